@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.26)
+project(gpuzarr LANGUAGES CXX)
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
+find_package(Threads REQUIRED)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# Fused multiply-add and fast math would change the bytes, so these come after the user's flags.
+# Without trapping math, loops that compare floats vectorise; no result changes.
+add_compile_options(-fno-fast-math -ffp-contract=off -fno-trapping-math -Wall -Wextra -Wno-psabi)
+
+python_add_library(cpu MODULE USE_SABI 3.11 WITH_SOABI codecs/cpu/module.cpp codecs/cpu/body.cpp)
+target_link_libraries(cpu PRIVATE Threads::Threads)
+
+function(add_instruction_set name)
+  add_library(${name} OBJECT codecs/cpu/kernels.cpp)
+  target_compile_definitions(${name} PRIVATE GPUZARR_ISA=${name} GPUZARR_ISA_NAME="${name}")
+  target_compile_options(${name} PRIVATE -O3 -funroll-loops ${ARGN})
+  target_link_libraries(cpu PRIVATE ${name})
+endfunction()
+
+add_instruction_set(portable)
+
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" GPUZARR_TARGETS_X86_64)
+if(GPUZARR_TARGETS_X86_64)
+  add_instruction_set(avx2 -mavx2 -mbmi -mbmi2 -mpopcnt -mtune=skylake)
+  target_compile_definitions(cpu PRIVATE GPUZARR_HAS_AVX2)
+endif()
+
+# A sibling of the gpuzarr package, so that Python started in a checkout still finds it.
+install(TARGETS cpu DESTINATION _gpuzarr_native)
+install(DIRECTORY codecs/common codecs/cuda DESTINATION _gpuzarr_native)
+file(WRITE ${CMAKE_BINARY_DIR}/__init__.py "\"\"\"Kernels of gpuzarr. Private.\"\"\"\n")
+install(FILES ${CMAKE_BINARY_DIR}/__init__.py DESTINATION _gpuzarr_native)

@@ -1,0 +1,74 @@
+// Constants and records of the stream. FORMAT.md is the authority.
+#pragma once
+
+#include "scalars.h"
+
+namespace gpuzarr {
+
+constexpr u32 kTileSlots = 4096;
+constexpr u32 kGroupSlots = 8;
+constexpr u32 kTileGroups = kTileSlots / kGroupSlots;
+constexpr u32 kBlockGroups = 32;
+constexpr u32 kMaxMasks = 4;
+
+// Every tile has a descriptor and a checksum, and at least one word between them.
+constexpr u32 kMinTileWords = 3;
+
+enum TileKind : u32 { kGridTile = 0, kBitsTile = 1, kRawTile = 2 };
+
+// A predictor byte gives the order of differencing along each axis, or says "flat":
+//
+//     7      6     5 4     3 2     1 0
+//   | flat | 0 | slices | rows | columns |
+constexpr u32 kNoPredictor = 0;
+constexpr u32 kFlat = 0x80;
+
+GPUZARR_INLINE constexpr u32 predictor_of(u32 z, u32 y, u32 x) { return z << 4 | y << 2 | x; }
+GPUZARR_INLINE u32 order_x(u32 predictor) { return predictor & 3; }
+GPUZARR_INLINE u32 order_y(u32 predictor) { return predictor >> 2 & 3; }
+GPUZARR_INLINE u32 order_z(u32 predictor) { return predictor >> 4 & 3; }
+
+GPUZARR_INLINE bool is_predictor(u32 byte) {
+  return byte == kFlat || (byte < 64 && (byte & byte >> 1 & 0x15) == 0);
+}
+
+// The first word of a tile:
+//
+//    31          24 23          16 15          8 7     4 3    0
+//   | high predictor | low predictor | patch width | masks | kind |
+struct Descriptor {
+  u32 word;
+
+  GPUZARR_INLINE u32 kind() const { return word & 15; }
+  GPUZARR_INLINE u32 masks() const { return word >> 4 & 15; }
+  GPUZARR_INLINE u32 patch_width() const { return word >> 8 & 255; }
+  GPUZARR_INLINE u32 predictor(u32 plane) const { return word >> (16 + 8 * plane) & 255; }
+  GPUZARR_INLINE bool has_exact_section() const { return (word & 0xFFF0) != 0; }
+
+  GPUZARR_INLINE void add_mask() { word += 1u << 4; }
+  GPUZARR_INLINE void set_kind(TileKind kind) { word = (word & ~15u) | kind; }
+  GPUZARR_INLINE void set_patch_width(u32 width) { word |= width << 8; }
+  GPUZARR_INLINE void set_predictor(u32 plane, u32 byte) { word |= byte << (16 + 8 * plane); }
+
+  // Whether a tile of element type E may start so, in a stream with or without a grid.
+  template <class E>
+  GPUZARR_INLINE bool is_valid(bool has_grid) const {
+    if (kind() == kRawTile) return word == kRawTile;
+    if (!is_predictor(predictor(0))) return false;
+    if (E::kPlanes == 2 ? !is_predictor(predictor(1)) : predictor(1) != 0) return false;
+    if (masks() > (E::kIsFloat ? kMaxMasks : 0)) return false;
+    if (kind() == kBitsTile) return patch_width() == 0;
+    return kind() == kGridTile && E::kIsFloat && has_grid && patch_width() <= 32 * E::kPlanes;
+  }
+};
+
+// The index is 16 bits a tile, padded to a word, and a checksum.
+GPUZARR_INLINE u64 index_words(u64 tile_count) { return (tile_count + 1) / 2 + 1; }
+
+// A decoder's verdict is kIntact or `damage(...)`. The lowest wins, so that the report does not
+// depend on the order in which tiles were decoded. Mirrored in gpuzarr/backends/plan.py.
+enum Fault : u32 { kIndexChecksum = 1, kWrongLength = 2, kTileChecksum = 3, kTileLayout = 4 };
+constexpr u64 kIntact = ~0ull;
+GPUZARR_INLINE u64 damage(Fault fault, u64 tile = 0) { return tile << 8 | fault; }
+
+}  // namespace gpuzarr

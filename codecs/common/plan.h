@@ -1,0 +1,38 @@
+// What Python tells a back end about a stream. Mirrored in gpuzarr/backends/plan.py: raise
+// kInterfaceVersion there and here when a record, a kernel's arguments or a call changes.
+#pragma once
+
+#include "scalars.h"
+
+namespace gpuzarr {
+
+constexpr u32 kInterfaceVersion = 1;
+constexpr u32 kMaxKeep = 32;
+
+enum Axis : u32 { kZ = 0, kY = 1, kX = 2, kComponent = 3 };
+
+struct Plan {
+  u64 extent[4];  // of the array's view, by Axis
+  u64 tiles[3];   // how many lie along each axis
+  u64 tile_count;
+  u32 tile_shape[3];
+  u32 element;  // position in GPUZARR_ELEMENTS
+
+  // Each number below is exact in the element's working precision.
+  double step;  // 0 if the stream has no grid
+  double prescale, inverse;
+  double bound;       // negative if every value is to be exact
+  double clear[2];    // in this closed interval, only the bound can make a value exact
+  double guarded[2];  // a value in this half-open interval...
+  double allowed[2];  // ...must decode into this one
+  u64 keep_count;
+  double keep[kMaxKeep];
+};
+
+// An array in memory, seen through the plan's four axes.
+struct View {
+  u64 address;
+  i64 stride[4];  // in bytes
+};
+
+}  // namespace gpuzarr

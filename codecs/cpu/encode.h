@@ -1,0 +1,66 @@
+// One tile, from the array to its words.
+#pragma once
+
+#include "exact.h"
+#include "pack.h"
+#include "predict.h"
+
+namespace gpuzarr::GPUZARR_ISA {
+
+// Writes one plane, whose codes it uses up, and returns the predictor.
+inline u32 encode_plane(u32* codes, const Tile tile, PackedGroups& scratch, u32*& out) {
+  i32 least = i32(codes[0]), most = least;
+  for (size_t i = 0, count = tile.slots(); i < count; ++i) {
+    least = lesser(least, i32(codes[i]));
+    most = greater(most, i32(codes[i]));
+  }
+  const u32 predictor = least == most ? kFlat : choose_predictor(codes, tile, u32(least));
+  const u32 base = predictor == kNoPredictor ? u32(least) : codes[0];
+  *out++ = base;
+  if (predictor != kFlat) {
+    predict(codes, tile, predictor, base);
+    out = pack(codes, tile, predictor != kNoPredictor, scratch, out);
+  }
+  return predictor;
+}
+
+template <class E>
+void write_raw(const Plan& plan, Slots<E>& slots, Tile tile, u32* words) {
+  if constexpr (E::kIsFloat) round_values(plan, slots, tile.slots());
+  words[0] = kRawTile;
+  words[tile.raw_words(E::kSize) - 1] = 0;
+  const View body = lay_over(tile, words + 1, E::kSize);
+  write_tile(tile, body, slots.values);
+}
+
+// Returns the tile's length in words. `words` has room for kDraftWords.
+template <class E>
+u32 encode_tile(const Plan& plan, const View& view, u64 number, Slots<E>& slots,
+                PackedGroups& scratch, u32* words) {
+  const Tile tile = locate_tile(plan, view, number);
+  Descriptor descriptor{E::kIsFloat ? kGridTile : kBitsTile};
+  u32* out = words + 1;
+  if constexpr (!E::kIsFloat) {
+    read_ranks(tile, view, slots);
+  } else if (!glance(plan, tile, view, slots)) {
+    read_tile(tile, view, slots.values);
+    u32* end = write_exact(plan, slots, tile, descriptor, words + 2);
+    if (descriptor.has_exact_section()) words[1] = u32(end - (words + 2)), out = end;
+  }
+  for (u32 plane = 0; plane < E::kPlanes; ++plane) {
+    u32* codes = slots.codes.plane[plane].slots();
+    descriptor.set_predictor(plane, encode_plane(codes, tile, scratch, out));
+  }
+  words[0] = descriptor.word;
+
+  u32 length = u32(out - words);
+  if (length >= tile.raw_words(E::kSize)) {
+    length = tile.raw_words(E::kSize);
+    read_tile(tile, view, slots.values);
+    write_raw(plan, slots, tile, words);
+  }
+  words[length] = checksum(words, length, tile_seed(number));
+  return length + 1;
+}
+
+}  // namespace gpuzarr::GPUZARR_ISA

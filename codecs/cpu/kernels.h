@@ -1,0 +1,48 @@
+// What each instruction set provides: work on a span of consecutive tiles, on the calling thread.
+#pragma once
+
+#include <cstddef>
+
+#include "../common/format.h"
+#include "../common/plan.h"
+
+namespace gpuzarr {
+
+// No tile is longer than this, and no draft of one that is then stored raw.
+constexpr u32 kMaxTileWords = 2 * kTileSlots + 2;
+constexpr u32 kDraftWords = 4 * kTileSlots;
+
+struct Span {
+  u64 first;
+  u32 count;
+};
+
+// One thread's working memory. It need not be initialised.
+struct alignas(64) Workspace {
+  unsigned char bytes[160 << 10];
+};
+
+struct Kernels {
+  const char* name;
+
+  // Writes the tiles to `out` and their lengths to `lengths`, and returns the total in words.
+  // `out` has room for every tile's raw form, and kDraftWords more.
+  u64 (*encode)(const Plan&, const View&, Span, Workspace&, u16* lengths, u32* out);
+
+  // Returns kIntact or the first damage. `stored` holds as many words as `lengths` add up to.
+  u64 (*decode)(const Plan&, const View&, Span, Workspace&, const u16* lengths, const u8* stored);
+
+  // Widens [least, most] to the ranks of the finite values that are not kept. Floats only.
+  void (*widen_range)(const Plan&, const View&, Span, Workspace&, i64& least, i64& most);
+
+  u32 (*checksum)(const void* words, u64 count, u32 seed);
+};
+
+namespace portable {
+extern const Kernels kKernels;
+}
+namespace avx2 {
+extern const Kernels kKernels;
+}
+
+}  // namespace gpuzarr

@@ -1,0 +1,140 @@
+// Stage "tiles": copies between the array, with any strides, and a tile's slots.
+#pragma once
+
+#include "../common/elements.h"
+#include "../common/tiles.h"
+#include "lanes.h"
+
+#define GPUZARR_LAMBDA __attribute__((always_inline))
+
+namespace gpuzarr::GPUZARR_ISA {
+
+// A tile's codes. The margins let vector loads start before the first slot and end after the last.
+struct alignas(64) Plane {
+  static constexpr u32 kMargin = 48;
+  u32 storage[kMargin + kTileSlots + kMargin];
+
+  u32* slots() { return storage + kMargin; }
+};
+
+template <class E>
+struct Codes {
+  Plane plane[E::kPlanes];
+
+  GPUZARR_INLINE Halves get(size_t slot) const {
+    const u32 low = plane[0].storage[Plane::kMargin + slot];
+    return {low, E::kPlanes == 2 ? plane[E::kPlanes - 1].storage[Plane::kMargin + slot] : 0};
+  }
+
+  GPUZARR_INLINE void set(size_t slot, Halves code) {
+    plane[0].storage[Plane::kMargin + slot] = code.low;
+    if constexpr (E::kPlanes == 2) plane[1].storage[Plane::kMargin + slot] = code.high;
+  }
+};
+
+// Calls `copy(row's address, row's first slot)` for each row.
+template <class Copy>
+GPUZARR_INLINE void for_each_row(const Tile tile, const View view, Copy copy) {
+  size_t slot = 0;
+  for (u32 z = 0; z < tile.slices; ++z) {
+    u64 address = tile.address + z * u64(view.stride[kZ]);
+    for (u32 y = 0; y < tile.rows; ++y, slot += tile.row_slots()) {
+      copy(reinterpret_cast<u8*>(address), slot);
+      address += u64(view.stride[kY]);
+    }
+  }
+}
+
+// A tile's rows are too many and too short for the processor to foresee, so each tile asks for the
+// next one's, into the second-level cache.
+GPUZARR_INLINE void prefetch(const u8* row, size_t offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<u64>(row) + offset), 0, 2);
+}
+
+// Calls `work(0..7)`, as a loop that the compiler turns into one step of vector code.
+template <class Work>
+GPUZARR_INLINE void for_each_lane(Work work) {
+#ifdef __clang__
+#pragma clang loop unroll(disable) vectorize(assume_safety) vectorize_width(8)
+#else
+#pragma GCC unroll 1
+#pragma GCC ivdep
+#endif
+  for (size_t lane = 0; lane < kGroupSlots; ++lane) work(lane);
+}
+
+// Calls `visit(first slot, its eight values)` for each group. Padding repeats the row's last value.
+template <class Bits, class Visit>
+GPUZARR_INLINE void read_groups(const Tile tile, const View view, Visit visit) {
+  const i64 stride = view.stride[kX];
+  const size_t columns = tile.columns, whole = columns / kGroupSlots * kGroupSlots;
+  for_each_row(tile, view, [&](const u8* row, size_t slot) GPUZARR_LAMBDA {
+    Bits group[kGroupSlots];
+    if (stride == sizeof(Bits)) {
+#pragma GCC unroll 1
+      for (size_t x = 0; x < whole; x += kGroupSlots) {
+        prefetch(row, (x + columns) * sizeof(Bits));
+        for_each_lane([&](size_t i) { group[i] = load<Bits>(row + (x + i) * sizeof(Bits)); });
+        visit(slot + x, group);
+      }
+    } else {
+#pragma GCC unroll 1
+      for (size_t x = 0; x < whole; x += kGroupSlots) {
+        GPUZARR_UNROLL
+        for (size_t i = 0; i < kGroupSlots; ++i) group[i] = load<Bits>(row + i64(x + i) * stride);
+        visit(slot + x, group);
+      }
+    }
+    if (whole == columns) return;
+    GPUZARR_UNROLL
+    for (size_t i = 0; i < kGroupSlots; ++i) {
+      group[i] = load<Bits>(row + i64(lesser(whole + i, columns - 1)) * stride);
+    }
+    visit(slot + whole, group);
+  });
+}
+
+// Stores `value_at(slot)` for each slot that is not padding.
+template <class Bits, class ValueAt>
+GPUZARR_INLINE void write_groups(const Tile tile, const View view, ValueAt value_at) {
+  const i64 stride = view.stride[kX];
+  const size_t columns = tile.columns, whole = columns / kGroupSlots * kGroupSlots;
+  for_each_row(tile, view, [&](u8* row, size_t slot) GPUZARR_LAMBDA {
+    Bits group[kGroupSlots];
+    if (stride == sizeof(Bits)) {
+#pragma GCC unroll 1
+      for (size_t x = 0; x < whole; x += kGroupSlots) {
+        prefetch(row, (x + columns) * sizeof(Bits));
+        for_each_lane(
+            [&](size_t i) { store<Bits>(row + (x + i) * sizeof(Bits), value_at(slot + x + i)); });
+      }
+    } else {
+#pragma GCC unroll 1
+      for (size_t x = 0; x < whole; x += kGroupSlots) {
+        for_each_lane([&](size_t i) { group[i] = value_at(slot + x + i); });
+        GPUZARR_UNROLL
+        for (size_t i = 0; i < kGroupSlots; ++i) store(row + i64(x + i) * stride, group[i]);
+      }
+    }
+    if (whole == columns) return;
+    for_each_lane([&](size_t i) { group[i] = value_at(slot + whole + i); });
+    GPUZARR_UNROLL
+    for (size_t i = 0; i < kGroupSlots; ++i) {
+      if (whole + i < columns) store(row + i64(whole + i) * stride, group[i]);
+    }
+  });
+}
+
+template <class Bits>
+void read_tile(const Tile tile, const View view, Bits* values) {
+  read_groups<Bits>(tile, view, [=](size_t slot, const Bits* group) GPUZARR_LAMBDA {
+    for_each_lane([=](size_t i) { values[slot + i] = group[i]; });
+  });
+}
+
+template <class Bits>
+void write_tile(const Tile tile, const View view, const Bits* values) {
+  write_groups<Bits>(tile, view, [=](size_t slot) { return values[slot]; });
+}
+
+}  // namespace gpuzarr::GPUZARR_ISA

@@ -1,0 +1,112 @@
+// One tile, from its words to the array. The words stay in global memory: the checksum's pass
+// brings them into the L1 cache, which leaves shared memory for more resident blocks.
+#pragma once
+
+#include "exact.cuh"
+#include "pack.cuh"
+#include "predict.cuh"
+
+namespace gpuzarr {
+
+// Leaves the codes, less `base`, in the plane.
+GPUZARR_INLINE bool decode_plane(TileBlock& block, const TileLayout& tile, Reader& reader,
+                                 u32 predictor, Plane& plane, u32& base) {
+  const u32* stored = reader.take(1);
+  if (!stored) return false;
+  base = __ldg(stored);
+  if (predictor == kFlat) {
+    OwnSlots{}.store(plane);
+    return true;
+  }
+  OwnSlots own;
+  if (!unpack(block, tile, reader, own)) return false;
+  if (predictor != kNoPredictor) {
+    GPUZARR_UNROLL
+    for (u32 i = 0; i < kOwnSlots; ++i) own.at[i] = unzigzag(own.at[i]);
+  }
+  unpredict(block, tile, plane, own, predictor);
+  return true;
+}
+
+template <class E>
+GPUZARR_INLINE void decode_raw(const TileLayout& tile, const View& view, const u32* words,
+                               Slots<E>& slots) {
+  TileLayout stored = tile;
+  const View body = lay_over(stored, words + 1, E::kSize);
+  Runs<E>::template stage<false>(stored, body, slots,
+                                 [](typename E::Bits value) { return Slots<E>::from_bits(value); });
+  __syncthreads();
+  Runs<E>::write_bits(tile, view, slots);
+}
+
+// Decodes a tile of planes, without its checksum. Returns false, to every thread, if it is
+// malformed.
+template <class E>
+GPUZARR_INLINE bool decode_planes(const Plan& plan, TileBlock& block, const TileLayout& tile,
+                                  const View& view, Descriptor descriptor, Reader reader,
+                                  Slots<E>& slots) {
+  const u32* start = reader.take(descriptor.has_exact_section() ? 2 : 1);
+  const u32 exact_words = descriptor.has_exact_section() ? __ldg(start + 1) : 0;
+  const u32* exact = reader.take(exact_words);
+  Halves base{};
+#pragma unroll 1
+  for (u32 plane = 0; plane < E::kPlanes; ++plane) {
+    u32 stored;
+    if (!decode_plane(block, tile, reader, descriptor.predictor(plane), slots.plane[plane], stored))
+      return false;
+    if (plane == 0) base.low = stored;
+    else base.high = stored;
+  }
+  if (!reader.finished()) return false;
+  __syncthreads();
+
+  const auto code = [=](Halves h) { return Halves{h.low + base.low, h.high + base.high}; };
+  const auto from_rank = [=](Halves h) { return E::from_rank(join<E>(code(h))); };
+  if constexpr (E::kIsFloat) {
+    const auto step = typename E::Real(plan.step);
+    const auto from_grid = [=](Halves h) { return grid_value<E>(code(h), step); };
+    const bool on_grid = descriptor.kind() == kGridTile;
+    if (descriptor.has_exact_section()) {
+      slots.template for_each_own<true>([&](u32, Halves& own) {
+        own = slots.from_bits(on_grid ? from_grid(own) : from_rank(own));
+      });
+      if (!apply_exact(block, tile, Reader(exact, exact_words), descriptor, slots)) return false;
+      __syncthreads();
+      Runs<E>::write_bits(tile, view, slots);
+      return true;
+    }
+    if (on_grid) {
+      Runs<E>::write(tile, view, slots, from_grid);
+      return true;
+    }
+  }
+  Runs<E>::write(tile, view, slots, from_rank);
+  return true;
+}
+
+template <class E>
+GPUZARR_INLINE u64 decode_tile(const Plan& plan, TileBlock& block, const View& view, u32 number,
+                               const u32* words, u32 length, Slots<E>& slots) {
+  const TileLayout tile(locate_tile(plan, view, number));
+  if (length < kMinTileWords || length > tile.raw_words(E::kSize) + 1) {
+    return damage(kTileLayout, number);
+  }
+  u32 sum = 0;
+#pragma unroll 2
+  for (u32 i = threadIdx.x; i < length - 1; i += kTileThreads) {
+    sum += checksum_term(__ldg(words + i), i, tile_seed(number));
+  }
+  if (block.reduce<Sum>(sum) != __ldg(words + length - 1)) return damage(kTileChecksum, number);
+
+  const Descriptor descriptor{__ldg(words)};
+  bool sound = descriptor.is_valid<E>(plan.step > 0);
+  if (sound && descriptor.kind() == kRawTile) {
+    sound = length == tile.raw_words(E::kSize) + 1;
+    if (sound) decode_raw(tile, view, words, slots);
+  } else if (sound) {
+    sound = decode_planes(plan, block, tile, view, descriptor, Reader(words, length - 1), slots);
+  }
+  return sound ? kIntact : damage(kTileLayout, number);
+}
+
+}  // namespace gpuzarr

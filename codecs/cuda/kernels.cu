@@ -1,0 +1,152 @@
+// The kernels, compiled once for each element type, GPUZARR_ELEMENT. They are launched from
+// gpuzarr/backends/cuda/launch.py on a batch of chunks that share a plan; blockIdx.y is the chunk.
+//
+//   compress:    encode_tiles -> measure_index -> (the host allocates) -> gather_tiles
+//   decompress:  check_index -> decode_tiles
+//
+// No block ever waits for another, so no result depends on the order in which blocks run.
+#include "decode.cuh"
+#include "encode.cuh"
+#include "index.cuh"
+
+namespace gpuzarr {
+
+using E = GPUZARR_ELEMENT;
+
+// Blocks on one multiprocessor, which caps a thread's registers: at 80, or at 96 for two planes.
+// Fewer would spill.
+#if __CUDA_ARCH__ >= 800
+constexpr u32 kResidentTiles = E::kPlanes == 1 ? 6 : 5;
+#else
+constexpr u32 kResidentTiles = 1;
+#endif
+
+struct TileMemory {
+  Slots<E> slots;
+  TileBlock::Memory exchange;
+};
+
+// A stream's index and tiles.
+struct Body {
+  u64 address, words;
+};
+
+GPUZARR_INLINE u64 chunk() { return blockIdx.y; }
+
+// A block to a tile. Each tile gets `draft_words` of `drafts`, and its entry in `indexes`.
+extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentTiles)
+    encode_tiles(const __grid_constant__ Plan plan, const View* __restrict__ views, u32* drafts,
+                 u32 draft_words, u32* indexes) {
+  GPUZARR_BLOCK_MEMORY(TileMemory, memory);
+  TileBlock block(memory.exchange);
+  const u32 number = blockIdx.x;
+  const View view = views[chunk()];
+  u32* draft = drafts + (chunk() * plan.tile_count + number) * draft_words;
+  const u32 length = encode_tile(plan, block, view, number, memory.slots, draft);
+  if (threadIdx.x == 0) {
+    u16* lengths = reinterpret_cast<u16*>(indexes + chunk() * index_words(plan.tile_count));
+    lengths[number] = u16(length);
+    if (number + 1 == plan.tile_count && number % 2 == 0) lengths[number + 1] = 0;
+  }
+}
+
+// A block to a chunk. Completes its index, and reports the length of its body.
+extern "C" __global__ void __launch_bounds__(kIndexThreads)
+    measure_index(u32 tiles, u32* indexes, u64* starts, u64* body_words) {
+  GPUZARR_BLOCK_MEMORY(IndexBlock::Memory, memory);
+  IndexBlock block(memory);
+  u32* index = indexes + chunk() * index_words(tiles);
+  const IndexSummary summary =
+      scan_index(block, index, tiles, starts + chunk() * span_count(tiles));
+  if (threadIdx.x == 0) {
+    index[index_words(tiles) - 1] = summary.checksum;
+    body_words[chunk()] = summary.body_words;
+  }
+}
+
+// A warp to a tile, which it copies into the stream and checksums. One more warp in each chunk
+// writes the header, which lies just before the body.
+extern "C" __global__ void __launch_bounds__(kTileThreads)
+    gather_tiles(u32 tiles, const u32* __restrict__ drafts, u32 draft_words,
+                 const u32* __restrict__ indexes, const u64* __restrict__ starts,
+                 const u32* __restrict__ header, u32 header_words,
+                 const Body* __restrict__ bodies) {
+  const u32 number = blockIdx.x * TileBlock::kWarps + warp();
+  if (number > tiles) return;
+  const u32* index = indexes + chunk() * index_words(tiles);
+  u32* body = global<u32>(bodies[chunk()].address);
+  if (number == tiles) {
+    for (u32 i = lane(); i < header_words; i += kLanes) (body - header_words)[i] = header[i];
+    if (lane() == 0) body[index_words(tiles) - 1] = index[index_words(tiles) - 1];
+    return;
+  }
+  if (lane() == 0 && number % 2 == 0) body[number / 2] = index[number / 2];
+
+  const TileExtent tile = find_tile(index, starts + chunk() * span_count(tiles), number);
+  const u32* draft = drafts + (chunk() * tiles + number) * draft_words;
+  u32 sum = 0;
+#pragma unroll 4
+  for (u32 i = lane(); i < tile.length - 1; i += kLanes) {
+    const u32 word = __ldg(draft + i);
+    body[tile.start + i] = word;
+    sum += checksum_term(word, i, tile_seed(number));
+  }
+  sum = Sum::of_warp(sum);
+  if (lane() == 0) body[tile.start + tile.length - 1] = sum;
+}
+
+// A block to a chunk, whose body is at least as long as its index. `verdicts` has two entries for
+// each chunk: that of the index, and the lowest of the tiles'.
+extern "C" __global__ void __launch_bounds__(kIndexThreads)
+    check_index(u32 tiles, const Body* __restrict__ bodies, u64* starts, u64* verdicts) {
+  GPUZARR_BLOCK_MEMORY(IndexBlock::Memory, memory);
+  IndexBlock block(memory);
+  const u32* index = global<u32>(bodies[chunk()].address);
+  const IndexSummary summary =
+      scan_index(block, index, tiles, starts + chunk() * span_count(tiles));
+  if (threadIdx.x == 0) {
+    u64 verdict = kIntact;
+    if (summary.body_words != bodies[chunk()].words) verdict = damage(kWrongLength);
+    if (summary.checksum != index[index_words(tiles) - 1]) verdict = damage(kIndexChecksum);
+    verdicts[2 * chunk()] = verdict;
+    verdicts[2 * chunk() + 1] = kIntact;
+  }
+}
+
+// A block to a tile.
+extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentTiles)
+    decode_tiles(const __grid_constant__ Plan plan, const Body* __restrict__ bodies,
+                 const u64* __restrict__ starts, const View* __restrict__ views, u64* verdicts) {
+  if (verdicts[2 * chunk()] != kIntact) return;
+  GPUZARR_BLOCK_MEMORY(TileMemory, memory);
+  TileBlock block(memory.exchange);
+  const u32 number = blockIdx.x;
+  const View view = views[chunk()];
+  const u32* body = global<u32>(bodies[chunk()].address);
+  const TileExtent tile =
+      find_tile(body, starts + chunk() * span_count(u32(plan.tile_count)), number);
+  const u64 verdict =
+      decode_tile(plan, block, view, number, body + tile.start, tile.length, memory.slots);
+  if (threadIdx.x == 0 && verdict != kIntact) atomicMin(verdicts + 2 * chunk() + 1, verdict);
+}
+
+template <class Element>
+GPUZARR_INLINE void find_range_of(const Plan& plan, const View& view, i64* range) {
+  if constexpr (Element::kIsFloat) {
+    auto least = typename Element::Code(Element::kMagnitude), most = ~least;
+    for (u32 number = blockIdx.x; number < plan.tile_count; number += gridDim.x) {
+      widen_range<Element>(plan, TileLayout(locate_tile(plan, view, number)), view, least, most);
+    }
+    least = butterfly<Min>(least);
+    most = butterfly<Max>(most);
+    if (lane() == 0) atomicMin(range, i64(least)), atomicMax(range + 1, i64(most));
+  }
+}
+
+// Any number of blocks share out one array. Widens `range` to the ranks of its finite values.
+extern "C" __global__ void __launch_bounds__(kTileThreads)
+    find_range(const __grid_constant__ Plan plan, const __grid_constant__ View view, i64* range) {
+  find_range_of<E>(plan, view, range);
+}
+
+}  // namespace gpuzarr

@@ -1,0 +1,113 @@
+// Stage "tiles": global memory to registers and back. Threads take consecutive runs of slots, so
+// a warp's accesses are coalesced, and each is 16 bytes for types of 32 bits or more.
+#pragma once
+
+#include "slots.cuh"
+
+namespace gpuzarr {
+
+template <class E>
+struct Runs {
+  using Bits = typename E::Bits;
+  static constexpr u32 kSlots = E::kSize == 8 ? 2 : 4;
+  static constexpr u32 kSweep = kTileThreads * kSlots;
+  static constexpr u32 kInFlight = 8;
+  using Run = Vector<Bits, kSlots>;
+
+  // Whether every run is whole, contiguous and aligned.
+  static GPUZARR_INLINE bool are_vectors(const Tile& tile, const View& view) {
+    const u32 offsets = u32(tile.address) | u32(view.stride[kZ]) | u32(view.stride[kY]);
+    return view.stride[kX] == E::kSize && offsets % sizeof(Run) == 0 &&
+           tile.columns % kGroupSlots == 0;
+  }
+
+  struct Source {
+    u64 row;
+    u32 column;
+
+    GPUZARR_INLINE Source(const TileLayout& tile, const View& view, u32 slot) {
+      const Place place = tile.place(slot / kGroupSlots);
+      row = tile.address + place.z * u64(view.stride[kZ]) + place.y * u64(view.stride[kY]);
+      column = place.group * kGroupSlots + slot % kGroupSlots;
+    }
+    GPUZARR_INLINE Run& vector() const { return *global<Run>(row + column * E::kSize); }
+    GPUZARR_INLINE Bits& value(const View& view, u32 x) const {
+      return *global<Bits>(row + x * u64(view.stride[kX]));
+    }
+  };
+
+  // Calls `visit(first slot, run)` for all 4096 slots. Padding repeats the last value of its row,
+  // and slots past the tile's end repeat its last run, so neither brings in a new value.
+  template <class Visit>
+  static GPUZARR_INLINE void read(const TileLayout& tile, const View& view, Visit visit) {
+    if (!are_vectors(tile, view)) return read_by_value(tile, view, visit);
+#pragma unroll 1
+    for (u32 first = threadIdx.x * kSlots; first < kTileSlots; first += kInFlight * kSweep) {
+      Run runs[kInFlight];
+      GPUZARR_UNROLL
+      for (u32 i = 0; i < kInFlight; ++i) {
+        runs[i] = Source(tile, view, lesser(first + i * kSweep, tile.slots() - kSlots)).vector();
+      }
+      GPUZARR_UNROLL
+      for (u32 i = 0; i < kInFlight; ++i) visit(first + i * kSweep, runs[i]);
+    }
+  }
+
+  template <class Visit>
+  static GPUZARR_INLINE void read_by_value(const TileLayout& tile, const View& view, Visit visit) {
+#pragma unroll 2
+    for (u32 slot = threadIdx.x * kSlots; slot < kTileSlots; slot += kSweep) {
+      const Source source(tile, view, lesser(slot, tile.slots() - kSlots));
+      Run run;
+      GPUZARR_UNROLL
+      for (u32 i = 0; i < kSlots; ++i) {
+        run.at[i] = source.value(view, lesser(source.column + i, tile.columns - 1));
+      }
+      visit(slot, run);
+    }
+  }
+
+  // Stores `convert(halves)` for each slot that is not padding.
+  template <class Convert>
+  static GPUZARR_INLINE void write(const TileLayout& tile, const View& view, Slots<E>& slots,
+                                   Convert convert) {
+    const bool vectors = are_vectors(tile, view);
+#pragma unroll 2
+    for (u32 slot = threadIdx.x * kSlots; slot < tile.slots(); slot += kSweep) {
+      Halves halves[kSlots];
+      slots.get(slot, halves);
+      Run run;
+      GPUZARR_UNROLL
+      for (u32 i = 0; i < kSlots; ++i) run.at[i] = convert(halves[i]);
+      const Source target(tile, view, slot);
+      if (vectors) {
+        target.vector() = run;
+      } else {
+        GPUZARR_UNROLL
+        for (u32 i = 0; i < kSlots; ++i) {
+          if (target.column + i < tile.columns) target.value(view, target.column + i) = run.at[i];
+        }
+      }
+    }
+  }
+
+  static GPUZARR_INLINE void write_bits(const TileLayout& tile, const View& view, Slots<E>& slots) {
+    write(tile, view, slots, [](Halves value) { return Slots<E>::to_bits(value); });
+  }
+
+  // Stores `convert(value)` in each slot.
+  template <bool kTryVectors = true, class Convert>
+  static GPUZARR_INLINE void stage(const TileLayout& tile, const View& view, Slots<E>& slots,
+                                   Convert convert) {
+    const auto keep = [&](u32 slot, Run run) {
+      Halves halves[kSlots];
+      GPUZARR_UNROLL
+      for (u32 i = 0; i < kSlots; ++i) halves[i] = convert(run.at[i]);
+      slots.set(slot, halves);
+    };
+    if constexpr (kTryVectors) read(tile, view, keep);
+    else read_by_value(tile, view, keep);
+  }
+};
+
+}  // namespace gpuzarr

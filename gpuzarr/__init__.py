@@ -1,0 +1,43 @@
+"""Error-bounded compression of scientific arrays into Zarr, on GPUs and CPUs."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from gpuzarr.api import compress, decompress, inspect
+from gpuzarr.errors import CorruptStreamError, GPUZarrError
+
+if _TYPE_CHECKING:
+    from gpuzarr.codecs.zarr2 import GPUZarr
+    from gpuzarr.codecs.zarr3 import GPUZarrCodec
+    from gpuzarr.pipelines.compress import compress_store
+
+__version__ = "0.1.0.dev0"
+
+__all__ = [
+    "CorruptStreamError",
+    "GPUZarr",
+    "GPUZarrCodec",
+    "GPUZarrError",
+    "compress",
+    "compress_store",
+    "decompress",
+    "inspect",
+]
+
+# These need Zarr or Dask, which are slow to import and which the codec does without.
+_LAZY = {
+    "GPUZarr": "gpuzarr.codecs.zarr2",
+    "GPUZarrCodec": "gpuzarr.codecs.zarr3",
+    "compress_store": "gpuzarr.pipelines.compress",
+}
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'gpuzarr' has no attribute {name!r}")
+        return getattr(_import_module(_LAZY[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

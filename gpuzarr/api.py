@@ -1,0 +1,194 @@
+"""Compress an array to a stream, restore it, and describe it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array, as_array, as_stream, is_on_gpu, to_host
+from gpuzarr.backends.choice import Backend, choose_backend
+from gpuzarr.errors import UnsupportedTypeError, UsageError
+from gpuzarr.format.elements import DType, element_of
+from gpuzarr.format.header import FORMAT_VERSION, MAX_HEADER_BYTES, Header, make_header, read_header
+from gpuzarr.format.settings import Keep, Limits, Settings, check_settings
+
+
+@dataclass(frozen=True)
+class StreamInfo:
+    """What `inspect` returns."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    mode: str
+    abs_error: float | None
+    """The bound on every value, or None if all are exact. A `range_error` shows as what it came to."""
+    keep: tuple[float, ...]
+    limits: tuple[float, float] | None
+    format_version: int
+    nbytes: int
+    """The size of the decoded array."""
+    compressed_nbytes: int
+
+    @property
+    def lossless(self) -> bool:
+        return self.abs_error is None
+
+    @property
+    def ratio(self) -> float:
+        return self.nbytes / self.compressed_nbytes
+
+
+def compress(
+    array: Any,
+    *,
+    abs_error: float | None = None,
+    range_error: float | None = None,
+    lossless: bool = False,
+    mode: str = "fast",
+    keep: Keep = (),
+    limits: Limits = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Any:
+    """Compress an array so that every value comes back within a bound.
+
+    Floats need exactly one of `abs_error`, `range_error` and `lossless`. Integers and booleans
+    need none, and are always exact. NaN and infinities always come back as they were.
+
+    Args:
+        array: A NumPy or CuPy array, or anything with the buffer, CUDA array or DLPack protocol.
+        abs_error: The most that any value may change.
+        range_error: The same, as a share of the range of the finite values that are not kept.
+        lossless: Keep every bit.
+        mode: "fast".
+        keep: Values, such as a fill value, that come back exactly and that nothing else becomes.
+        limits: (low, high). What lies in [low, high) stays there. Either may be None.
+        device: "cpu" or "cuda". By default, where the array is. The bytes are the same.
+        threads: For the CPU. By default, all cores for a large array.
+
+    Returns:
+        Bytes for an array in host memory, and a CuPy array of uint8 for one on a GPU.
+    """
+    settings = check_settings(
+        abs_error=abs_error,
+        range_error=range_error,
+        lossless=lossless,
+        mode=mode,
+        keep=keep,
+        limits=limits,
+    )
+    array = as_array(array)
+    settings.require_bound(element_of(array.dtype), "abs_error, range_error or lossless=True")
+    backend = choose_backend(device, threads, array)
+    placed = backend.place(array)
+    if settings.range_error is not None:
+        settings = settings.for_range(find_extremes(placed, settings, backend))
+    [stream] = backend.encode(make_header(array.shape, array.dtype, settings), [placed])
+    if not is_on_gpu(array):
+        return _as_bytes(stream)
+    return choose_backend("cuda", None, array).place(as_stream(stream))
+
+
+def decompress(
+    stream: Any, *, out: Any = None, device: str | None = None, threads: int | None = None
+) -> Any:
+    """Restore the array that a stream holds.
+
+    Args:
+        stream: What `compress` returned, or any bytes-like or CuPy copy of it.
+        out: An array of the right shape and type to fill and return. If the stream is damaged,
+            it may be left partly filled.
+        device: "cpu" or "cuda". By default, the GPU if the stream or `out` is on one.
+        threads: For the CPU. By default, all cores for a large array.
+
+    Returns:
+        `out` if given. Otherwise a NumPy array from the CPU, or a CuPy array from a GPU.
+
+    Raises:
+        CorruptStreamError: The stream is truncated or damaged.
+    """
+    stream = as_stream(stream)
+    header = _header_of(stream)
+    target = None if out is None else _check_out(out, header)
+    backend = choose_backend(device, threads, *([stream] if target is None else [target, stream]))
+    body = backend.place(stream[len(header.encoded) :])
+    if target is None:
+        decoded = backend.empty(header)
+        backend.decode(header, [body], [decoded])
+        return decoded.T if header.transposed else decoded
+
+    if header.transposed:
+        target = target.T
+    decoded = target if backend.holds(target) else backend.empty(header)
+    backend.decode(header, [body], [decoded])
+    if decoded is not target:
+        target[...] = choose_backend(None, None, target).place(decoded)
+    return out
+
+
+def inspect(stream: Any) -> StreamInfo:
+    """Describe a stream from its header alone. Only `decompress` checks the rest."""
+    stream = as_stream(stream)
+    header = _header_of(stream)
+    return StreamInfo(
+        shape=header.array_shape,
+        dtype=header.dtype,
+        mode=header.mode,
+        abs_error=header.abs_error or None,
+        keep=header.keep,
+        limits=header.limits,
+        format_version=FORMAT_VERSION,
+        nbytes=math.prod(header.shape) * header.dtype.itemsize,
+        compressed_nbytes=stream.size,
+    )
+
+
+def find_extremes(array: Array, settings: Settings, backend: Backend) -> tuple[float, float] | None:
+    """The least and greatest float that `range_error` counts. Integers have none."""
+    header = make_header(array.shape, array.dtype, settings)
+    return backend.extremes(header, backend.place(array)) if header.element.is_float else None
+
+
+def compress_batch(header: Header, arrays: Sequence[Array], backend: Backend) -> list[bytes]:
+    """Compress chunks of one shape and type together, and bring the streams to the host."""
+    return list(map(_as_bytes, backend.encode(header, [backend.place(a) for a in arrays])))
+
+
+def _as_bytes(stream: Any) -> bytes:
+    return stream if isinstance(stream, bytes) else bytes(to_host(stream).tobytes())
+
+
+def _header_of(stream: Array) -> Header:
+    return read_header(to_host(stream[:MAX_HEADER_BYTES]).data, stream.size)
+
+
+def _check_out(out: Any, header: Header) -> Array:
+    remedy = f"pass an array of shape {header.array_shape} and type {header.element.dtype}"
+    target = as_array(out) if isinstance(out, np.ndarray) else _shared_array(out)
+    if target is None:
+        raise UnsupportedTypeError(
+            f"out is a {type(out).__name__}, which cannot be filled: {remedy}"
+        )
+    if target.shape != header.array_shape or target.dtype.newbyteorder("=") != header.element.dtype:
+        raise UsageError(f"out has shape {target.shape} and type {target.dtype}: {remedy}")
+    if not is_on_gpu(target) and not target.flags.writeable:
+        raise UsageError("out is read-only: pass a writable array")
+    if target.size and any(
+        n > 1 and s == 0 for n, s in zip(target.shape, target.strides, strict=True)
+    ):
+        raise UsageError("out is a broadcast view, whose elements share memory: pass a copy")
+    return target
+
+
+def _shared_array(out: Any) -> Array | None:
+    """An array over the object's own memory. Filling a copy would lose the result."""
+    if hasattr(out, "__dlpack__") or hasattr(out, "__cuda_array_interface__"):
+        return as_array(out)
+    try:
+        return np.asarray(memoryview(out))
+    except TypeError:
+        return None

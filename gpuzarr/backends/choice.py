@@ -1,0 +1,56 @@
+"""Which back end does the work."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from gpuzarr.backends.arrays import Array, is_on_gpu
+from gpuzarr.backends.cpu import CpuBackend
+from gpuzarr.errors import UsageError
+from gpuzarr.format.header import Header
+from gpuzarr.format.settings import check_count
+
+DEVICES = ("cpu", "cuda")
+
+
+class Backend(Protocol):
+    """Works on batches of arrays that share a header and have been `place`d in its memory."""
+
+    @property
+    def name(self) -> str: ...
+
+    def holds(self, array: Array) -> bool:
+        """Whether the array is in this back end's memory."""
+
+    def place(self, array: Array) -> Array:
+        """The array in this back end's memory: itself if it is there already, or else a copy."""
+
+    def empty(self, header: Header) -> Array: ...
+
+    def encode(self, header: Header, arrays: Sequence[Array]) -> list[Any]:
+        """Whole streams, as bytes or as CuPy arrays."""
+
+    def decode(self, header: Header, bodies: Sequence[Array], outs: Sequence[Array]) -> None:
+        """From what follows each header. Raises CorruptStreamError."""
+
+    def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
+        """The least and greatest float that is finite and not kept, if there is one."""
+
+
+def check_device(device: str | None) -> str | None:
+    if device is not None and (not isinstance(device, str) or device not in DEVICES):
+        raise UsageError(f"device must be 'cpu' or 'cuda', not {device!r}")
+    return device
+
+
+def choose_backend(device: str | None, threads: int | None, *data: Array) -> Backend:
+    """The one that was asked for, or else the one where the data is."""
+    threads = check_count("threads", threads)
+    on_gpu = next(filter(is_on_gpu, data), None)
+    if check_device(device) == "cpu" or (device is None and on_gpu is None):
+        return CpuBackend(threads)
+
+    from gpuzarr.backends.cuda.trust import trusted_backend
+
+    return trusted_backend(None if on_gpu is None else on_gpu.device.id)

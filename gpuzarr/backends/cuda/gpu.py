@@ -1,0 +1,78 @@
+"""The seam: every call into CuPy's runtime is here. Work goes on the caller's current stream."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.errors import DeviceError
+from gpuzarr.format.elements import DType
+
+INSTALL_HINT = "run `pip install '.[cuda13]'` (or cuda12) in gpuzarr's source folder"
+_ON_CPU = "or use the device 'cpu', which gives the same bytes"
+
+
+def import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        reason = str(error).strip().splitlines()[0]
+        raise DeviceError(
+            f"CUDA needs CuPy and a GPU ({reason}): {INSTALL_HINT}, {_ON_CPU}"
+        ) from error
+    return cupy
+
+
+def gpu_count() -> int:
+    """At least 1. Raises DeviceError if there is none."""
+    cupy = import_cupy()
+    try:
+        count, reason = int(cupy.cuda.runtime.getDeviceCount()), "none is visible"
+    except RuntimeError as error:
+        count, reason = 0, str(error)
+    if count == 0:
+        raise DeviceError(f"no CUDA GPU was found ({reason}): check the NVIDIA driver, {_ON_CPU}")
+    return count
+
+
+def current_gpu() -> int:
+    gpu_count()
+    return int(import_cupy().cuda.runtime.getDevice())
+
+
+class Gpu:
+    """One device. Call the other methods inside `with gpu.current():`."""
+
+    def __init__(self, index: int) -> None:
+        self._cupy = import_cupy()
+        self.index = index
+        properties = self._cupy.cuda.runtime.getDeviceProperties(index)
+        self.name = str(properties["name"].decode())
+        self.arch = f"sm_{properties['major']}{properties['minor']}"
+
+    def current(self) -> AbstractContextManager[object]:
+        device: AbstractContextManager[object] = self._cupy.cuda.Device(self.index)
+        return device
+
+    def empty(self, shape: int | tuple[int, ...], dtype: DType | str) -> Any:
+        """From CuPy's pool."""
+        return self._cupy.empty(shape, dtype)
+
+    def upload(self, array: Any) -> Any:
+        """From the host, or from another GPU."""
+        return self._cupy.asarray(array, order="C")
+
+    def load(self, cubin: bytes) -> Any:
+        module = self._cupy.cuda.Module()
+        module.load(cubin)
+        return module
+
+    def launch(
+        self, module: Any, kernel: str, blocks: tuple[int, int], threads: int, *args: Any
+    ) -> None:
+        """Each argument is a device array, a NumPy scalar, or the bytes of a struct."""
+        if 0 not in blocks:  # CuPy would round an empty grid up to one block
+            values = [np.frombuffer(a, f"V{len(a)}") if isinstance(a, bytes) else a for a in args]
+            module.get_function(kernel)(blocks, (threads,), tuple(values))

@@ -1,0 +1,72 @@
+"""Hands out a GPU back end that tests itself on each element type before it touches real data."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+
+from gpuzarr.backends.arrays import Array
+from gpuzarr.backends.cuda.gpu import Gpu, current_gpu
+from gpuzarr.backends.cuda.launch import CudaBackend
+from gpuzarr.backends.selftest import find_fault
+from gpuzarr.errors import DeviceError
+from gpuzarr.format.elements import Element
+from gpuzarr.format.header import Header
+
+_lock = threading.Lock()
+_backends: dict[int, TrustedBackend] = {}
+
+
+class TrustedBackend:
+    """A GPU that fails for one type is refused for all, for the life of the process."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._backend = CudaBackend(gpu)
+        self._label = f"GPU {gpu.index} ({gpu.name})"
+        self._passed: set[str] = set()
+        self._fault: str | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def name(self) -> str:
+        return self._backend.name
+
+    def holds(self, array: Array) -> bool:
+        return self._backend.holds(array)
+
+    def place(self, array: Array) -> Array:
+        return self._backend.place(array)
+
+    def empty(self, header: Header) -> Array:
+        return self._backend.empty(header)
+
+    def encode(self, header: Header, arrays: Sequence[Array]) -> list[Array]:
+        return self.tested_for(header.element).encode(header, arrays)
+
+    def decode(self, header: Header, bodies: Sequence[Array], outs: Sequence[Array]) -> None:
+        self.tested_for(header.element).decode(header, bodies, outs)
+
+    def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
+        return self.tested_for(header.element).extremes(header, array)
+
+    def tested_for(self, element: Element) -> CudaBackend:
+        with self._lock:
+            if self._fault is None and element.kernel not in self._passed:
+                self._fault = find_fault(self._backend, element)
+                self._passed.add(element.kernel)
+        if self._fault is not None:
+            raise DeviceError(
+                f"{self._label} failed its self-test and will not be used: {self._fault}. "
+                "Use the device 'cpu', and report this with the output of `gpuzarr doctor`"
+            )
+        return self._backend
+
+
+def trusted_backend(index: int | None = None) -> TrustedBackend:
+    """For that GPU, or for CuPy's current one."""
+    if index is None:
+        index = current_gpu()
+    with _lock:
+        if index not in _backends:
+            _backends[index] = TrustedBackend(Gpu(index))
+        return _backends[index]

@@ -1,0 +1,57 @@
+"""The records that Python and the kernels exchange. They mirror codecs/common/plan.h."""
+
+from __future__ import annotations
+
+import struct
+from functools import lru_cache
+
+from gpuzarr.errors import CorruptStreamError
+from gpuzarr.format.grid import make_grid
+from gpuzarr.format.header import Header
+from gpuzarr.format.rounding import value_of_rank
+from gpuzarr.format.settings import MAX_KEEP
+
+KERNEL_ELEMENTS = ("F16", "F32", "F64", "I8", "U8", "I16", "U16", "I32", "I64")
+INTACT = 2**64 - 1
+
+_PLAN = struct.Struct(f"<8Q4I10dQ{MAX_KEEP}d")
+_FAULTS = {
+    1: "the stream's index is damaged: its checksum does not match",
+    2: "the stream is truncated or has bytes added: its length is not what its index says",
+    3: "tile {tile} of the stream is damaged: its checksum does not match",
+    4: "tile {tile} of the stream is malformed",
+}
+
+
+@lru_cache(maxsize=256)
+def pack_plan(header: Header) -> bytes:
+    grid = make_grid(header.element, header.abs_error, header.step, header.keep, header.limits)
+    return _PLAN.pack(
+        *header.view,
+        *header.tiling.counts(header.shape)[:3],
+        header.tile_count,
+        *header.tiling.tile_shape,
+        KERNEL_ELEMENTS.index(header.element.kernel),
+        grid.step,
+        grid.prescale,
+        grid.inverse,
+        grid.bound,
+        *grid.clear,
+        *grid.guarded,
+        *grid.allowed,
+        len(header.keep),
+        *header.keep,
+        *[0.0] * (MAX_KEEP - len(header.keep)),
+    )
+
+
+def check_verdict(verdict: int) -> None:
+    if verdict != INTACT:
+        raise CorruptStreamError(_FAULTS[verdict & 0xFF].format(tile=verdict >> 8))
+
+
+def extremes_of_ranks(header: Header, least: int, most: int) -> tuple[float, float] | None:
+    """The values of the least and greatest rank that a kernel found, if it found any."""
+    if least > most:
+        return None
+    return value_of_rank(least, header.element.dtype), value_of_rank(most, header.element.dtype)

@@ -1,0 +1,80 @@
+"""Round-trips probes on a back end, and compares every byte with the CPU's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array, as_stream, to_host
+from gpuzarr.backends.choice import Backend
+from gpuzarr.backends.cpu import CpuBackend
+from gpuzarr.errors import CorruptStreamError
+from gpuzarr.format.elements import Element
+from gpuzarr.format.header import make_header
+from gpuzarr.format.settings import Settings
+
+
+def _probes(element: Element) -> Iterator[tuple[str, Array, Settings]]:
+    """Between them they take every kind of tile, and show flushed denormals and fused arithmetic."""
+    dtype = element.dtype
+    rng = np.random.default_rng(1)
+    z, y, x = np.indices((9, 20, 48), sparse=True)
+    field = 40 * np.sin(x / 9) * np.cos(y / 7 + z / 5) + 50 + rng.normal(0, 0.3, (9, 20, 48))
+    noise = rng.integers(0, 256, 1001 * dtype.itemsize, np.uint8).view(dtype)
+    if not element.is_float:
+        yield "smooth integers", field.astype(dtype), Settings()
+        yield "random bits", noise, Settings()
+        return
+
+    info, loose = np.finfo(dtype), Settings(abs_error=0.1)
+    yield "a smooth field", field.astype(dtype), loose
+    yield "random bits", noise, loose
+    masked = field[:, :, :43].astype(dtype)
+    masked[:, 3:9, 5:30], masked[2, 11, 7], masked[5, 12:] = np.nan, np.inf, -999
+    yield "masks", masked, replace(loose, keep=(-999.0,), limits=(12.03, 88.0))
+    for ulps in (0.3, 5.3):
+        tight = Settings(abs_error=64 * ulps * float(info.eps))
+        yield "a tight bound", field[:4].astype(dtype), tight
+    denormals = (field[0] * 10).astype(f"u{dtype.itemsize}").view(dtype)
+    smallest = 2.0 ** (info.minexp - info.nmant)
+    yield "denormals", denormals, Settings(abs_error=7 * smallest)
+
+
+def find_fault(backend: Backend, element: Element) -> str | None:
+    """Say what the back end gets wrong for this element type, or None if nothing."""
+    reference = CpuBackend(threads=1, instruction_set="portable")
+    for name, probe, settings in _probes(element):
+        header = make_header(probe.shape, probe.dtype, settings)
+        placed = backend.place(probe)
+        [expected] = reference.encode(header, [probe])
+        [stream] = backend.encode(header, [placed])
+        if to_host(as_stream(stream)).tobytes() != expected:
+            return f"it encodes {name} ({element.dtype}) to other bytes than the CPU"
+
+        body = as_stream(expected)[len(header.encoded) :]
+        right, decoded = reference.empty(header), backend.empty(header)
+        reference.decode(header, [body], [right])
+        try:
+            backend.decode(header, [backend.place(body)], [decoded])
+        except CorruptStreamError:
+            return f"it rejects a sound stream of {name} ({element.dtype})"
+        if to_host(decoded).tobytes() != right.tobytes():
+            return f"it decodes {name} ({element.dtype}) to other values than the CPU"
+
+        if not element.is_float:
+            if right.tobytes() != probe.tobytes():
+                return f"it changes {name} ({element.dtype})"
+        elif backend.extremes(header, placed) != reference.extremes(header, probe):
+            return f"it finds another range for {name} ({element.dtype})"
+        elif not _within(probe, right, header.abs_error):
+            return f"it breaks the bound on {name} ({element.dtype})"
+    return None
+
+
+def _within(original: Array, decoded: Array, bound: float) -> bool:
+    with np.errstate(all="ignore"):
+        close = np.abs(original.astype("f8") - decoded.astype("f8")) <= bound
+    bits = f"u{original.itemsize}"
+    return bool(np.all(close | (original.view(bits) == decoded.view(bits))))

@@ -1,0 +1,1 @@
+"""What a stream says about itself: its header, settings, grid and tiling."""

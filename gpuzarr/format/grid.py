@@ -1,0 +1,79 @@
+"""The fixed grid: the step that a bound gives, and the constants that test a value against it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from gpuzarr.format.elements import Element
+from gpuzarr.format.rounding import largest, round_down, round_nearest, round_up
+
+Interval = tuple[float, float]
+_EMPTY = (math.inf, -math.inf)
+
+# A step this much under twice the bound leaves room for rounding, so that few values need a
+# patch. It costs 0.006 bits a value.
+_SHRINK = 255 / 256
+
+
+class Grid(NamedTuple):
+    """Each number is exact in the working precision. `Plan` in codecs/common/plan.h explains them."""
+
+    step: float = 0.0
+    prescale: float = 1.0
+    inverse: float = 0.0
+    bound: float = -1.0
+    clear: Interval = _EMPTY
+    guarded: Interval = _EMPTY
+    allowed: Interval = _EMPTY
+
+
+def _working_bound(abs_error: float, element: Element) -> float:
+    """Never above the user's bound, and small enough that the step's inverse is a normal number."""
+    cap = 2.0**1020 if element.dtype.itemsize == 8 else 2.0**124
+    return round_down(min(abs_error, cap), element.working_dtype)
+
+
+def grid_step(abs_error: float, element: Element) -> float:
+    """The distance between grid points, or 0 if the bound is below every float."""
+    bound = _working_bound(abs_error, element)
+    if math.frexp(bound)[0] == 0.5:
+        return 2 * bound  # arithmetic with a power of two is exact, and needs no room
+    return round_down(2 * bound * _SHRINK, element.working_dtype)
+
+
+def make_grid(
+    element: Element,
+    abs_error: float,
+    step: float,
+    keep: tuple[float, ...],
+    limits: Interval | None,
+) -> Grid:
+    if step == 0:
+        return Grid()
+    real, stored = element.working_dtype, element.dtype
+    bound = _working_bound(abs_error, element)
+    tiny, served_steps = (2.0**-1000, 2.0**51) if real.itemsize == 8 else (2.0**-100, 2.0**22)
+    prescale = 2.0**64 if step < tiny else 1.0
+
+    # `clear` is the stretch around zero that is on the grid and far from every special value.
+    high = min(step * served_steps * _SHRINK, largest(stored))
+    low = -high
+    for value in keep:
+        if value > 0:
+            high = min(high, math.nextafter(value - 2 * bound, -math.inf))
+        else:
+            low = max(low, math.nextafter(value + 2 * bound, math.inf))
+    guarded = allowed = _EMPTY
+    if limits is not None:
+        # Rounding outwards and inwards keeps the promise whether a user compares with the limits
+        # as given, or as NumPy does, with them rounded to the array's type.
+        guarded = round_down(limits[0], stored), round_up(limits[1], stored)
+        allowed = round_up(limits[0], stored), round_down(limits[1], stored)
+        # No positive value decodes to a negative one, so a limit of zero needs no margin.
+        low = max(low, allowed[0] and math.nextafter(allowed[0] + 2 * bound, math.inf))
+        high = min(high, math.nextafter(allowed[1] - 2 * bound, -math.inf))
+
+    inverse = round_nearest(1 / (step * prescale), real)
+    clear = round_up(low, real), round_down(high, real)
+    return Grid(step, prescale, inverse, bound, clear, guarded, allowed)

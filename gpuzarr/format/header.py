@@ -1,0 +1,202 @@
+"""A stream's header, to and from bytes. codecs/FORMAT.md gives the layout."""
+
+from __future__ import annotations
+
+import math
+import struct
+import sys
+import zlib
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from gpuzarr.errors import CorruptStreamError, GPUZarrError, UsageError
+from gpuzarr.format.elements import ELEMENTS, DType, Element, element_of
+from gpuzarr.format.grid import grid_step
+from gpuzarr.format.rounding import round_nearest
+from gpuzarr.format.settings import MAX_KEEP, MODES, Settings
+from gpuzarr.format.tiling import Shape, Tiling, choose_tiling
+
+FORMAT_VERSION = 1
+MAX_RANK = 64
+MAX_HEADER_BYTES = 0xFFFF
+
+_MAGIC = b"\x89GPZ"
+_PREAMBLE = struct.Struct("<4sHH")  # the same in every version, as is the closing checksum
+_FIELDS = struct.Struct("<10B3H2d")
+_CHECKSUM = struct.Struct("<I")
+_EXACT, _ABSOLUTE = 0, 1
+_BIG_ENDIAN, _TRANSPOSED, _LIMITS = 1, 2, 4
+_MIN_TILE_BYTES = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    """Equal headers are nearly always one cached object, so the cheap identity hash serves."""
+
+    element: Element
+    shape: Shape
+    tiling: Tiling
+    mode: str
+    abs_error: float
+    """0 if every value is exact."""
+    step: float
+    keep: tuple[float, ...]
+    limits: tuple[float, float] | None
+    big_endian: bool
+    transposed: bool
+    """The array is the transpose of the one stored, and so decodes in Fortran order."""
+
+    @cached_property
+    def dtype(self) -> DType:
+        """With the byte order that the array had."""
+        return self.element.dtype.newbyteorder(">") if self.big_endian else self.element.dtype
+
+    @property
+    def array_shape(self) -> Shape:
+        return self.shape[::-1] if self.transposed else self.shape
+
+    @cached_property
+    def view(self) -> tuple[int, int, int, int]:
+        return self.tiling.view(self.shape)
+
+    @cached_property
+    def tile_count(self) -> int:
+        return math.prod(self.tiling.counts(self.shape))
+
+    @cached_property
+    def index_words(self) -> int:
+        return (self.tile_count + 1) // 2 + 1
+
+    @cached_property
+    def encoded(self) -> bytes:
+        flags = _BIG_ENDIAN * self.big_endian | _TRANSPOSED * self.transposed
+        reals = (*self.keep, *(self.limits or ()))
+        content = _FIELDS.pack(
+            MODES.index(self.mode),
+            self.element.code,
+            _ABSOLUTE if self.abs_error else _EXACT,
+            flags | _LIMITS * (self.limits is not None),
+            len(self.shape),
+            len(self.keep),
+            *self.tiling.merged,
+            0,
+            *self.tiling.tile_shape,
+            self.abs_error,
+            self.step,
+        ) + struct.pack(f"<{len(self.shape)}Q{len(reals)}d", *self.shape, *reals)
+        length = _PREAMBLE.size + len(content) + _CHECKSUM.size
+        content = _PREAMBLE.pack(_MAGIC, FORMAT_VERSION, length) + content
+        return content + _CHECKSUM.pack(zlib.crc32(content))
+
+
+@lru_cache(maxsize=256)
+def make_header(shape: Shape, dtype: DType, settings: Settings, transposed: bool = False) -> Header:
+    """The header for an array. Without `abs_error` in the settings, every value is exact."""
+    element = element_of(dtype)
+    abs_error = step = 0.0
+    keep: tuple[float, ...] = ()
+    if element.is_float:
+        abs_error = settings.abs_error or 0.0
+        step = grid_step(abs_error, element)
+        rounded = {round_nearest(value, element.dtype) + 0.0 for value in settings.keep}
+        keep = tuple(sorted(filter(math.isfinite, rounded)))
+        if len(keep) > MAX_KEEP:
+            raise UsageError(f"at most {MAX_KEEP} values can be kept, counting the fill value")
+    return Header(
+        element=element,
+        shape=shape,
+        tiling=choose_tiling(shape),
+        mode=settings.mode,
+        abs_error=abs_error,
+        step=step,
+        keep=keep,
+        limits=settings.limits if abs_error else None,
+        big_endian=dtype.byteorder == ">",
+        transposed=transposed,
+    )
+
+
+def read_header(start: memoryview, stream_bytes: int) -> Header:
+    """Parse the header of a stream of that length, from its first MAX_HEADER_BYTES or more.
+
+    The stream is long enough for every tile afterwards, so its shape is safe to allocate.
+    """
+    if bytes(start[: len(_MAGIC)]) != _MAGIC[:stream_bytes]:
+        raise CorruptStreamError("this is no gpuzarr stream, or its first bytes are damaged")
+    if stream_bytes < _PREAMBLE.size or stream_bytes < (length := _PREAMBLE.unpack_from(start)[2]):
+        raise CorruptStreamError(f"the stream ends inside its header, after {stream_bytes} bytes")
+    header = _parse(bytes(start[:length]))
+    least = length + 4 * header.index_words + _MIN_TILE_BYTES * header.tile_count
+    if stream_bytes < least or stream_bytes % 4:
+        raise CorruptStreamError(
+            f"the stream is truncated or has bytes added: {stream_bytes} bytes cannot hold "
+            f"an array of shape {header.array_shape}"
+        )
+    return header
+
+
+@lru_cache(maxsize=256)
+def _parse(encoded: bytes) -> Header:
+    content, checksum = encoded[: -_CHECKSUM.size], encoded[-_CHECKSUM.size :]
+    if len(content) < _PREAMBLE.size or _CHECKSUM.pack(zlib.crc32(content)) != checksum:
+        raise CorruptStreamError("the stream's header is damaged: its checksum does not match")
+    version = _PREAMBLE.unpack_from(content)[1]
+    if version > FORMAT_VERSION:
+        raise _needs_upgrade(f"format version {version}")
+    try:
+        header = _unpack(content[_PREAMBLE.size :])
+        # Encoding it again checks the version, the spare bits and the kind of bound at once.
+        if _is_consistent(header) and header.encoded == encoded:
+            return header
+    except struct.error:
+        pass
+    raise CorruptStreamError("the stream's header is malformed")
+
+
+def _unpack(content: bytes) -> Header:
+    mode, code, bound_kind, flags, rank, kept, y, x, c, _, *tile, bound, step = _FIELDS.unpack_from(
+        content
+    )
+    if mode >= len(MODES):
+        raise _needs_upgrade(f"mode {mode}")
+    if code not in ELEMENTS:
+        raise _needs_upgrade(f"element type {code}")
+    if bound_kind > _ABSOLUTE:
+        raise _needs_upgrade(f"bound kind {bound_kind}")
+    rest = struct.unpack(f"<{rank}Q{kept + 2 * bool(flags & _LIMITS)}d", content[_FIELDS.size :])
+    return Header(
+        element=ELEMENTS[code],
+        shape=rest[:rank],
+        tiling=Tiling((y, x, c), tuple(tile)),
+        mode=MODES[mode],
+        abs_error=bound,
+        step=step,
+        keep=rest[rank : rank + kept],
+        limits=(rest[-2], rest[-1]) if flags & _LIMITS else None,
+        big_endian=bool(flags & _BIG_ENDIAN),
+        transposed=bool(flags & _TRANSPOSED),
+    )
+
+
+def _is_consistent(header: Header) -> bool:
+    element, rank = header.element, len(header.shape)
+    if rank > MAX_RANK or not header.tiling.is_valid(rank):
+        return False
+    if math.prod(filter(None, header.shape)) * element.dtype.itemsize > sys.maxsize:
+        return False
+    if not element.is_float:
+        return not (header.abs_error or header.step or header.keep or header.limits)
+    return (
+        0 <= header.abs_error < math.inf
+        and 0 <= header.step <= 2 * header.abs_error
+        and len(header.keep) <= MAX_KEEP
+        and all(
+            math.isfinite(value) and round_nearest(value, element.working_dtype) == value
+            for value in (header.step, *header.keep)
+        )
+        and (header.limits is None or header.limits[0] < header.limits[1])
+    )
+
+
+def _needs_upgrade(feature: str) -> GPUZarrError:
+    return GPUZarrError(f"the stream uses {feature}, which this version lacks: upgrade gpuzarr")

@@ -1,0 +1,141 @@
+"""The user's settings, checked once."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.errors import UnsupportedTypeError, UsageError
+from gpuzarr.format.elements import Element
+
+MODES = ("fast",)
+MAX_KEEP = 32
+
+Keep = float | Iterable[float] | None
+Limits = Iterable[float | None] | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """At most one of the three bounds is set. Build one with `check_settings`."""
+
+    abs_error: float | None = None
+    range_error: float | None = None
+    lossless: bool = False
+    mode: str = "fast"
+    keep: tuple[float, ...] = ()
+    """Finite, sorted and distinct."""
+    limits: tuple[float, float] | None = None
+
+    def require_bound(self, element: Element, offered: str) -> None:
+        """Floats are never rounded unless asked. `offered` lists the caller's ways to ask."""
+        if element.is_float and not (self.abs_error or self.range_error or self.lossless):
+            raise UsageError(f"{element.dtype} data needs an error bound: give {offered}")
+
+    def for_range(self, extremes: tuple[float, float] | None) -> Settings:
+        """Turn `range_error` into `abs_error`, given the least and greatest value, if any."""
+        from fractions import Fraction  # slow to import, and rarely needed
+
+        least, most = extremes or (0.0, 0.0)
+        exact = Fraction(self.range_error or 0) * (Fraction(most) - Fraction(least))
+        bound = _double_not_above(exact)
+        return replace(self, range_error=None, abs_error=bound or None, lossless=not bound)
+
+
+def check_settings(
+    *,
+    abs_error: float | None = None,
+    range_error: float | None = None,
+    lossless: bool = False,
+    mode: str = "fast",
+    keep: Keep = (),
+    limits: Limits = None,
+) -> Settings:
+    if not isinstance(lossless, bool | np.bool_):
+        raise UnsupportedTypeError(f"lossless must be True or False, not {lossless!r}")
+    given = {"abs_error": abs_error, "range_error": range_error, "lossless": lossless or None}
+    names = [name for name, value in given.items() if value is not None]
+    if len(names) > 1:
+        raise UsageError(f"give only one bound, not {' and '.join(names)}")
+    if mode not in MODES:
+        raise UsageError(f"mode must be {' or '.join(map(repr, MODES))}, not {mode!r}")
+    return Settings(
+        abs_error=_check_bound("abs_error", abs_error),
+        range_error=_check_bound("range_error", range_error),
+        lossless=bool(lossless),
+        mode=mode,
+        keep=_check_keep(keep),
+        limits=_check_limits(limits),
+    )
+
+
+def check_count(name: str, count: int | None) -> int | None:
+    """A number of threads or workers, or None for the default."""
+    if count is None:
+        return None
+    if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 1:
+        raise UsageError(f"{name} must be a whole number, 1 or more, not {count!r}")
+    return int(count)
+
+
+def _number(name: str, value: Any) -> Any:
+    if type(value) is float:
+        return value
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):
+        value = value.item()
+    if isinstance(value, bool | complex) or not isinstance(value, numbers.Number):
+        raise UnsupportedTypeError(f"{name} must be a real number, not {value!r}")
+    return value
+
+
+def _double_not_above(value: Any) -> float:
+    if value > sys.float_info.max:
+        return sys.float_info.max
+    double = float(value)
+    return math.nextafter(double, -math.inf) if double > value else double
+
+
+def _check_bound(name: str, value: float | None) -> float | None:
+    if value is None:
+        return None
+    number = _number(name, value)
+    if number != number or not 0 < number < math.inf or _double_not_above(number) == 0:
+        remedy = "; to keep every bit, ask for lossless instead" if number == 0 else ""
+        raise UsageError(f"{name} must be a positive, finite number, not {number}{remedy}")
+    return _double_not_above(number)
+
+
+def _check_keep(keep: Any) -> tuple[float, ...]:
+    if keep is None:
+        return ()
+    if isinstance(keep, str) or not isinstance(keep, Iterable) or getattr(keep, "ndim", 1) == 0:
+        keep = [keep]
+    values = [float(_number("each keep value", value)) for value in keep]
+    # NaN and infinities are always kept. Adding zero turns -0.0 into 0.0, which equals it.
+    finite = sorted({value + 0.0 for value in values if math.isfinite(value)})
+    if len(finite) > MAX_KEEP:
+        raise UsageError(
+            f"at most {MAX_KEEP} values can be kept, not {len(finite)}: "
+            "for data with more that must be exact, ask for lossless"
+        )
+    return tuple(finite)
+
+
+def _check_limits(limits: Any) -> tuple[float, float] | None:
+    if limits is None:
+        return None
+    try:
+        low, high = limits
+    except (TypeError, ValueError):
+        raise UsageError(f"limits must be a pair (low, high), not {limits!r}") from None
+    low = -math.inf if low is None else float(_number("the low limit", low))
+    high = math.inf if high is None else float(_number("the high limit", high))
+    if not low < high:
+        raise UsageError(f"limits must be (low, high) with low < high, not ({low}, {high})")
+    return low + 0.0, high + 0.0
