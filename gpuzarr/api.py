@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuzarr.backends.arrays import Array, as_array, as_stream, is_on_gpu, to_host
+from gpuzarr.backends.arrays import Array, as_array, as_stream, is_gpu_object, is_on_gpu, to_host
 from gpuzarr.backends.choice import Backend, choose_backend
 from gpuzarr.errors import UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import DType, element_of
-from gpuzarr.format.header import FORMAT_VERSION, MAX_HEADER_BYTES, Header, make_header, read_header
+from gpuzarr.format.header import FORMAT_VERSION, Header, make_header, read_header
 from gpuzarr.format.settings import Keep, Limits, Settings, check_settings
 
 
@@ -25,7 +25,7 @@ class StreamInfo:
     dtype: DType
     mode: str
     abs_error: float | None
-    """The bound on every value, or None if all are exact. A `range_error` shows as what it came to."""
+    """The bound on every value, also if it was given as `range_error`. None if all are exact."""
     keep: tuple[float, ...]
     limits: tuple[float, float] | None
     format_version: int
@@ -89,7 +89,7 @@ def compress(
         settings = settings.for_range(find_extremes(placed, settings, backend))
     [stream] = backend.encode(make_header(array.shape, array.dtype, settings), [placed])
     if not is_on_gpu(array):
-        return _as_bytes(stream)
+        return as_bytes(stream)
     return choose_backend("cuda", None, array).place(as_stream(stream))
 
 
@@ -147,6 +147,12 @@ def inspect(stream: Any) -> StreamInfo:
     )
 
 
+def compress_chunk(array: Array, header: Header) -> Any:
+    """Compress where the array is, under a header that the caller has made."""
+    array = as_array(array)
+    return choose_backend(None, None, array).encode(header, [array])[0]
+
+
 def find_extremes(array: Array, settings: Settings, backend: Backend) -> tuple[float, float] | None:
     """The least and greatest float that `range_error` counts. Integers have none."""
     header = make_header(array.shape, array.dtype, settings)
@@ -155,20 +161,20 @@ def find_extremes(array: Array, settings: Settings, backend: Backend) -> tuple[f
 
 def compress_batch(header: Header, arrays: Sequence[Array], backend: Backend) -> list[bytes]:
     """Compress chunks of one shape and type together, and bring the streams to the host."""
-    return list(map(_as_bytes, backend.encode(header, [backend.place(a) for a in arrays])))
+    return list(map(as_bytes, backend.encode(header, [backend.place(a) for a in arrays])))
 
 
-def _as_bytes(stream: Any) -> bytes:
+def as_bytes(stream: Any) -> bytes:
     return stream if isinstance(stream, bytes) else bytes(to_host(stream).tobytes())
 
 
 def _header_of(stream: Array) -> Header:
-    return read_header(to_host(stream[:MAX_HEADER_BYTES]).data, stream.size)
+    return read_header(lambda count: to_host(stream[:count]).tobytes(), stream.size)
 
 
 def _check_out(out: Any, header: Header) -> Array:
     remedy = f"pass an array of shape {header.array_shape} and type {header.element.dtype}"
-    target = as_array(out) if isinstance(out, np.ndarray) else _shared_array(out)
+    target = np.asarray(out) if isinstance(out, np.ndarray) else _shared_array(out)
     if target is None:
         raise UnsupportedTypeError(
             f"out is a {type(out).__name__}, which cannot be filled: {remedy}"
@@ -186,8 +192,12 @@ def _check_out(out: Any, header: Header) -> Array:
 
 def _shared_array(out: Any) -> Array | None:
     """An array over the object's own memory. Filling a copy would lose the result."""
-    if hasattr(out, "__dlpack__") or hasattr(out, "__cuda_array_interface__"):
-        return as_array(out)
+    if hasattr(out, "__cuda_array_interface__"):
+        array = as_array(out)
+        shared = not array.size or array.data.ptr == out.__cuda_array_interface__["data"][0]
+        return array if shared else None
+    if hasattr(out, "__dlpack__"):
+        return as_array(out) if is_gpu_object(out) else np.from_dlpack(out)
     try:
         return np.asarray(memoryview(out))
     except TypeError:

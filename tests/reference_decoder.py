@@ -225,6 +225,13 @@ def _read_header(stream: bytes) -> tuple[Header, int]:
     values = rest.unpack_from(stream, FIXED_HEADER.size)
     keep = values[rank : rank + keep_count]
     _require(all(a < b for a, b in itertools.pairwise(keep)), "the keep values do not rise")
+    limits = values[rank + keep_count :] or None
+    _require(bound_kind == 0 or 0 < bound < math.inf, "the bound is not positive and finite")
+    _require(dtype.kind == "f" or not (bound or keep or limits), "only floats have settings")
+    with np.errstate(over="ignore", under="ignore"):
+        exact = all(math.isfinite(value) and float(dtype.type(value)) == value for value in keep)
+    _require(exact, "a keep value is not finite, or not exact")
+    _require(limits is None or limits[0] < limits[1], "the limits are out of order")
     header = Header(
         dtype=dtype,
         bound_kind=bound_kind,
@@ -236,7 +243,7 @@ def _read_header(stream: bytes) -> tuple[Header, int]:
         step=step,
         shape=values[:rank],
         keep=keep,
-        limits=values[rank + keep_count :] or None,
+        limits=limits,
     )
     return header, length
 

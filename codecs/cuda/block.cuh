@@ -16,12 +16,11 @@ constexpr u32 kAllLanes = ~0u;
 GPUZARR_INLINE u32 lane() { return threadIdx.x % kLanes; }
 GPUZARR_INLINE u32 warp() { return threadIdx.x / kLanes; }
 
-// Tells the compiler that an address from a record is in global memory. The shorter
-// __builtin_assume(__isGlobal(...)) crashes the compiler of CUDA 13.0 for one-byte elements.
+// Tells the compiler that an address from a record is in global memory, where generic and global
+// addresses are equal. __builtin_assume(__isGlobal(...)) would too, but can crash CUDA 13.0.
 template <class T>
 GPUZARR_INLINE T* global(u64 address) {
-  const auto offset = __cvta_generic_to_global(reinterpret_cast<void*>(address));
-  return static_cast<T*>(__cvta_global_to_generic(offset));
+  return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
 template <class Op, class T>

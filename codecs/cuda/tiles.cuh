@@ -21,16 +21,34 @@ struct Runs {
            tile.columns % kGroupSlots == 0;
   }
 
-  struct Source {
+  // Finds whole runs as if the tile were contiguous, plus a skip for each row and slice before.
+  class Vectors {
+   public:
+    GPUZARR_INLINE Vectors(const TileLayout& tile, const View& view)
+        : tile_(tile),
+          row_skip_(view.stride[kY] - i64(tile.columns * E::kSize)),
+          slice_skip_(view.stride[kZ] - view.stride[kY] * tile.rows) {}
+
+    GPUZARR_INLINE Run& at(u32 slot) const {
+      const u32 row = tile_.per_row(slot / kGroupSlots), slice = tile_.per_slice(row);
+      return *global<Run>(tile_.address + slot * E::kSize + row * row_skip_ + slice * slice_skip_);
+    }
+
+   private:
+    const TileLayout& tile_;
+    u64 row_skip_, slice_skip_;
+  };
+
+  // Finds the values of one run, with any strides.
+  struct Values {
     u64 row;
     u32 column;
 
-    GPUZARR_INLINE Source(const TileLayout& tile, const View& view, u32 slot) {
+    GPUZARR_INLINE Values(const TileLayout& tile, const View& view, u32 slot) {
       const Place place = tile.place(slot / kGroupSlots);
       row = tile.address + place.z * u64(view.stride[kZ]) + place.y * u64(view.stride[kY]);
       column = place.group * kGroupSlots + slot % kGroupSlots;
     }
-    GPUZARR_INLINE Run& vector() const { return *global<Run>(row + column * E::kSize); }
     GPUZARR_INLINE Bits& value(const View& view, u32 x) const {
       return *global<Bits>(row + x * u64(view.stride[kX]));
     }
@@ -41,12 +59,13 @@ struct Runs {
   template <class Visit>
   static GPUZARR_INLINE void read(const TileLayout& tile, const View& view, Visit visit) {
     if (!are_vectors(tile, view)) return read_by_value(tile, view, visit);
+    const Vectors vectors(tile, view);
 #pragma unroll 1
     for (u32 first = threadIdx.x * kSlots; first < kTileSlots; first += kInFlight * kSweep) {
       Run runs[kInFlight];
       GPUZARR_UNROLL
       for (u32 i = 0; i < kInFlight; ++i) {
-        runs[i] = Source(tile, view, lesser(first + i * kSweep, tile.slots() - kSlots)).vector();
+        runs[i] = vectors.at(lesser(first + i * kSweep, tile.slots() - kSlots));
       }
       GPUZARR_UNROLL
       for (u32 i = 0; i < kInFlight; ++i) visit(first + i * kSweep, runs[i]);
@@ -57,7 +76,7 @@ struct Runs {
   static GPUZARR_INLINE void read_by_value(const TileLayout& tile, const View& view, Visit visit) {
 #pragma unroll 2
     for (u32 slot = threadIdx.x * kSlots; slot < kTileSlots; slot += kSweep) {
-      const Source source(tile, view, lesser(slot, tile.slots() - kSlots));
+      const Values source(tile, view, lesser(slot, tile.slots() - kSlots));
       Run run;
       GPUZARR_UNROLL
       for (u32 i = 0; i < kSlots; ++i) {
@@ -71,22 +90,30 @@ struct Runs {
   template <class Convert>
   static GPUZARR_INLINE void write(const TileLayout& tile, const View& view, Slots<E>& slots,
                                    Convert convert) {
-    const bool vectors = are_vectors(tile, view);
-#pragma unroll 2
-    for (u32 slot = threadIdx.x * kSlots; slot < tile.slots(); slot += kSweep) {
+    const auto run_at = [&](u32 slot) {
       Halves halves[kSlots];
       slots.get(slot, halves);
       Run run;
       GPUZARR_UNROLL
       for (u32 i = 0; i < kSlots; ++i) run.at[i] = convert(halves[i]);
-      const Source target(tile, view, slot);
-      if (vectors) {
-        target.vector() = run;
-      } else {
-        GPUZARR_UNROLL
-        for (u32 i = 0; i < kSlots; ++i) {
-          if (target.column + i < tile.columns) target.value(view, target.column + i) = run.at[i];
-        }
+      return run;
+    };
+    if (are_vectors(tile, view)) {
+      const Vectors vectors(tile, view);
+      GPUZARR_UNROLL
+      for (u32 i = 0; i < kTileSlots / kSweep; ++i) {
+        const u32 slot = threadIdx.x * kSlots + i * kSweep;
+        if (slot < tile.slots()) vectors.at(slot) = run_at(slot);
+      }
+      return;
+    }
+#pragma unroll 1
+    for (u32 slot = threadIdx.x * kSlots; slot < tile.slots(); slot += kSweep) {
+      const Run run = run_at(slot);
+      const Values target(tile, view, slot);
+      GPUZARR_UNROLL
+      for (u32 i = 0; i < kSlots; ++i) {
+        if (target.column + i < tile.columns) target.value(view, target.column + i) = run.at[i];
       }
     }
   }

@@ -21,7 +21,7 @@ def is_on_gpu(array: Array) -> bool:
     return not isinstance(array, np.ndarray)
 
 
-def _is_gpu_object(value: object) -> bool:
+def is_gpu_object(value: object) -> bool:
     if hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
     return hasattr(value, "__cuda_array_interface__")
@@ -37,11 +37,11 @@ def as_array(value: Any) -> Array:
             "a masked array would lose its mask: compress array.filled(numpy.nan), "
             "or array.filled(value) with keep=value"
         )
-    if _is_gpu_object(value):
+    if is_gpu_object(value):
         cupy = import_cupy()
-        if isinstance(value, cupy.ndarray) or not hasattr(value, "__dlpack__"):
-            return cupy.asarray(value)
-        return cupy.from_dlpack(value)
+        if isinstance(value, cupy.ndarray):
+            return value  # asarray would copy it to the current GPU
+        return cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
     if isinstance(value, bytes):
         return np.frombuffer(value, np.uint8)
     if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
@@ -58,7 +58,7 @@ def as_stream(value: Any) -> Array:
     """A contiguous 1-D array of bytes."""
     if isinstance(value, bytes):
         return np.frombuffer(value, np.uint8)
-    if _is_gpu_object(value):
+    if is_gpu_object(value):
         stream = as_array(value)
     else:
         try:

@@ -17,7 +17,7 @@ from gpuzarr.format.settings import Settings
 
 
 def _probes(element: Element) -> Iterator[tuple[str, Array, Settings]]:
-    """Between them they take every kind of tile, and show flushed denormals and fused arithmetic."""
+    """They take every kind of tile, and would show flushed denormals or fused arithmetic."""
     dtype = element.dtype
     rng = np.random.default_rng(1)
     z, y, x = np.indices((9, 20, 48), sparse=True)

@@ -17,7 +17,7 @@ _SHRINK = 255 / 256
 
 
 class Grid(NamedTuple):
-    """Each number is exact in the working precision. `Plan` in codecs/common/plan.h explains them."""
+    """Each number is exact in the working precision. See `Plan` in codecs/common/plan.h."""
 
     step: float = 0.0
     prescale: float = 1.0

@@ -6,6 +6,7 @@ import math
 import struct
 import sys
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -18,7 +19,8 @@ from gpuzarr.format.tiling import Shape, Tiling, choose_tiling
 
 FORMAT_VERSION = 1
 MAX_RANK = 64
-MAX_HEADER_BYTES = 0xFFFF
+# No header of this version is longer, so one copy from a GPU is enough.
+_USUAL_HEADER_BYTES = 1024
 
 _MAGIC = b"\x89GPZ"
 _PREAMBLE = struct.Struct("<4sHH")  # the same in every version, as is the closing checksum
@@ -116,16 +118,17 @@ def make_header(shape: Shape, dtype: DType, settings: Settings, transposed: bool
     )
 
 
-def read_header(start: memoryview, stream_bytes: int) -> Header:
-    """Parse the header of a stream of that length, from its first MAX_HEADER_BYTES or more.
+def read_header(first_bytes: Callable[[int], bytes], stream_bytes: int) -> Header:
+    """Parse the header of a stream of that length, given a way to get its first bytes.
 
     The stream is long enough for every tile afterwards, so its shape is safe to allocate.
     """
-    if bytes(start[: len(_MAGIC)]) != _MAGIC[:stream_bytes]:
+    start = first_bytes(_USUAL_HEADER_BYTES)
+    if start[: len(_MAGIC)] != _MAGIC[:stream_bytes]:
         raise CorruptStreamError("this is no gpuzarr stream, or its first bytes are damaged")
     if stream_bytes < _PREAMBLE.size or stream_bytes < (length := _PREAMBLE.unpack_from(start)[2]):
         raise CorruptStreamError(f"the stream ends inside its header, after {stream_bytes} bytes")
-    header = _parse(bytes(start[:length]))
+    header = _parse(start[:length] if length <= len(start) else first_bytes(length))
     least = length + 4 * header.index_words + _MIN_TILE_BYTES * header.tile_count
     if stream_bytes < least or stream_bytes % 4:
         raise CorruptStreamError(
@@ -190,10 +193,9 @@ def _is_consistent(header: Header) -> bool:
         0 <= header.abs_error < math.inf
         and 0 <= header.step <= 2 * header.abs_error
         and len(header.keep) <= MAX_KEEP
-        and all(
-            math.isfinite(value) and round_nearest(value, element.working_dtype) == value
-            for value in (header.step, *header.keep)
-        )
+        and round_nearest(header.step, element.working_dtype) == header.step < math.inf
+        and all(math.isfinite(v) and round_nearest(v, element.dtype) == v for v in header.keep)
+        and list(header.keep) == sorted(set(header.keep))
         and (header.limits is None or header.limits[0] < header.limits[1])
     )
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from gpuzarr.format.elements import DType
 
-# Item size: significant bits, the exponent of the smallest denormal, and that of the first overflow.
+# Item size: significant bits, and the exponents of the least denormal and of overflow.
 _FORMATS = {2: (11, -24, 16), 4: (24, -149, 128), 8: (53, -1074, 1024)}
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuzarr.errors import UnsupportedTypeError, UsageError
+from gpuzarr.errors import MissingBoundError, UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import Element
 
 MODES = ("fast",)
@@ -36,7 +36,13 @@ class Settings:
     def require_bound(self, element: Element, offered: str) -> None:
         """Floats are never rounded unless asked. `offered` lists the caller's ways to ask."""
         if element.is_float and not (self.abs_error or self.range_error or self.lossless):
-            raise UsageError(f"{element.dtype} data needs an error bound: give {offered}")
+            raise MissingBoundError(f"{element.dtype} data needs an error bound: give {offered}")
+
+    def with_fill_value(self, fill_value: Any) -> Settings:
+        """Keep a store's fill value. Zero is on the grid: to keep it would bar rounding to it."""
+        if not fill_value or not math.isfinite(fill_value):
+            return self
+        return replace(self, keep=tuple(sorted({*self.keep, float(fill_value)})))
 
     def for_range(self, extremes: tuple[float, float] | None) -> Settings:
         """Turn `range_error` into `abs_error`, given the least and greatest value, if any."""

@@ -396,7 +396,7 @@ CASES = {
     "empty": (np.zeros((3, 0, 5), "f4"), LOSSY, lambda layout: not layout.tiles),
     "0-d": (np.array(1.25), LOSSY, has_header(shape=())),
     "big-endian": (field((24, 30), ">f4"), LOSSY, has_header(big_endian=True)),
-    "Fortran order": (field((24, 30)).T, LOSSY, has_header(transposed=True, shape=(24, 30))),
+    "Fortran order": (field((24, 30)).T, LOSSY, has_header(transposed=False, shape=(30, 24))),
 }
 
 

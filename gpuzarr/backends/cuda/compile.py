@@ -11,56 +11,78 @@ import hashlib
 import os
 import tempfile
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple
 
 from gpuzarr.backends.cuda.gpu import INSTALL_HINT
 from gpuzarr.backends.native import source_folder
 from gpuzarr.errors import DeviceError
 
-
-def _cuda_core() -> Any:
-    try:
-        import cuda.core
-    except ImportError as error:
-        raise DeviceError(f"CUDA needs the package cuda-core ({error}): {INSTALL_HINT}") from error
-    return cuda.core
+OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false")
 
 
-def compile_kernels(
-    element: str, arch: str, target: str = "cubin", log: TextIO | None = None
-) -> bytes:
+class Build(NamedTuple):
+    cubin: bytes
+    ptx: str
+    log: str
+
+
+def compile_kernels(element: str, arch: str, *extra_options: str) -> Build:
     """Compile for one element type, such as "F32", and one architecture, such as "sm_90"."""
-    core = _cuda_core()
     folder = Path(source_folder()) / "cuda"
-    options = core.ProgramOptions(
-        name="kernels.cu",
-        arch=arch,
-        std="c++17",
-        ftz=False,
-        fma=False,
-        include_path=str(folder),
-        define_macro=("GPUZARR_ELEMENT", element),
-        ptxas_options="-v" if log else None,
-        no_cache=True if log else None,  # a cached build has no report
-    )
+    options = [
+        *OPTIONS,
+        f"-arch={arch}",
+        f"-I{folder}",
+        f"-DGPUZARR_ELEMENT={element}",
+        *extra_options,
+    ]
+    source = (folder / "kernels.cu").read_bytes()
+    [program] = _nvrtc("CreateProgram", source, b"kernels.cu", 0, [], [])
     try:
-        program = core.Program((folder / "kernels.cu").read_text(), "c++", options)
-        return bytes(program.compile(target, logs=log).code)
-    except Exception as error:
-        raise DeviceError(
-            f"NVRTC cannot build the kernels for {arch} ({error}): {INSTALL_HINT}"
-        ) from error
+        try:
+            _nvrtc("CompileProgram", program, len(options), [os.fsencode(o) for o in options])
+        except DeviceError as error:
+            log = _text(_output(program, "ProgramLog"))
+            raise DeviceError(f"the kernels do not build for {arch} ({error}): {log}") from error
+        ptx, log = _output(program, "PTX"), _output(program, "ProgramLog")
+        return Build(_output(program, "CUBIN"), _text(ptx), _text(log))
+    finally:
+        _nvrtc("DestroyProgram", program)
+
+
+def _nvrtc(function: str, *arguments: Any) -> list[Any]:
+    try:
+        from cuda.bindings import nvrtc
+
+        status, *results = getattr(nvrtc, f"nvrtc{function}")(*arguments)
+    except (ImportError, RuntimeError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise DeviceError(f"CUDA needs NVRTC ({reason}): {INSTALL_HINT}") from error
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise DeviceError(status.name)
+    return list(results)
+
+
+def _output(program: Any, name: str) -> bytes:
+    [size] = _nvrtc(f"Get{name}Size", program)
+    output = bytearray(size)
+    _nvrtc(f"Get{name}", program, output)
+    return bytes(output)
+
+
+def _text(output: bytes) -> str:
+    return output.rstrip(b"\0").decode(errors="replace")
 
 
 def cached_cubin(element: str, arch: str) -> bytes:
-    """As `compile_kernels`, through a cache on disk. One that is damaged or read-only is no error."""
-    path = None
+    """The cubin of `compile_kernels`, through a cache on disk, which may be damaged or read-only."""
+    name, path = f"{element}-{arch}-{_fingerprint()}.cubin", None
     with contextlib.suppress(OSError, RuntimeError):  # RuntimeError: there is no home folder
-        path = _cache_folder() / f"{element}-{arch}-{_fingerprint()}.cubin"
+        path = _cache_folder() / name
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
-    cubin = compile_kernels(element, arch)
+    cubin = compile_kernels(element, arch).cubin
     if path is not None:
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -77,12 +99,9 @@ def _cache_folder() -> Path:
 
 
 def _fingerprint() -> str:
-    """Covers every source, this file's options and the compiler's version."""
-    _cuda_core()
-    from cuda.bindings import nvrtc
-
-    digest = hashlib.sha256(repr(nvrtc.nvrtcVersion()[1:]).encode())
+    """Covers every source, the options and the compiler's version."""
+    digest = hashlib.sha256(repr((OPTIONS, _nvrtc("Version"))).encode())
     root = Path(source_folder())
-    for path in [*sorted(root.glob("common/*")), *sorted(root.glob("cuda/*")), Path(__file__)]:
+    for path in [*sorted(root.glob("common/*")), *sorted(root.glob("cuda/*"))]:
         digest.update(hashlib.sha256(path.name.encode() + path.read_bytes()).digest())
     return digest.hexdigest()[:32]

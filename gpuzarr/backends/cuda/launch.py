@@ -60,11 +60,10 @@ class CudaBackend:
     def decode(self, header: Header, bodies: Sequence[Array], outs: Sequence[Array]) -> None:
         with self._gpu.current():
             bodies = [body.copy() if body.data.ptr % 4 else body for body in bodies]
-            targets = [out if _is_writable(out) else self.empty(header) for out in outs]
-            views = [target.reshape(header.view) for target in targets]
+            targets = [out if _is_plain(out) else self.empty(header) for out in outs]
             for first in range(0, len(bodies), _MAX_BATCH):
                 batch = slice(first, first + _MAX_BATCH)
-                self._decode(header, bodies[batch], views[batch])
+                self._decode(header, bodies[batch], targets[batch])
             for out, target in zip(outs, targets, strict=True):
                 if target is not out:
                     _bits(out)[...] = _bits(target) if out.dtype.isnative else _swapped(target)
@@ -74,7 +73,7 @@ class CudaBackend:
             launch, array = self._launcher(header), _readable(header, array)
             ranks = self._gpu.upload(np.array([2**63 - 1, -(2**63)], np.int64))
             blocks = min(header.tile_count, _RANGE_BLOCKS), 1
-            view = _view_records([array]).tobytes()
+            view = _view_records(header, [array]).tobytes()
             launch("find_range", blocks, _TILE_THREADS, pack_plan(header), view, ranks)
             return extremes_of_ranks(header, *ranks.get().tolist())
 
@@ -87,7 +86,7 @@ class CudaBackend:
         drafts = gpu.empty(chunks * header.tile_count * int(draft_words), "u4")
         indexes = gpu.empty(chunks * header.index_words, "u4")
         starts, body_words = self._span_starts(header, chunks), gpu.empty(chunks, "u8")
-        views = gpu.upload(_view_records(arrays))
+        views = gpu.upload(_view_records(header, arrays))
         head = gpu.upload(np.frombuffer(header.encoded, np.uint32))
 
         blocks = header.tile_count, chunks
@@ -110,7 +109,7 @@ class CudaBackend:
         chunks, tiles = len(bodies), np.uint32(header.tile_count)
         records = gpu.upload(np.array([(b.data.ptr, b.size // 4) for b in bodies], np.uint64))
         starts, verdicts = self._span_starts(header, chunks), gpu.empty(2 * chunks, "u8")
-        views = gpu.upload(_view_records(outs))
+        views = gpu.upload(_view_records(header, outs))
 
         launch("check_index", (1, chunks), _INDEX_THREADS, tiles, records, starts, verdicts)
         blocks = header.tile_count, chunks
@@ -139,22 +138,23 @@ def _swapped(array: Array) -> Array:
     return columns[:, ::-1].copy().view(f"u{array.itemsize}").reshape(array.shape)
 
 
-def _is_aligned(array: Array) -> bool:
-    return not any(offset % array.itemsize for offset in (array.data.ptr, *array.strides))
-
-
-def _is_writable(array: Array) -> bool:
-    if not _is_aligned(array):
-        raise UsageError("out is not aligned to its type: pass a plain CuPy array")
-    return bool(array.dtype.isnative and array.flags.c_contiguous)
+def _is_plain(array: Array) -> bool:
+    """C order and native byte order. A batch has hundreds of arrays, so this has to be cheap."""
+    contiguous = array.flags.c_contiguous
+    offsets = (array.data.ptr,) if contiguous else (array.data.ptr, *array.strides)
+    if math.gcd(*offsets) % array.itemsize:
+        raise UsageError("a GPU array is not aligned to its type: copy its bytes to a new one")
+    return bool(contiguous and array.dtype.isnative)
 
 
 def _readable(header: Header, array: Array) -> Array:
-    """The array's four-axis view, in native byte order."""
-    if not _is_aligned(array):
-        raise UsageError("the GPU array is not aligned to its type: copy its bytes to a new one")
+    """A plain array, or else one in native byte order with the view's four axes."""
+    if _is_plain(array):
+        return array
     return (_bits(array) if array.dtype.isnative else _swapped(array)).reshape(header.view)
 
 
-def _view_records(arrays: Sequence[Array]) -> Any:
-    return np.array([(array.data.ptr, *array.strides) for array in arrays], np.int64)
+def _view_records(header: Header, arrays: Sequence[Array]) -> Any:
+    plain = [math.prod(header.view[axis + 1 :]) * header.dtype.itemsize for axis in range(4)]
+    records = [(a.data.ptr, *(plain if a.flags.c_contiguous else a.strides)) for a in arrays]
+    return np.array(records, np.int64)

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Sets up .venv and runs `gpuzarr demo`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+. .ci/environment.sh
+use_environment ""
+exec gpuzarr demo "$@"

@@ -1,0 +1,81 @@
+"""Show the back ends that were found, and run the self-test on each, for every element type.
+
+Having no GPU is no failure. A back end that fails its test is.
+"""
+
+from __future__ import annotations
+
+import argparse
+import platform
+
+from gpuzarr import __version__
+from gpuzarr.backends.choice import Backend
+from gpuzarr.backends.cpu import CpuBackend, instruction_sets, usable_cores
+from gpuzarr.errors import DeviceError
+from gpuzarr.format.elements import ELEMENTS
+from gpuzarr.format.header import FORMAT_VERSION
+
+SUMMARY = "show the back ends and test them"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--require-gpu", action="store_true", help="fail if there is no GPU")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from gpuzarr.backends.cuda.gpu import Gpu, gpu_count
+    from gpuzarr.backends.cuda.launch import CudaBackend
+
+    _show("gpuzarr", f"{__version__}, stream format {FORMAT_VERSION}")
+    system = f"{platform.system()} {platform.machine()}, {usable_cores()} cores"
+    _show("system", f"Python {platform.python_version()}, {system}")
+    _show("packages", ", ".join(_versions()))
+    default = CpuBackend().instruction_set
+    passed = [
+        _test("cpu", name + " (default)" * (name == default), CpuBackend(None, name))
+        for name in instruction_sets()
+    ]
+    try:
+        gpus = [Gpu(index) for index in range(gpu_count())]
+    except DeviceError as error:
+        _show("cuda", f"not available: {error}")
+        return int(arguments.require_gpu or not all(passed))
+    passed += [
+        _test(f"cuda {gpu.index}", f"{gpu.name}, {gpu.arch}", CudaBackend(gpu)) for gpu in gpus
+    ]
+    return int(not all(passed))
+
+
+def _show(label: str, text: str) -> None:
+    print(f"{label:10}{text}", flush=True)
+
+
+def _test(label: str, name: str, backend: Backend) -> bool:
+    from gpuzarr.backends.selftest import find_fault
+
+    try:
+        fault = next(filter(None, (find_fault(backend, e) for e in ELEMENTS.values())), None)
+    except RuntimeError as error:  # ours, and CUDA's
+        fault = str(error)
+    _show(label, f"{name}: self-test {'passed' if fault is None else 'FAILED: ' + fault}")
+    return fault is None
+
+
+def _versions() -> list[str]:
+    from importlib.metadata import PackageNotFoundError, version
+
+    found = []
+    for name in (
+        "numpy",
+        "zarr",
+        "distributed",
+        "cupy",
+        "cupy-cuda12x",
+        "cupy-cuda13x",
+        "cuda-bindings",
+    ):
+        try:
+            found.append(f"{name} {version(name)}")
+        except PackageNotFoundError:
+            continue
+    return found

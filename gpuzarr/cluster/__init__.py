@@ -1,0 +1,1 @@
+"""Starts and reaches Dask workers."""

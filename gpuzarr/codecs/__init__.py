@@ -1,0 +1,1 @@
+"""The codec classes that Zarr finds through entry points."""

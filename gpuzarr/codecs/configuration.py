@@ -1,0 +1,35 @@
+"""The settings of both codec classes, to and from the JSON in a store's metadata."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from gpuzarr.errors import UsageError
+from gpuzarr.format.settings import Settings, check_settings
+
+CODEC_NAME = "gpuzarr"
+CODEC_BOUNDS = "the codec abs_error or lossless=True"
+_KEYS = ("abs_error", "lossless", "mode", "keep", "limits")
+
+
+def codec_settings(given: Mapping[str, Any]) -> Settings:
+    if "range_error" in given:
+        raise UsageError(
+            "a codec takes no range_error, as each chunk would get a bound of its own: give "
+            "abs_error, or use gpuzarr.compress_store, which measures the whole array's range"
+        )
+    if unknown := sorted(set(given) - set(_KEYS)):
+        raise UsageError(
+            f"the codec has no setting {unknown[0]!r}, only {', '.join(_KEYS)}; "
+            "if it comes from a store's metadata, upgrade gpuzarr"
+        )
+    return check_settings(**given)
+
+
+def to_json(settings: Settings) -> dict[str, Any]:
+    """Leaves out what is not set. JSON has no infinity, so an open limit is null."""
+    limits = settings.limits and [x if math.isfinite(x) else None for x in settings.limits]
+    values = settings.abs_error, settings.lossless, settings.mode, list(settings.keep), limits
+    return {key: value for key, value in zip(_KEYS, values, strict=True) if value}

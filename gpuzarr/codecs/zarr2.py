@@ -1,0 +1,66 @@
+"""The numcodecs codec, for Zarr format 2."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numcodecs.abc import Codec
+from numcodecs.compat import ndarray_copy
+
+from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
+from gpuzarr.backends.arrays import as_array, to_host
+from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
+from gpuzarr.format.elements import element_of
+from gpuzarr.format.header import make_header
+from gpuzarr.format.settings import Keep, Limits
+
+
+class GPUZarr(Codec):  # type: ignore[misc]
+    """Error-bounded compression for Zarr format 2: pass it as `compressors`.
+
+    The settings are those of `gpuzarr.compress`, without `range_error`. Format 2 does not tell a
+    codec the array's fill value: put it in `keep`, unless it is 0 or NaN.
+    """
+
+    codec_id = CODEC_NAME
+
+    def __init__(
+        self,
+        *,
+        abs_error: float | None = None,
+        lossless: bool = False,
+        mode: str = "fast",
+        keep: Keep = (),
+        limits: Limits = None,
+        **unknown: Any,
+    ) -> None:
+        known = {
+            "abs_error": abs_error,
+            "lossless": lossless,
+            "mode": mode,
+            "keep": keep,
+            "limits": limits,
+        }
+        self._settings = codec_settings(known | unknown)
+
+    def encode(self, buf: Any) -> bytes:
+        array = as_array(buf)
+        self._settings.require_bound(element_of(array.dtype), CODEC_BOUNDS)
+        # Zarr takes the decoded memory as it lies, so Fortran order has to come back as such.
+        transposed = bool(array.flags.f_contiguous and not array.flags.c_contiguous)
+        if transposed:
+            array = array.T
+        header = make_header(array.shape, array.dtype, self._settings, transposed)
+        return as_bytes(compress_chunk(array, header))
+
+    def decode(self, buf: Any, out: Any = None) -> Any:
+        # So does the byte order, which only the CPU restores.
+        decoded = decompress(buf, device=None if inspect(buf).dtype.isnative else "cpu")
+        return decoded if out is None else ndarray_copy(to_host(decoded), out)
+
+    def get_config(self) -> dict[str, Any]:
+        return {"id": self.codec_id, **to_json(self._settings)}
+
+    def __repr__(self) -> str:
+        settings = ", ".join(f"{key}={value!r}" for key, value in to_json(self._settings).items())
+        return f"{type(self).__name__}({settings})"

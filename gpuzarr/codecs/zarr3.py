@@ -1,0 +1,116 @@
+"""The codec for Zarr format 3."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+from zarr.abc.codec import ArrayBytesCodec
+from zarr.core.buffer import cpu
+
+from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
+from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
+from gpuzarr.errors import CorruptStreamError, UsageError
+from gpuzarr.format.elements import DType, element_of
+from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.settings import Keep, Limits, Settings
+from gpuzarr.format.tiling import Shape
+
+if TYPE_CHECKING:
+    from zarr.core.array_spec import ArraySpec
+    from zarr.core.buffer import Buffer, NDBuffer
+
+
+def chunk_header(shape: Shape, dtype: DType, settings: Settings, fill_value: Any) -> Header:
+    """The header of each chunk. Byte order is the array's affair, and stays out of the stream."""
+    return make_header(shape, element_of(dtype).dtype, settings.with_fill_value(fill_value))
+
+
+@dataclass(frozen=True)
+class GPUZarrCodec(ArrayBytesCodec):
+    """Error-bounded compression for Zarr format 3: use as `serializer`, with `compressors=None`.
+
+    The settings are those of `gpuzarr.compress`, without `range_error`. The array's fill value
+    always comes back exactly. Chunks are coded on the device where Zarr keeps them.
+    """
+
+    is_fixed_size = False
+
+    abs_error: float | None
+    lossless: bool
+    mode: str
+    keep: tuple[float, ...]
+    limits: tuple[float, float] | None
+
+    def __init__(
+        self,
+        *,
+        abs_error: float | None = None,
+        lossless: bool = False,
+        mode: str = "fast",
+        keep: Keep = (),
+        limits: Limits = None,
+        **unknown: Any,
+    ) -> None:
+        known = {
+            "abs_error": abs_error,
+            "lossless": lossless,
+            "mode": mode,
+            "keep": keep,
+            "limits": limits,
+        }
+        settings = codec_settings(known | unknown)
+        for name in known:
+            object.__setattr__(self, name, getattr(settings, name))
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings(**vars(self))
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        if data.get("name") != CODEC_NAME:
+            raise UsageError(f"expected the codec {CODEC_NAME!r}, not {data.get('name')!r}")
+        return cls(**data.get("configuration", {}))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": CODEC_NAME, "configuration": to_json(self._settings)}
+
+    def evolve_from_array_spec(self, array_spec: ArraySpec) -> Self:
+        # Zarr 3.1 does not call `validate` on a codec inside shards, so the check is here.
+        self._settings.require_bound(element_of(array_spec.dtype.to_native_dtype()), CODEC_BOUNDS)
+        return self
+
+    def compute_encoded_size(self, input_byte_length: int, chunk_spec: ArraySpec) -> int:
+        raise NotImplementedError("the size of a gpuzarr stream depends on the values")
+
+    def _encode_sync(self, chunk_array: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
+        array: Any = chunk_array.as_ndarray_like()
+        self._settings.require_bound(element_of(array.dtype), CODEC_BOUNDS)
+        header = chunk_header(
+            tuple(array.shape), array.dtype, self._settings, chunk_spec.fill_value
+        )
+        stream, buffer = compress_chunk(array, header), chunk_spec.prototype.buffer
+        if isinstance(stream, bytes) or issubclass(buffer, cpu.Buffer):
+            return buffer.from_bytes(as_bytes(stream))
+        return buffer.from_array_like(stream)
+
+    def _decode_sync(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
+        stream, dtype = chunk_bytes.as_array_like(), chunk_spec.dtype.to_native_dtype()
+        chunk = chunk_spec.prototype.nd_buffer.empty(shape=chunk_spec.shape, dtype=dtype)
+        try:
+            decompress(stream, out=chunk.as_ndarray_like())
+        except UsageError as error:
+            found = inspect(stream)
+            raise CorruptStreamError(
+                f"a chunk holds {found.dtype} of shape {found.shape}, but the array's metadata "
+                f"says {dtype} of shape {chunk_spec.shape}"
+            ) from error
+        return chunk
+
+    async def _encode_single(self, chunk_array: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
+        return await asyncio.to_thread(self._encode_sync, chunk_array, chunk_spec)
+
+    async def _decode_single(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
+        return await asyncio.to_thread(self._decode_sync, chunk_bytes, chunk_spec)

@@ -1,0 +1,1 @@
+"""Cosmological data."""

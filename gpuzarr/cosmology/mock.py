@@ -1,0 +1,35 @@
+"""Synthetic fields that look and compress like a simulation's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SHAPE_PARAMETER = 0.21  # matter density times Hubble parameter, in h/Mpc
+_SPECTRAL_INDEX = 0.96
+
+
+def lognormal_density(cells: int, box: float = 250.0, seed: int = 0) -> NDArray[np.float32]:
+    """Matter density over its mean, in a periodic cube of `box` Mpc/h.
+
+    It is the exponential of a Gaussian field of unit variance, with a cold-dark-matter spectrum
+    smoothed over one cell.
+    """
+    noise = np.random.default_rng(seed).standard_normal((cells,) * 3, np.float32)
+    spacing = box / cells
+    axis = (2 * np.pi * np.fft.fftfreq(cells, spacing)).astype(np.float32)
+    k = np.sqrt(axis[:, None, None] ** 2 + axis[:, None] ** 2 + axis[: cells // 2 + 1] ** 2)
+    k[0, 0, 0] = axis[1]  # the mean is divided out below
+    amplitude = k ** (_SPECTRAL_INDEX / 2) * _transfer(k / _SHAPE_PARAMETER)
+    amplitude *= np.exp(-0.5 * (k * spacing) ** 2)
+    gaussian = np.fft.irfftn(np.fft.rfftn(noise) * amplitude, noise.shape, axes=(0, 1, 2))
+    density = np.exp(gaussian / gaussian.std())
+    return np.asarray(density / density.mean(dtype=np.float64), np.float32)
+
+
+def _transfer(q: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
+    """The fit of Bardeen, Bond, Kaiser and Szalay (1986)."""
+    series = 1 + 3.89 * q + (16.1 * q) ** 2 + (5.46 * q) ** 3 + (6.71 * q) ** 4
+    return np.asarray(np.log1p(2.34 * q) / (2.34 * q) * series**-0.25, np.float32)

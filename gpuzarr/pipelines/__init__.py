@@ -1,0 +1,1 @@
+"""Compresses whole stores, a shard at a time, on Dask workers."""

@@ -1,0 +1,1 @@
+"""Readers of arrays that may be larger than memory, behind one small protocol."""

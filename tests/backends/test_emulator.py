@@ -1,0 +1,106 @@
+"""The emulator must be able to fail: it runs under sanitizers, and it catches planted faults."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import gpuzarr
+from gpuzarr.backends.cuda import trust
+from gpuzarr.backends.plan import KERNEL_ELEMENTS
+from gpuzarr.errors import DeviceError
+from tests import awkward
+from tests.emulator import library
+from tests.toolchain import CODECS, CXX, ROOT
+
+
+def sanitizer_environment():
+    names = ("libasan.so", "libstdc++.so")  # the second lets the first find the exception runtime
+    found = [
+        subprocess.check_output([*CXX, f"-print-file-name={name}"], text=True).strip()
+        for name in names
+    ]
+    if not all(map(os.path.isabs, found)) and "CI" not in os.environ:
+        pytest.skip("needs GCC's AddressSanitizer")
+    options = "detect_leaks=0:detect_stack_use_after_return=0"
+    return {**os.environ, "LD_PRELOAD": " ".join(found), "ASAN_OPTIONS": options}
+
+
+def test_the_kernels_are_clean_under_address_and_undefined_behaviour_sanitizers():
+    environment = sanitizer_environment()
+    # One type of each size. Built here, as the compiler itself should not run under a sanitizer.
+    elements = ["U8", "F16", "F32", "F64"]
+    for element in KERNEL_ELEMENTS:
+        library.library_path(element, sanitize=element in elements)
+    done = subprocess.run(
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-qs",
+            "-p",
+            "no:cacheprovider",
+            "-m",
+            "small and not gpu",
+            "tests/backends/test_cuda.py",
+        ],
+        env={**environment, library.SANITIZE: " ".join(elements)},
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
+    assert " passed" in done.stdout
+
+
+@pytest.fixture
+def plant(emulated, monkeypatch, tmp_path):
+    """Gives the emulated GPU a copy of the kernels with one piece of text replaced."""
+
+    def plant(file, right, wrong):
+        for folder in ("common", "cuda"):
+            shutil.copytree(CODECS / folder, tmp_path / folder)
+        text = (tmp_path / file).read_text()
+        assert right in text
+        (tmp_path / file).write_text(text.replace(right, wrong, 1))
+        faulty = library.load("F32", tmp_path / "cuda" / "kernels.cu", tmp_path)
+        monkeypatch.setattr(library, "load", lambda element: faulty)
+        monkeypatch.setattr(trust, "_backends", {})
+
+    return plant
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        ("cuda/pack.cuh", "  __syncthreads();\n", ""),
+        ("cuda/pack.cuh", "clear_words(staging, length);", "__syncthreads();"),
+        (
+            "common/elements.h",
+            "widen(u32 bits) { return",
+            "widen(u32 bits) { return !(bits & kInfinity) ? 0 :",
+        ),
+        (
+            "common/quantise.h",
+            "magnitude(value - decoded) <= bound_",
+            "magnitude(value - decoded) <= 1.1f * bound_",
+        ),
+    ],
+    ids=["missing barrier", "uncleared shared memory", "flush to zero", "slack in the bound"],
+)
+def test_a_faulty_gpu_fails_its_self_test_and_is_refused_from_then_on(emulated, plant, fault):
+    plant(*fault)
+    with pytest.raises(DeviceError, match=r"GPU 0 .* failed its self-test"):
+        gpuzarr.compress(awkward.field(), abs_error=0.01, device="cuda")
+    emulated.machine.launches.clear()
+    with pytest.raises(DeviceError, match="failed its self-test"):
+        gpuzarr.compress(awkward.field().astype("i4"), device="cuda")
+    assert emulated.machine.launches == []
+
+
+def test_a_barrier_that_only_some_threads_reach_is_reported(plant):
+    plant("cuda/pack.cuh", "  __syncthreads();\n", "  if (live) __syncthreads();\n")
+    with pytest.raises(library.LaunchError, match="deadlock|different places"):
+        gpuzarr.compress(awkward.field(), abs_error=0.01, device="cuda")

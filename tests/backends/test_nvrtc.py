@@ -1,0 +1,126 @@
+"""The shipped CUDA source, built with the shipped options. NVRTC needs no GPU."""
+
+import re
+import sys
+from functools import cache
+
+import numpy as np
+import pytest
+
+import gpuzarr
+from gpuzarr.backends.cuda import compile as compiler
+from gpuzarr.backends.plan import KERNEL_ELEMENTS
+from tests import awkward
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is for Linux")
+
+KERNELS = {
+    "encode_tiles",
+    "measure_index",
+    "gather_tiles",
+    "check_index",
+    "decode_tiles",
+    "find_range",
+}
+
+
+@cache
+def build(element, arch):
+    # NVRTC's own cache would skip the assembler, and so its report.
+    return compiler.compile_kernels(element, arch, "--ptxas-options=-v", "--no-cache")
+
+
+def ptx(element):
+    return build(element, "sm_90").ptx
+
+
+@pytest.mark.parametrize(
+    ("element", "arch"),
+    [(element, f"sm_{number}") for element in KERNEL_ELEMENTS for number in (80, 90, 100)]
+    + [("F32", "sm_75")],
+)
+def test_kernels_build_with_no_spills_or_stack(element, arch):
+    cubin, _, log = build(element, arch)
+    assert cubin.startswith(b"\x7fELF")
+    pattern = r"properties for (\w+)\n.*?(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
+    usage = {name: sizes for name, *sizes in re.findall(pattern, log)}
+    assert usage == {name: ["0", "0", "0"] for name in KERNELS}
+    assert "warning" not in log
+
+
+@pytest.mark.parametrize("element", ["F16", "F32", "F64"])
+def test_arithmetic_is_neither_fused_nor_flushed(element):
+    operations = set(
+        re.findall(r"\b((?:add|sub|mul|mad|fma|div|rcp)\.[\w.]*f(?:32|64))\b", ptx(element))
+    )
+    # With .rn spelt out, the assembler may not fuse a multiplication and an addition either.
+    assert {name.rsplit(".", 1)[0] for name in operations} == {"add.rn", "sub.rn", "mul.rn"}
+    assert ".ftz" not in ptx(element)
+
+
+@pytest.mark.parametrize(("kernel", "access"), [("encode_tiles", "ld"), ("decode_tiles", "st")])
+def test_float32_moves_16_bytes_at_a_time(kernel, access):
+    body = ptx("F32").split(f".entry {kernel}")[1].split(".entry")[0]
+    assert re.search(rf"{access}\.global(\.nc)?\.v4\.[buf]32", body)
+
+
+def test_launch_arguments_have_the_types_of_the_ptx_parameters(emulated):
+    gpuzarr.decompress(gpuzarr.compress(emulated.asarray(awkward.field()), range_error=0.01))
+    launched = {kernel: arguments for kernel, _, arguments in emulated.machine.launches}
+    assert set(launched) == KERNELS
+    for kernel, arguments in launched.items():
+        declared = []
+        for parameter in re.search(rf"\.entry {kernel}\((.*?)\)", ptx("F32"), re.DOTALL)[1].split(
+            ","
+        ):
+            if size := re.search(r"\.b8 \w+\[(\d+)\]", parameter):
+                declared.append(np.dtype(f"V{size[1]}"))
+            else:
+                bits = re.search(r"\.([usf]\d+) ", parameter)[1]
+                declared.append({"u32": np.dtype("u4"), "u64": "pointer"}[bits])
+        assert list(map(str, arguments)) == list(map(str, declared)), kernel
+
+
+def test_an_architecture_that_nvrtc_lacks_is_a_clear_error():
+    with pytest.raises(gpuzarr.GPUZarrError, match="do not build for sm_20"):
+        compiler.compile_kernels("F32", "sm_20")
+
+
+class TestCache:
+    @pytest.fixture(autouse=True)
+    def builds(self, monkeypatch, tmp_path):
+        for name in ("common/format.h", "cuda/kernels.cu"):
+            (tmp_path / name).parent.mkdir()
+            (tmp_path / name).write_text("one")
+        builds = []
+        monkeypatch.setenv("GPUZARR_CACHE_DIR", str(tmp_path / "cache"))
+        monkeypatch.setattr(compiler, "source_folder", lambda: str(tmp_path))
+        monkeypatch.setattr(
+            compiler,
+            "compile_kernels",
+            lambda *key: builds.append(key) or compiler.Build(repr(key).encode(), "", ""),
+        )
+        return builds
+
+    def test_each_type_and_architecture_is_built_once(self, builds):
+        keys = [("F32", "sm_90"), ("F64", "sm_90"), ("F32", "sm_80")]
+        assert [compiler.cached_cubin(*key) for key in keys * 2] == [
+            repr(key).encode() for key in keys * 2
+        ]
+        assert builds == keys
+
+    def test_a_change_to_an_included_file_builds_again(self, builds, tmp_path):
+        compiler.cached_cubin("F32", "sm_90")
+        (tmp_path / "common/format.h").write_text("two")
+        compiler.cached_cubin("F32", "sm_90")
+        assert len(builds) == 2
+
+    def test_a_damaged_entry_is_built_again(self, tmp_path):
+        cubin = compiler.cached_cubin("F32", "sm_90")
+        [entry] = (tmp_path / "cache").iterdir()
+        entry.write_bytes(entry.read_bytes()[:-1])
+        assert compiler.cached_cubin("F32", "sm_90") == cubin
+
+    def test_a_cache_that_cannot_be_written_is_no_error(self, tmp_path):
+        (tmp_path / "cache").write_text("a file is in the way")
+        assert compiler.cached_cubin("F32", "sm_90") == b"('F32', 'sm_90')"

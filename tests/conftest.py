@@ -1,0 +1,60 @@
+import os
+import sys
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from gpuzarr.backends.cpu import instruction_sets
+from gpuzarr.backends.cuda import launch, trust
+from gpuzarr.backends.cuda.gpu import gpu_count
+from gpuzarr.errors import DeviceError
+from tests.emulator import cupy as emulated_cupy
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+# Shared by all tests, so that an emulated GPU tests itself once, as a real one does.
+_EMULATED_BACKENDS = {}
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of real arrays. Where the variable names it, a missing file is a failure."""
+    named = os.environ.get("GPUZARR_TEST_DATA")
+    folder = Path(named or Path(__file__).parents[2] / "shared" / "data") / "corpus"
+    if not named and not folder.is_dir():
+        pytest.skip("no real data: set GPUZARR_TEST_DATA to a folder that has corpus/")
+    return folder
+
+
+@pytest.fixture(params=instruction_sets())
+def instruction_set(request, monkeypatch):
+    monkeypatch.setenv("GPUZARR_CPU", request.param)
+    return request.param
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    """Puts the emulator in the place of CuPy and NVRTC, and returns it."""
+    monkeypatch.setitem(sys.modules, "cupy", emulated_cupy)
+    monkeypatch.setattr(emulated_cupy, "machine", emulated_cupy.Machine())
+    monkeypatch.setattr(launch, "cached_cubin", lambda element, arch: element.encode())
+    monkeypatch.setattr(trust, "_backends", _EMULATED_BACKENDS)
+    return emulated_cupy
+
+
+@pytest.fixture(params=["emulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def cupy(request):
+    """Runs a test on the emulator, and on a real GPU if there is one."""
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated")
+    try:
+        gpu_count()
+    except DeviceError:
+        if "GPUZARR_TEST_REQUIRE_GPU" in os.environ:
+            raise
+        pytest.skip("no GPU")
+    if "GPUZARR_TEST_NO_POOL" in os.environ:  # a pool hides stray accesses from compute-sanitizer
+        sys.modules["cupy"].cuda.set_allocator(None)
+    return sys.modules["cupy"]

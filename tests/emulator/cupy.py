@@ -1,0 +1,170 @@
+"""Stands in for the parts of CuPy that gpuzarr and Zarr use, and is as strict as CuPy is.
+
+Device arrays never turn into NumPy arrays unasked, fresh memory is junk, and memory belongs to one
+of two GPUs. `machine` sets the schedule and records what happened.
+"""
+
+import contextlib
+import contextvars
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import numpy as np
+
+from tests.emulator import library
+
+
+@dataclass
+class Machine:
+    schedule: str = "shuffled"
+    gpus: int = 2
+    launches: list = field(default_factory=list)
+    """(kernel, blocks, arguments) of each."""
+    bytes_to_host: int = 0
+    bytes_to_device: int = 0
+
+
+machine = Machine()
+_current = contextvars.ContextVar("device", default=0)
+
+
+def _unwrap(value):
+    if isinstance(value, ndarray):
+        return value._values
+    return type(value)(map(_unwrap, value)) if isinstance(value, list | tuple) else value
+
+
+def _wrap(value, device=None):
+    if isinstance(value, np.ndarray):
+        return ndarray(value, _current.get() if device is None else device)
+    return type(value)(map(_wrap, value)) if isinstance(value, list | tuple) else value
+
+
+class ndarray:  # noqa: N801
+    _FORWARDED = "shape dtype strides size ndim itemsize nbytes flags T".split()  # noqa: SIM905
+    _METHODS = "astype copy fill ravel reshape squeeze transpose view item".split()  # noqa: SIM905
+
+    def __init__(self, values, device):
+        self._values = values
+        self.device = SimpleNamespace(id=device)
+        self.data = SimpleNamespace(ptr=values.ctypes.data)
+
+    def __getattr__(self, name):
+        if name in self._FORWARDED:
+            return _wrap(getattr(self._values, name), self.device.id)
+        if name in self._METHODS:
+            return lambda *a, **k: _wrap(getattr(self._values, name)(*a, **k), self.device.id)
+        raise AttributeError(name)
+
+    @property
+    def __cuda_array_interface__(self):
+        return {**self._values.__array_interface__, "version": 3, "emulated": self}
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed")
+
+    def __array_function__(self, function, types, args, kwargs):
+        return _wrap(function(*_unwrap(args), **kwargs))
+
+    def __len__(self):
+        return len(self._values)
+
+    def __getitem__(self, key):
+        return _wrap(np.asarray(self._values[key]), self.device.id)
+
+    def __setitem__(self, key, value):
+        if isinstance(value, np.ndarray) and value.ndim:
+            raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+        self._values[key] = _unwrap(value)
+
+    def get(self):
+        machine.bytes_to_host += self.nbytes
+        return self._values.copy()
+
+
+def empty(shape, dtype=float, order="C"):
+    values = np.empty(shape, dtype, order)
+    values.ravel("K").view("u1")[:] = 0xA5
+    return _wrap(values)
+
+
+def asarray(value, dtype=None, order=None):
+    if hasattr(value, "__cuda_array_interface__"):
+        value = value.__cuda_array_interface__["emulated"]
+        if value.device.id == _current.get():
+            return _wrap(np.asarray(value._values, dtype, order))
+    else:
+        machine.bytes_to_device += np.asarray(value).nbytes
+    values = np.array(_unwrap(value), dtype, order=order or "K")
+    return _wrap(values.astype(values.dtype.newbyteorder("="), copy=False))
+
+
+array = asanyarray = asarray
+
+
+def asnumpy(value):
+    return value.get() if isinstance(value, ndarray) else np.asarray(value)
+
+
+def frombuffer(buffer, dtype):
+    return asarray(np.frombuffer(buffer, dtype))
+
+
+def concatenate(arrays):
+    return _wrap(np.concatenate(_unwrap(list(arrays))))
+
+
+def _argument_bytes(value):
+    if isinstance(value, ndarray):
+        assert value.device.id == _current.get(), "the array is on another GPU"
+        return np.uint64(value.data.ptr).tobytes()
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.size == 1):
+        return value.tobytes()
+    raise TypeError(f"a {type(value).__name__} has no definite type as a kernel's argument")
+
+
+class _Module:
+    """Its "cubin" is the name of the element type."""
+
+    def load(self, cubin):
+        self._library, self._device = library.load(cubin.decode()), _current.get()
+
+    def get_function(self, kernel):
+        def call(blocks, threads, arguments):
+            assert self._device == _current.get(), "the module was loaded on another GPU"
+            machine.launches.append((kernel, blocks, [_describe(a) for a in arguments]))
+            packed, seed = list(map(_argument_bytes, arguments)), len(machine.launches)
+            library.launch(self._library, kernel, blocks, *threads, packed, machine.schedule, seed)
+
+        return call
+
+
+def _describe(argument):
+    return "pointer" if isinstance(argument, ndarray) else argument.dtype
+
+
+@contextlib.contextmanager
+def _device(index):
+    token = _current.set(index)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def _device_count():
+    if machine.gpus == 0:
+        raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+    return machine.gpus
+
+
+cuda = SimpleNamespace(
+    Device=_device,
+    Module=_Module,
+    runtime=SimpleNamespace(
+        deviceSynchronize=lambda: None,
+        getDevice=_current.get,
+        getDeviceCount=_device_count,
+        getDeviceProperties=lambda index: {"name": b"emulated", "major": 9, "minor": 0},
+    ),
+)

@@ -1,0 +1,57 @@
+"""Builds CUDA source for the CPU, and launches its kernels."""
+
+import ctypes
+import os
+import re
+from functools import cache
+from pathlib import Path
+
+from tests.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
+
+HERE = Path(__file__).parent
+KERNELS = CODECS / "cuda" / "kernels.cu"
+SCHEDULES = ("lowest first", "highest first", "shuffled")
+# Names the element types whose kernels are to run under sanitizers.
+SANITIZE = "GPUZARR_TEST_SANITIZE"
+
+
+class LaunchError(RuntimeError):
+    pass
+
+
+def library_path(element, source=KERNELS, folder=BUILD, *, sanitize=False):
+    names = re.findall(
+        r"__global__ void(?:\s+__launch_bounds__\(.*?\))?\s+(\w+)\(", source.read_text()
+    )
+    arguments = [
+        *("-shared", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-O1"),
+        # The sanitized build takes the paths for GPUs before sm_80, so that both kinds are run.
+        *([*SANITIZERS, "-D__CUDA_ARCH__=750"] if sanitize else ["-D__CUDA_ARCH__=900"]),
+        f"-DGPUZARR_ELEMENT={element}",
+        f'-DSIMT_SOURCE="{source}"',
+        "-DSIMT_KERNELS=" + " ".join(f"SIMT_KERNEL({name})" for name in names),
+        HERE / "driver.cpp",
+    ]
+    sources = sources_in(HERE, source.parents[1] / "common", source.parent)
+    return build(f"emulated-{element}", arguments, sources=sources, folder=folder)
+
+
+@cache
+def load(element, source=KERNELS, folder=BUILD):
+    # PyDLL holds the GIL, and so runs one launch at a time.
+    sanitize = element in os.environ.get(SANITIZE, "").split()
+    library = ctypes.PyDLL(library_path(element, source, folder, sanitize=sanitize))
+    library.simt_launch.restype = ctypes.c_char_p
+    return library
+
+
+def launch(library, kernel, blocks, threads, arguments, schedule="shuffled", seed=1):
+    """`arguments` has the bytes of each."""
+    count = len(arguments)
+    values = (ctypes.c_char_p * count)(*arguments)
+    sizes = (ctypes.c_size_t * count)(*map(len, arguments))
+    failure = library.simt_launch(
+        kernel.encode(), *blocks, threads, count, values, sizes, SCHEDULES.index(schedule), seed
+    )
+    if failure:
+        raise LaunchError(f"{kernel}: {failure.decode()}")
