@@ -43,7 +43,7 @@ def random_shape(rng):
 
 
 def _surface(rng, shape):
-    """Noise summed a random number of times along each axis, so that every predictor gets to win."""
+    """Noise summed up to twice along each axis, so that every predictor gets to win."""
     values = rng.standard_normal(shape) * (rng.random(shape) < rng.choice([0.01, 1, 1]))
     for axis in range(len(shape)):
         for _ in range(rng.integers(3)):

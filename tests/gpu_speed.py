@@ -47,9 +47,8 @@ def main(cupy, cells=256, copies=64, rounds=9):
 
     error = np.abs(out[-cells:].get().astype("f8") - field).max()
     assert error <= bound, f"the error {error} is over the bound {bound}"
-    print(
-        f"{backend.name}: {array.nbytes / 2**30:.3g} GiB at 1e-3 of its range, ratio {array.nbytes / stream.size:.2f}"
-    )
+    size, ratio = array.nbytes / 2**30, array.nbytes / stream.size
+    print(f"{backend.name}: {size:.3g} GiB at 1e-3 of its range, ratio {ratio:.2f}")
     for name, times in seconds.items():
         print(f"{name:40}{array.nbytes / statistics.median(times) / 1e9:8.0f} GB/s")
 

@@ -102,5 +102,5 @@ def test_a_faulty_gpu_fails_its_self_test_and_is_refused_from_then_on(emulated, 
 
 def test_a_barrier_that_only_some_threads_reach_is_reported(plant):
     plant("cuda/pack.cuh", "  __syncthreads();\n", "  if (live) __syncthreads();\n")
-    with pytest.raises(library.LaunchError, match="deadlock|different places"):
+    with pytest.raises(library.LaunchError, match=r"deadlock|different places"):
         gpuzarr.compress(awkward.field(), abs_error=0.01, device="cuda")

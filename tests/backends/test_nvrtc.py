@@ -42,7 +42,7 @@ def ptx(element):
 def test_kernels_build_with_no_spills_or_stack(element, arch):
     cubin, _, log = build(element, arch)
     assert cubin.startswith(b"\x7fELF")
-    pattern = r"properties for (\w+)\n.*?(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads"
+    pattern = r"properties for (\w+)\n.*?(\d+) bytes stack.*?(\d+) bytes spill.*?(\d+) bytes spill"
     usage = {name: sizes for name, *sizes in re.findall(pattern, log)}
     assert usage == {name: ["0", "0", "0"] for name in KERNELS}
     assert "warning" not in log

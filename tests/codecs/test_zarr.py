@@ -257,7 +257,7 @@ def test_a_chunk_of_another_array_is_reported(tmp_path):
     stored = create(tmp_path, "format 3", np.ones(6, "f4"), (6,), abs_error=0.01)
     stored[...] = 1
     (tmp_path / "c" / "0").write_bytes(gpuzarr.compress(np.ones(6, "i4")))
-    with pytest.raises(gpuzarr.CorruptStreamError, match="holds int32.*says float32"):
+    with pytest.raises(gpuzarr.CorruptStreamError, match=r"holds int32.*says float32"):
         stored[...]
 
 

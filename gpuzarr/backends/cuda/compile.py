@@ -44,8 +44,8 @@ def compile_kernels(element: str, arch: str, *extra_options: str) -> Build:
         except DeviceError as error:
             log = _text(_output(program, "ProgramLog"))
             raise DeviceError(f"the kernels do not build for {arch} ({error}): {log}") from error
-        ptx, log = _output(program, "PTX"), _output(program, "ProgramLog")
-        return Build(_output(program, "CUBIN"), _text(ptx), _text(log))
+        ptx, log = _text(_output(program, "PTX")), _text(_output(program, "ProgramLog"))
+        return Build(_output(program, "CUBIN"), ptx, log)
     finally:
         _nvrtc("DestroyProgram", program)
 
@@ -75,7 +75,7 @@ def _text(output: bytes) -> str:
 
 
 def cached_cubin(element: str, arch: str) -> bytes:
-    """The cubin of `compile_kernels`, through a cache on disk, which may be damaged or read-only."""
+    """Compile through a cache on disk, which may be damaged or read-only."""
     name, path = f"{element}-{arch}-{_fingerprint()}.cubin", None
     with contextlib.suppress(OSError, RuntimeError):  # RuntimeError: there is no home folder
         path = _cache_folder() / name
