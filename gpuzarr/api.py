@@ -126,7 +126,7 @@ def decompress(
     decoded = target if backend.holds(target) else backend.empty(header)
     backend.decode(header, [body], [decoded])
     if decoded is not target:
-        target[...] = choose_backend(None, None, target).place(decoded)
+        choose_backend(None, None, target).fill(target, decoded)
     return out
 
 

@@ -45,6 +45,8 @@ def main(cupy, cells=256, copies=64, rounds=9):
             cupy.cuda.runtime.deviceSynchronize()
             seconds[name].append(time.perf_counter() - start)
 
+    out.fill(np.nan)
+    backend.decode(header, bodies, outs)
     error = np.abs(out[-cells:].get().astype("f8") - field).max()
     assert error <= bound, f"the error {error} is over the bound {bound}"
     size, ratio = array.nbytes / 2**30, array.nbytes / stream.size

@@ -75,5 +75,11 @@ def as_stream(value: Any) -> Array:
     return (stream if stream.flags.c_contiguous else stream.copy()).view(np.uint8)
 
 
+def wait_for(data: Any) -> None:
+    """Let the GPU that holds the data, if one does, finish its work on all CUDA streams."""
+    if hasattr(data, "__cuda_array_interface__"):
+        data.device.synchronize()
+
+
 def to_host(array: Array) -> Array:
     return array.get() if is_on_gpu(array) else array

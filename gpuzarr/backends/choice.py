@@ -26,6 +26,9 @@ class Backend(Protocol):
     def place(self, array: Array) -> Array:
         """The array in this back end's memory: itself if it is there already, or else a copy."""
 
+    def fill(self, out: Array, values: Array) -> None:
+        """Copy from any memory into an array in this back end's."""
+
     def empty(self, header: Header) -> Array: ...
 
     def encode(self, header: Header, arrays: Sequence[Array]) -> list[Any]:

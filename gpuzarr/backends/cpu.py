@@ -52,6 +52,9 @@ class CpuBackend:
     def place(self, array: Array) -> Array:
         return to_host(array)
 
+    def fill(self, out: Array, values: Array) -> None:
+        out[...] = to_host(values)
+
     def empty(self, header: Header) -> Array:
         return np.empty(header.shape, header.dtype)
 

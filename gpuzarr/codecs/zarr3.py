@@ -10,6 +10,7 @@ from zarr.abc.codec import ArrayBytesCodec
 from zarr.core.buffer import cpu
 
 from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
+from gpuzarr.backends.arrays import wait_for
 from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
 from gpuzarr.errors import CorruptStreamError, UsageError
 from gpuzarr.format.elements import DType, element_of
@@ -91,7 +92,10 @@ class GPUZarrCodec(ArrayBytesCodec):
         header = chunk_header(
             tuple(array.shape), array.dtype, self._settings, chunk_spec.fill_value
         )
+        # Zarr passes buffers between threads, each of which may have a CUDA stream of its own.
+        wait_for(array)
         stream, buffer = compress_chunk(array, header), chunk_spec.prototype.buffer
+        wait_for(stream)
         if isinstance(stream, bytes) or issubclass(buffer, cpu.Buffer):
             return buffer.from_bytes(as_bytes(stream))
         return buffer.from_array_like(stream)
@@ -99,6 +103,7 @@ class GPUZarrCodec(ArrayBytesCodec):
     def _decode_sync(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         stream, dtype = chunk_bytes.as_array_like(), chunk_spec.dtype.to_native_dtype()
         chunk = chunk_spec.prototype.nd_buffer.empty(shape=chunk_spec.shape, dtype=dtype)
+        wait_for(stream)
         try:
             decompress(stream, out=chunk.as_ndarray_like())
         except UsageError as error:

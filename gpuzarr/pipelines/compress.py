@@ -22,7 +22,7 @@ from gpuzarr.pipelines.shards import ShardJob
 from gpuzarr.pipelines.target import Target
 from gpuzarr.sources.opening import local_path, open_source
 
-_USUAL_FILL_VALUES = (9999.0, 99999.0, 1e20, 1e30, 1e35, 1e36, 9.96921e36)
+_USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38)
 
 
 def compress_store(
@@ -86,10 +86,12 @@ def compress_store(
     folder = Target(local_path(target, "target").resolve())
     folder.check(opened.path, overwrite)
     job = ShardJob(opened.name, opened.reader, layout, settings, opened.fill_value, folder, device)
-    if client is None:  # find out now that a GPU is missing, before an old store is removed
+    if client is None:  # so that a missing GPU is reported before anything is made
         choose_backend(device, None)
 
     warnings: list[str] = []
+    if (scale := opened.attributes.get("scale_factor", 1)) != 1 and settings.abs_error:
+        warnings.append(f"the bound is on stored values, which readers multiply by {scale}")
     with client_for(client, workers) as client:
         start = time.perf_counter()
         if settings.range_error is not None:
@@ -107,7 +109,7 @@ def compress_store(
             ):
                 stored += written.nbytes
                 backends.add(written.backend)
-            folder.write("zarr.json", [metadata])
+            folder.publish(metadata)
         seconds = time.perf_counter() - start
 
     return Report(
@@ -138,5 +140,11 @@ def _fill_value_warnings(extremes: tuple[float, float] | None) -> list[str]:
         f"the range reaches {value:.9g}, which looks like a fill value; if it is one, "
         "the bound is too loose: run again and keep that value"
         for value in extremes or ()
-        if any(math.isclose(abs(value), usual, rel_tol=1e-6) for usual in _USUAL_FILL_VALUES)
+        if _looks_like_fill(abs(value))
     ]
+
+
+def _looks_like_fill(size: float) -> bool:
+    """A usual sentinel, or a huge number of one or two digits. Real data can be huge too."""
+    candidates = (*_USUAL_FILL_VALUES, float(f"{size:.1e}")) if size > 1e9 else _USUAL_FILL_VALUES
+    return any(math.isclose(size, candidate, rel_tol=1e-6) for candidate in candidates)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuzarr.errors import UsageError
@@ -16,6 +16,7 @@ from gpuzarr.sources.protocol import Region, Source
 _CHUNK_BYTES = 4 << 20
 # A shard is what a worker holds at once, and one file.
 _SHARD_BYTES = 64 << 20
+_MAX_PIECE_VALUES = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,16 @@ def plan_layout(
 def _checked(name: str, lengths: Sequence[int] | None, shape: Shape) -> Shape | None:
     if lengths is None:
         return None
-    given = tuple(lengths) if isinstance(lengths, Sequence) else (lengths,)
+    given = tuple(lengths) if isinstance(lengths, Iterable) else (lengths,)
     if len(given) != len(shape) or not all(
         isinstance(n, numbers.Integral) and n > 0 for n in given
     ):
         raise UsageError(
             f"{name} must be one positive whole number for each axis of {shape}, not {lengths}"
+        )
+    if math.prod(map(int, given)) > _MAX_PIECE_VALUES:
+        raise UsageError(
+            f"{name} of {lengths} are too large for a worker to hold: use smaller ones"
         )
     return tuple(map(int, given))
 

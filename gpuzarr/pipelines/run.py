@@ -63,3 +63,5 @@ def _attempt(task: Callable[[int], Result], number: int) -> Result | GPUZarrErro
         return error
     except MemoryError:
         return JobError("a worker ran out of memory: use smaller shards, or fewer workers")
+    except RuntimeError as error:  # the base of CUDA's errors
+        return JobError(f"a worker failed on shard {number}: {type(error).__name__}: {error}")

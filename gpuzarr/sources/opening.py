@@ -16,9 +16,9 @@ _KNOWN = "a .npy file or a Zarr array"
 
 
 def local_path(location: str | os.PathLike[str], role: str) -> Path:
-    text = os.fspath(location)
+    text = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
     if not text or "://" in text:
-        raise UsageError(f"the {role} must be a path on a file system, not {text!r}")
+        raise UsageError(f"the {role} must be a path on a file system, not {location!r}")
     return Path(text).expanduser()
 
 
@@ -35,7 +35,9 @@ def open_source(source: Any) -> Source:
         raise UsageError(f"the source {path} does not exist")
     if path.is_dir():
         if not any((path / name).exists() for name in zarr_array.METADATA_FILES):
-            raise JobError(f"{path} is a folder with no Zarr metadata: give {_KNOWN}")
+            raise JobError(
+                f"{path} has no Zarr metadata, so is unfinished or no store: give {_KNOWN}"
+            )
         return zarr_array.open_zarr_folder(path)
     if path.is_file():
         with path.open("rb") as file:

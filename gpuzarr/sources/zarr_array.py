@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.storage import LocalStore
+from zarr.storage import FsspecStore, LocalStore, WrapperStore, ZipStore
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError, UsageError
@@ -48,18 +48,15 @@ def from_zarr(node: Any, name: str) -> Source:
 
     dtype = np.dtype(node.dtype)
     is_float = element_of(dtype).is_float
-    path = None
-    if isinstance(node.store, LocalStore):
-        path = node.store.root.resolve() / node.path
-        if not node.store.root.is_absolute():  # a worker may have another working folder
-            node = zarr.open_array(
-                LocalStore(path, read_only=True), mode="r", zarr_format=node.metadata.zarr_format
-            )
+    node, path = _safe_to_share(node, name)
     attributes = dict(node.attrs)
     names = getattr(node.metadata, "dimension_names", None)
     if node.metadata.zarr_format == 2 and "_ARRAY_DIMENSIONS" in attributes:
         # xarray's format 2 conventions, in their format 3 form.
-        names = tuple(attributes.pop("_ARRAY_DIMENSIONS"))
+        names = attributes.pop("_ARRAY_DIMENSIONS")
+        if not isinstance(names, list) or len(names) != node.ndim:
+            raise JobError(f"{name} has {node.ndim} axes, but its _ARRAY_DIMENSIONS is {names!r}")
+        names = tuple(names)
         if node.fill_value is not None:
             attributes.setdefault("_FillValue", _encoded_fill(node.fill_value, is_float))
     return Source(
@@ -73,6 +70,26 @@ def from_zarr(node: Any, name: str) -> Source:
         attributes=attributes,
         dimension_names=names,
     )
+
+
+def _safe_to_share(node: Any, name: str) -> tuple[Any, Path | None]:
+    """The array in a form that workers can unpickle, and where it lies on this file system."""
+    store = node.store
+    while isinstance(store, WrapperStore):
+        store = store._store
+    if isinstance(store, ZipStore):
+        if not store.read_only:  # unpickling opens the file again in the same mode, and empties it
+            raise UsageError(f"{name} is open for writing: close it, and open it with mode='r'")
+        return node, Path(store.path).resolve()
+    if isinstance(store, FsspecStore) and "file" in store.fs.protocol:
+        return node, Path(store.path, node.path).resolve()
+    if not isinstance(store, LocalStore):
+        return node, None
+    path = (store.root / node.path).resolve()
+    if store is node.store:  # by its absolute path, as a worker may have another working folder
+        version = node.metadata.zarr_format
+        node = zarr.open_array(LocalStore(path, read_only=True), mode="r", zarr_format=version)
+    return node, path
 
 
 def _encoded_fill(value: Any, is_float: bool) -> Any:

@@ -113,8 +113,14 @@ def test_big_endian_input_gives_the_values_of_little_endian(cupy):
         gpuzarr.compress(on_gpu, abs_error=0.01),
     ):
         assert_same_bits(gpuzarr.decompress(stream, device="cuda").get(), expected)
-    gpuzarr.decompress(stream, out=on_gpu)
-    assert_same_bits(on_gpu.view("u4").get().view(">f4"), expected)
+    for device in ("cpu", "cuda"):
+        out = cupy.empty(big.shape, "u4").view(">f4")
+        gpuzarr.decompress(stream, out=out, device=device)
+        assert_same_bits(out.view("u4").get().view(">f4"), expected)
+
+
+def test_a_lone_negative_zero_keeps_its_sign(cupy):
+    assert_matches_cpu(cupy, np.array(-0.0), {"lossless": True})
 
 
 @pytest.mark.small

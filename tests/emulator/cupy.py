@@ -46,7 +46,7 @@ class ndarray:  # noqa: N801
 
     def __init__(self, values, device):
         self._values = values
-        self.device = SimpleNamespace(id=device)
+        self.device = SimpleNamespace(id=device, synchronize=lambda: None)
         self.data = SimpleNamespace(ptr=values.ctypes.data)
 
     def __getattr__(self, name):
@@ -75,6 +75,8 @@ class ndarray:  # noqa: N801
     def __setitem__(self, key, value):
         if isinstance(value, np.ndarray) and value.ndim:
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+        assert self.dtype.isnative, "CuPy's kernels take no notice of byte order"
+        assert self.device.id == _current.get(), "the array is on another GPU"
         self._values[key] = _unwrap(value)
 
     def get(self):
@@ -96,6 +98,8 @@ def asarray(value, dtype=None, order=None):
     else:
         machine.bytes_to_device += np.asarray(value).nbytes
     values = np.array(_unwrap(value), dtype, order=order or "K")
+    if values.ndim == 0 and values == 0:  # CuPy fills a scalar in, and any zero by memset
+        values = np.zeros_like(values)
     return _wrap(values.astype(values.dtype.newbyteorder("="), copy=False))
 
 

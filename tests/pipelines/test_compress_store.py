@@ -156,12 +156,59 @@ def test_a_variable_written_by_xarray_keeps_its_mask_and_names(zarr_format, tmp_
     assert_within(read.values, values, report.abs_error)
 
 
-def test_a_range_that_reaches_a_usual_fill_value_is_pointed_out(source, target, client):
-    np.save(source, np.array([1, 2, 9.96921e36], "f4"))
+@pytest.mark.parametrize("fill", [9.96921e36, -1e34, 1e20, -999])
+def test_a_range_that_reaches_a_usual_fill_value_is_pointed_out(source, target, client, fill):
+    np.save(source, np.array([1, 2, fill], "f4"))
     settings = {"range_error": 1e-3, "client": client, "overwrite": True}
     assert "looks like a fill value" in str(gpuzarr.compress_store(source, target, **settings))
-    report = gpuzarr.compress_store(source, target, keep=9.96921e36, **settings)
+    report = gpuzarr.compress_store(source, target, keep=fill, **settings)
     assert (report.abs_error, report.warnings) == (1e-3, ())
+
+
+def test_a_bound_on_scaled_values_is_pointed_out(target, client):
+    stored = zarr.create_array({}, data=awkward.field(), attributes={"scale_factor": 100})
+    assert "multiply by 100" in str(
+        gpuzarr.compress_store(stored, target, abs_error=1, client=client)
+    )
+
+
+def test_a_zip_is_read_unless_it_is_open_for_writing(target, client, tmp_path):
+    store = zarr.storage.ZipStore(tmp_path / "in.zip", mode="w")
+    writable = zarr.create_array(store, data=awkward.field())
+    store.close()
+    before = (tmp_path / "in.zip").read_bytes()
+    with pytest.raises(gpuzarr.GPUZarrError, match="open it with mode='r'"):
+        gpuzarr.compress_store(writable, target, abs_error=0.1, client=client)
+    readable = zarr.open_array(zarr.storage.ZipStore(tmp_path / "in.zip", mode="r"), mode="r")
+    gpuzarr.compress_store(readable, target, abs_error=0.1, client=client)
+    assert_within(zarr.open_array(target)[...], awkward.field(), 0.1)
+    assert (tmp_path / "in.zip").read_bytes() == before
+
+
+@pytest.mark.parametrize("disguise", ["url", "wrapper", "link"])
+def test_a_source_in_disguise_is_not_overwritten(disguise, target, client, tmp_path):
+    zarr.create_array(target, data=awkward.field())
+    before = contents(target)
+    if disguise == "link":
+        source = tmp_path / "alias"
+        source.mkdir()
+        (source / "zarr.json").write_bytes(before["zarr.json"])
+        (source / "c").symlink_to(target / "c")
+    else:
+        wrapped = zarr.storage.WrapperStore(zarr.storage.LocalStore(target, read_only=True))
+        source = zarr.open_array(target.as_uri() if disguise == "url" else wrapped, mode="r")
+    with pytest.raises(gpuzarr.GPUZarrError, match="overlaps the source"):
+        gpuzarr.compress_store(source, target, abs_error=0.1, client=client, overwrite=True)
+    assert contents(target) == before
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_group_that_would_misdescribe_the_array_is_refused(zarr_format, source, target):
+    zarr.create_group(target, zarr_format=zarr_format).create_array("deep/a", data=np.ones(4))
+    zarr.consolidate_metadata(target)
+    with pytest.raises(gpuzarr.GPUZarrError, match="would no longer be true"):
+        gpuzarr.compress_store(source, target / "deep/a", abs_error=1, overwrite=True)
 
 
 def test_a_failed_job_leaves_a_target_that_does_not_open(target, client, tmp_path):
@@ -175,6 +222,22 @@ def test_a_failed_job_leaves_a_target_that_does_not_open(target, client, tmp_pat
         zarr.open(target, mode="r")
     with pytest.raises(gpuzarr.GPUZarrError, match="unfinished"):
         gpuzarr.compress_store(tmp_path / "in", target, abs_error=0.1, client=client)
+
+
+def test_a_failed_job_leaves_the_store_that_it_was_to_replace(target, client, tmp_path):
+    for path in (target, tmp_path / "in"):
+        zarr.create_array(path, data=awkward.field(), chunks=(16, 96))
+    (tmp_path / "in/c/2/0").write_bytes(b"spoilt")
+    with pytest.raises(gpuzarr.GPUZarrError, match="cannot read"):
+        gpuzarr.compress_store(
+            tmp_path / "in",
+            target,
+            abs_error=1,
+            shards=np.array([16, 96]),
+            client=client,
+            overwrite=True,
+        )
+    assert_same_bits(zarr.open_array(target)[...], awkward.field())
 
 
 def test_overwriting_leaves_nothing_of_the_old_store(source, target, client, tmp_path):
@@ -204,6 +267,7 @@ def test_overwriting_leaves_nothing_of_the_old_store(source, target, client, tmp
         ("in.npy", "new", {"abs_error": None}, "needs an error bound"),
         ("in.npy", "new", {"chunks": (8, 8)}, "one positive whole number for each axis"),
         ("in.npy", "new", {"chunks": (8, 8, 8), "shards": (12, 8, 8)}, "whole multiples"),
+        ("in.npy", "new", {"chunks": (10**10,) * 3}, "too large"),
         ("in.npy", "new", {"workers": 0}, "1 or more"),
         ("in.npy", "store", {"overwrite": True, "device": "cuda"}, "needs CuPy"),
     ],

@@ -18,7 +18,7 @@ def import_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:
-        reason = str(error).strip().splitlines()[0]
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise DeviceError(
             f"CUDA needs CuPy and a GPU ({reason}): {INSTALL_HINT}, {_ON_CPU}"
         ) from error
@@ -62,6 +62,8 @@ class Gpu:
 
     def upload(self, array: Any) -> Any:
         """From the host, or from another GPU."""
+        if array.ndim == 0:  # CuPy would use `fill`, which turns -0.0 into 0.0
+            return self._cupy.asarray(array.reshape(1)).reshape(())
         return self._cupy.asarray(array, order="C")
 
     def load(self, cubin: bytes) -> Any:

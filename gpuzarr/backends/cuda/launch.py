@@ -45,6 +45,11 @@ class CudaBackend:
         with self._gpu.current():
             return self._gpu.upload(array)
 
+    def fill(self, out: Array, values: Array) -> None:
+        with self._gpu.current():
+            values = self.place(values)
+            _bits(out)[...] = _bits(values) if out.dtype.isnative else _swapped(values)
+
     def empty(self, header: Header) -> Array:
         with self._gpu.current():
             return self._gpu.empty(header.shape, header.element.dtype)
@@ -66,7 +71,7 @@ class CudaBackend:
                 self._decode(header, bodies[batch], targets[batch])
             for out, target in zip(outs, targets, strict=True):
                 if target is not out:
-                    _bits(out)[...] = _bits(target) if out.dtype.isnative else _swapped(target)
+                    self.fill(out, target)
 
     def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
         with self._gpu.current():

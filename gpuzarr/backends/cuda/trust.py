@@ -37,6 +37,9 @@ class TrustedBackend:
     def place(self, array: Array) -> Array:
         return self._backend.place(array)
 
+    def fill(self, out: Array, values: Array) -> None:
+        self._backend.fill(out, values)
+
     def empty(self, header: Header) -> Array:
         return self._backend.empty(header)
 
