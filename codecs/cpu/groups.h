@@ -54,13 +54,14 @@ GPUZARR_INLINE u32 pack_group(Lanes v, u8* out) {
 }
 
 GPUZARR_INLINE Lanes unpack_group(const u8* in, u32 width) {
-  const u64 pattern[2] = {sparse_pattern(*in), 0};
-  const void* from = in;
-  if (width == kSparseWidth) from = pattern, width = 2;
-  Lanes v{};
-  GPUZARR_UNROLL
-  for (u32 i = 0; i < kGroupSlots; ++i) v[i] = read_bits(from, i * width, width);
-  return v;
+  if (width > 8) {
+    const auto at = [=](u32 i) { return read_bits(in, i * width, 32); };
+    return Lanes{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)} & low_bits(width);
+  }
+  const u64 packed = width == kSparseWidth ? sparse_pattern(*in) : load<u64>(in);
+  const u32 bits = width + (width == kSparseWidth);
+  const auto at = [=](u32 i) { return u32(packed >> i * bits); };
+  return Lanes{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)} & low_bits(bits);
 }
 
 }  // namespace gpuzarr::GPUZARR_ISA
