@@ -13,10 +13,9 @@ namespace gpuzarr {
 
 using E = GPUZARR_ELEMENT;
 
-// Blocks on one multiprocessor, which caps a thread's registers: at 80, or at 96 for two planes.
-// Fewer would spill.
+// Blocks on one multiprocessor, which caps a thread's registers: at 72, or at 80 for two planes.
 #if __CUDA_ARCH__ >= 800
-constexpr u32 kResidentTiles = E::kPlanes == 1 ? 6 : 5;
+constexpr u32 kResidentTiles = E::kPlanes == 1 ? 7 : 6;
 #else
 constexpr u32 kResidentTiles = 1;
 #endif
@@ -40,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentTiles)
   GPUZARR_BLOCK_MEMORY(TileMemory, memory);
   TileBlock block(memory.exchange);
   const u32 number = blockIdx.x;
-  const View view = views[chunk()];
+  const View& view = views[chunk()];
   u32* draft = drafts + (chunk() * plan.tile_count + number) * draft_words;
   const u32 length = encode_tile(plan, block, view, number, memory.slots, draft);
   if (threadIdx.x == 0) {
@@ -121,7 +120,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentTiles)
   GPUZARR_BLOCK_MEMORY(TileMemory, memory);
   TileBlock block(memory.exchange);
   const u32 number = blockIdx.x;
-  const View view = views[chunk()];
+  const View& view = views[chunk()];
   const u32* body = global<u32>(bodies[chunk()].address);
   const TileExtent tile =
       find_tile(body, starts + chunk() * span_count(u32(plan.tile_count)), number);
