@@ -13,9 +13,10 @@ namespace gpuzarr {
 
 using E = GPUZARR_ELEMENT;
 
-// Blocks on one multiprocessor, which caps a thread's registers: at 72, or at 80 for two planes.
+// Blocks on one multiprocessor, which caps a thread's registers: at 72 for float32, and otherwise
+// at 96. Under a lower cap the other types spill.
 #if __CUDA_ARCH__ >= 800
-constexpr u32 kResidentTiles = E::kPlanes == 1 ? 7 : 6;
+constexpr u32 kResidentTiles = E::kIsFloat && E::kSize == 4 ? 7 : 5;
 #else
 constexpr u32 kResidentTiles = 1;
 #endif
