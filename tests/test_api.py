@@ -101,6 +101,16 @@ def test_out_is_filled_and_returned(out):
     assert_same_bits(np.asarray(out), DECODED)
 
 
+def test_out_may_be_any_writable_dlpack_object():
+    out = np.empty_like(FIELD)
+
+    class Foreign:
+        __dlpack__, __dlpack_device__ = out.__dlpack__, out.__dlpack_device__
+
+    gpuzarr.decompress(STREAM, out=Foreign())
+    assert_same_bits(out, DECODED)
+
+
 def test_out_may_hold_the_stream():
     out = np.empty_like(FIELD)
     inside = out.reshape(-1).view("u1")[-len(STREAM) :]

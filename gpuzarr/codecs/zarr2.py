@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 
 from numcodecs.abc import Codec
@@ -23,6 +24,12 @@ class GPUZarr(Codec):  # type: ignore[misc]
     """
 
     codec_id = CODEC_NAME
+
+    abs_error = property(attrgetter("_settings.abs_error"))
+    lossless = property(attrgetter("_settings.lossless"))
+    mode = property(attrgetter("_settings.mode"))
+    keep = property(attrgetter("_settings.keep"))
+    limits = property(attrgetter("_settings.limits"))
 
     def __init__(
         self,

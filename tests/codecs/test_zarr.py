@@ -202,6 +202,8 @@ class TestSettings:
             == codec_class(abs_error=0.5, keep=(1, 3), limits=(0, np.inf))
         )
         assert codec != codec_class(abs_error=0.5)
+        assert (codec.abs_error, codec.lossless, codec.mode) == (0.5, False, "fast")
+        assert (codec.keep, codec.limits) == ((1, 3), (0, np.inf))
 
     @pytest.mark.parametrize(
         ("settings", "message"),
