@@ -10,6 +10,7 @@ if _TYPE_CHECKING:
     from gpuzarr.codecs.zarr2 import GPUZarr
     from gpuzarr.codecs.zarr3 import GPUZarrCodec
     from gpuzarr.pipelines.compress import compress_store
+    from gpuzarr.pipelines.verify import verify_store
 
 __version__ = "0.1.0.dev0"
 
@@ -22,6 +23,7 @@ __all__ = [
     "compress_store",
     "decompress",
     "inspect",
+    "verify_store",
 ]
 
 # These need Zarr or Dask, which are slow to import and which the codec does without.
@@ -29,6 +31,7 @@ _LAZY = {
     "GPUZarr": "gpuzarr.codecs.zarr2",
     "GPUZarrCodec": "gpuzarr.codecs.zarr3",
     "compress_store": "gpuzarr.pipelines.compress",
+    "verify_store": "gpuzarr.pipelines.verify",
 }
 
 if not _TYPE_CHECKING:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -157,11 +156,6 @@ def find_extremes(array: Array, settings: Settings, backend: Backend) -> tuple[f
     """The least and greatest float that `range_error` counts. Integers have none."""
     header = make_header(array.shape, array.dtype, settings)
     return backend.extremes(header, backend.place(array)) if header.element.is_float else None
-
-
-def compress_batch(header: Header, arrays: Sequence[Array], backend: Backend) -> list[bytes]:
-    """Compress chunks of one shape and type together, and bring the streams to the host."""
-    return list(map(as_bytes, backend.encode(header, [backend.place(a) for a in arrays])))
 
 
 def as_bytes(stream: Any) -> bytes:

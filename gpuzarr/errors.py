@@ -1,5 +1,10 @@
 """The errors that gpuzarr raises. Each message names the cause and, if there is one, the remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
 
 class GPUZarrError(Exception):
     """The base of every error that gpuzarr raises on purpose."""
@@ -27,3 +32,26 @@ class JobError(GPUZarrError):
 
 class DeviceError(GPUZarrError, RuntimeError):
     """A back end is missing, or cannot be trusted."""
+
+
+class UnreadableSourceError(JobError):
+    """A part of a source cannot be read. The job resumes once that part is repaired."""
+
+
+@contextmanager
+def os_errors(failure: str) -> Iterator[None]:
+    """Report the system's errors as `failure`, such as "cannot write out.zarr", and their cause."""
+    try:
+        yield
+    except OSError as error:
+        raise JobError(f"{failure}: {error.strerror or error}") from error
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise JobError(
+            f"{purpose} needs {module} ({error}): "
+            f"run `pip install '.[{extra}]'` in gpuzarr's source folder"
+        ) from error

@@ -1,24 +1,30 @@
-"""Compress a .npy file or a Zarr array into a sharded Zarr store.
+"""Compress an array or a hierarchy into a Zarr store. Run it again to resume it.
 
-Floats need one bound. Integers and booleans need none, and are always exact.
+Floats need a bound. Coordinates, their bounds, times, integers and text stay exact.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import json
+import re
+from typing import Any
 
 from gpuzarr.backends.choice import DEVICES
+from gpuzarr.cli import options
 from gpuzarr.errors import MissingBoundError, UsageError
-from gpuzarr.format.settings import MODES
 
-SUMMARY = "compress an array into a Zarr store"
+SUMMARY = "compress a file or a store into a Zarr store"
+
+_FIELD_BOUNDS = {"abs": "abs_error", "range": "range_error"}
+_RELATIVE = (
+    "'relative' has two meanings: for a share of the array's range, as in SZ, use "
+    "--range-error; a pointwise share of each value is not offered, so use --abs-error"
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", metavar="SOURCE", help="a .npy file or a Zarr array")
-    parser.add_argument("target", metavar="TARGET", help="the folder of the new store")
+    parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
+    parser.add_argument("target", metavar="TARGET", help="the new store: a folder or an s3:// URL")
 
     errors = parser.add_argument_group("error bound")
     bound = errors.add_mutually_exclusive_group()
@@ -29,89 +35,106 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--range-error",
         type=float,
         metavar="E",
-        help="no value changes by more than E x (max - min)",
+        help="no value changes by more than E x its array's (max - min)",
     )
     bound.add_argument("--lossless", action="store_true", help="keep every bit")
+    errors.add_argument("--recipe", metavar="FILE.toml", help="settings, which flags override")
     errors.add_argument(
-        "--keep",
-        type=float,
+        "--field",
+        type=_field,
         action="append",
         default=[],
-        metavar="VALUE",
-        help="keep this value, such as a fill value, exact and out of the range; may be repeated",
+        metavar="PATTERN:abs=E",
+        help="a bound for the arrays that match: abs=E, range=E or lossless, then perhaps "
+        ",keep=VALUE; may be repeated, and later ones win",
     )
+    options.add_coding(errors)
     parser.add_argument("--rel", "--rel-error", nargs="?", const="", help=argparse.SUPPRESS)
 
     store = parser.add_argument_group("store")
-    store.add_argument("--mode", choices=MODES, default="fast", help="the coder (default: fast)")
     store.add_argument(
         "--chunks",
-        type=_lengths,
+        type=options.lengths,
         metavar="A,B,C",
-        help="what a reader decodes at once (default: about 4 MiB)",
+        help="what a reader decodes at once (default: up to 4 MiB)",
     )
     store.add_argument(
         "--shards",
-        type=_lengths,
+        type=options.lengths,
         metavar="A,B,C",
-        help="what one file holds (default: about 64 MiB)",
+        help="what one object holds (default: about 64 MiB)",
     )
+    options.add_zarr_format(store)
     store.add_argument("--overwrite", action="store_true", help="replace a Zarr store at TARGET")
+    options.add_raw(parser)
 
     running = parser.add_argument_group("running")
     running.add_argument("--device", choices=DEVICES, help="where to compress (default: cpu)")
-    where = running.add_mutually_exclusive_group()
-    where.add_argument(
-        "--workers",
+    options.add_cluster(running)
+    running.add_argument(
+        "--dashboard",
         type=int,
-        metavar="N",
-        help="shards to work on at once (default: one for each core)",
+        nargs="?",
+        const=0,
+        metavar="PORT",
+        help="serve Dask's dashboard on loopback (default: any free port)",
     )
-    where.add_argument("--scheduler", metavar="ADDRESS|FILE", help="use this running Dask cluster")
-    running.add_argument("--json", action="store_true", help="print the summary as JSON")
+    running.add_argument("--dry-run", action="store_true", help="print the plan, and write nothing")
+    options.add_json(running)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.rel is not None:
-        raise UsageError(
-            "'relative' has two meanings: for a share of the array's range, as in SZ, use "
-            "--range-error; a pointwise share of each value is not offered, so use --abs-error"
-        )
-    from gpuzarr.cluster.clients import connect
+        raise UsageError(_RELATIVE)
     from gpuzarr.pipelines.compress import compress_store
 
-    with (
-        connect(arguments.scheduler) if arguments.scheduler else contextlib.nullcontext() as client
-    ):
+    same_name = (
+        "abs_error range_error lossless mode keep recipe chunks shards zarr_format shape dtype "
+        "device workers dashboard overwrite dry_run"
+    )
+    settings = {name: getattr(arguments, name) for name in same_name.split()}
+    with options.client_of(arguments) as client:
         try:
             report = compress_store(
                 arguments.source,
                 arguments.target,
-                abs_error=arguments.abs_error,
-                range_error=arguments.range_error,
-                lossless=arguments.lossless,
-                mode=arguments.mode,
-                keep=arguments.keep,
-                chunks=arguments.chunks,
-                shards=arguments.shards,
-                device=arguments.device,
+                fields=arguments.field,
                 client=client,
-                workers=arguments.workers,
-                overwrite=arguments.overwrite,
                 progress=True,
+                **settings,
             )
         except MissingBoundError as error:
+            fault = str(error).rpartition(": give")[0]
             raise UsageError(
-                "floats need an error bound: give --abs-error E, --range-error E or --lossless"
+                f"{fault}: give --abs-error E, --range-error E or --lossless"
             ) from error
-    print(json.dumps(report.to_dict(), indent=2) if arguments.json else report)
+    options.show(report, arguments)
     return 0
 
 
-def _lengths(text: str) -> tuple[int, ...]:
+def _field(text: str) -> tuple[str, dict[str, Any]]:
+    pattern, _, items = text.rpartition(":")
+    settings: dict[str, Any] = {}
     try:
-        return tuple(int(part) for part in text.split(","))
+        for item in items.split(","):
+            key, _, value = (part.strip() for part in item.partition("="))
+            key = re.sub(r"[-_]error$", "", key)
+            if key.startswith("rel"):
+                raise argparse.ArgumentTypeError(_RELATIVE)
+            if key in _FIELD_BOUNDS:
+                settings[_FIELD_BOUNDS[key]] = float(value)
+            elif key == "keep":
+                settings.setdefault("keep", []).append(float(value))
+            elif key == "mode":
+                settings["mode"] = value
+            elif key in ("lossless", "exact") and not value:
+                settings["lossless"] = True
+            else:
+                raise ValueError(item)
+        if not pattern:
+            raise ValueError(text)
     except ValueError:
         raise argparse.ArgumentTypeError(
-            f"expected whole numbers such as 64,64,64, not {text!r}"
+            f"expected PATTERN:abs=E, PATTERN:range=E or PATTERN:lossless, not {text!r}"
         ) from None
+    return pattern.strip(), settings

@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import re
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from gpuzarr import __version__
-from gpuzarr.cli import compress, demo, doctor
+from gpuzarr.cli import compress, decompress, demo, doctor, estimate, info, verify
 from gpuzarr.errors import GPUZarrError, UsageError
+from gpuzarr.pipelines.text import printable
 
-_FAILED, _WRONG_CALL, _INTERRUPTED = 1, 2, 130
+_COMMANDS = (compress, verify, info, estimate, decompress, demo, doctor)
+_FAILED, _WRONG_CALL, _SIGNALLED = 1, 2, 128
+_ENDINGS = {
+    signal.SIGINT: "interrupted",
+    signal.SIGTERM: "terminated",
+    signal.SIGHUP: "hung up",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -32,20 +42,59 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"gpuzarr {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in (("compress", compress), ("demo", demo), ("doctor", doctor)):
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.SUMMARY, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, resumes=module is compress)
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+@contextlib.contextmanager
+def _signals_as_interrupts(received: list[int]) -> Iterator[None]:
+    """A queue's time limit comes as SIGTERM. A second signal ends the process at once."""
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        for handled in earlier:
+            signal.signal(handled, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in _ENDINGS if is_main}
+    # One that is ignored, as under nohup, stays so.
+    earlier = {n: handler for n, handler in handlers.items() if handler != signal.SIG_IGN}
     try:
-        arguments = _parser().parse_args(argv)
-        return int(arguments.run(arguments))
-    except (GPUZarrError, OSError) as error:
-        print("gpuzarr:", *str(error).split(), file=sys.stderr)
-        return _WRONG_CALL if isinstance(error, UsageError) else _FAILED
-    except KeyboardInterrupt:
-        print("gpuzarr: interrupted; the source is untouched", file=sys.stderr)
-        return _INTERRUPTED
+        for number in earlier:
+            signal.signal(number, interrupt)
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    received: list[int] = []
+    arguments = argparse.Namespace(resumes=False)
+    try:
+        with _signals_as_interrupts(received):
+            arguments = _parser().parse_args(argv)
+            return int(arguments.run(arguments))
+    except BrokenPipeError:  # as with `| head`
+        sys.stdout = None
+        return _FAILED
+    except BaseException as error:
+        # A library may turn the interrupt into an error of its own.
+        if received or isinstance(error, KeyboardInterrupt):
+            number = signal.Signals(received[0] if received else signal.SIGINT)
+            remedy = "; run the same command again to resume" if arguments.resumes else ""
+            return _fail(_ENDINGS[number] + remedy, _SIGNALLED + number)
+        if isinstance(error, GPUZarrError | OSError):
+            message = "; ".join([str(error), *getattr(error, "__notes__", ())])
+            return _fail(message, _WRONG_CALL if isinstance(error, UsageError) else _FAILED)
+        raise
+
+
+def _fail(message: str, status: int) -> int:
+    print("gpuzarr:", printable(" ".join(message.split())), file=sys.stderr)
+    return status

@@ -13,19 +13,13 @@ from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
 from gpuzarr.backends.arrays import wait_for
 from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
 from gpuzarr.errors import CorruptStreamError, UsageError
-from gpuzarr.format.elements import DType, element_of
-from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.elements import element_of
+from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Keep, Limits, Settings
-from gpuzarr.format.tiling import Shape
 
 if TYPE_CHECKING:
     from zarr.core.array_spec import ArraySpec
     from zarr.core.buffer import Buffer, NDBuffer
-
-
-def chunk_header(shape: Shape, dtype: DType, settings: Settings, fill_value: Any) -> Header:
-    """The header of each chunk. Byte order is the array's affair, and stays out of the stream."""
-    return make_header(shape, element_of(dtype).dtype, settings.with_fill_value(fill_value))
 
 
 @dataclass(frozen=True)
@@ -89,9 +83,9 @@ class GPUZarrCodec(ArrayBytesCodec):
     def _encode_sync(self, chunk_array: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
         array: Any = chunk_array.as_ndarray_like()
         self._settings.require_bound(element_of(array.dtype), CODEC_BOUNDS)
-        header = chunk_header(
-            tuple(array.shape), array.dtype, self._settings, chunk_spec.fill_value
-        )
+        # Byte order is the array's affair, and stays out of the stream.
+        settings = self._settings.with_fill_value(chunk_spec.fill_value)
+        header = make_header(tuple(array.shape), element_of(array.dtype).dtype, settings)
         # Zarr passes buffers between threads, each of which may have a CUDA stream of its own.
         wait_for(array)
         stream, buffer = compress_chunk(array, header), chunk_spec.prototype.buffer

@@ -56,6 +56,10 @@ _REMEDIES = {
 }
 
 
+def is_element(dtype: DType) -> bool:
+    return (dtype.kind, dtype.itemsize) in _BY_KIND_AND_SIZE
+
+
 def element_of(dtype: DType) -> Element:
     element = _BY_KIND_AND_SIZE.get((dtype.kind, dtype.itemsize))
     if element is None:

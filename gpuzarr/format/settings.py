@@ -15,6 +15,7 @@ from gpuzarr.errors import MissingBoundError, UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import Element
 
 MODES = ("fast",)
+BOUNDS = ("abs_error", "range_error", "lossless")
 MAX_KEEP = 32
 
 Keep = float | Iterable[float] | None
@@ -33,9 +34,17 @@ class Settings:
     """Finite, sorted and distinct."""
     limits: tuple[float, float] | None = None
 
+    @property
+    def is_lossy(self) -> bool:
+        return bool(self.abs_error or self.range_error)
+
+    @property
+    def has_bound(self) -> bool:
+        return self.is_lossy or self.lossless
+
     def require_bound(self, element: Element, offered: str) -> None:
         """Floats are never rounded unless asked. `offered` lists the caller's ways to ask."""
-        if element.is_float and not (self.abs_error or self.range_error or self.lossless):
+        if element.is_float and not self.has_bound:
             raise MissingBoundError(f"{element.dtype} data needs an error bound: give {offered}")
 
     def with_fill_value(self, fill_value: Any) -> Settings:

@@ -1,1 +1,1 @@
-"""Compresses whole stores, a shard at a time, on Dask workers."""
+"""Compresses, verifies and restores whole stores, a block at a time, on Dask workers."""

@@ -1,87 +1,62 @@
-"""How an array is cut into chunks and shards."""
+"""How an array is cut up. It depends on the source and the settings alone, never on the machine."""
 
 from __future__ import annotations
 
-import itertools
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from gpuzarr.errors import UsageError
 from gpuzarr.format.tiling import Shape
-from gpuzarr.sources.protocol import Region, Source
+from gpuzarr.sources.protocol import SourceArray
+from gpuzarr.storage.pieces import Pieces
+from gpuzarr.storage.runs import Runs
 
 # A chunk is what a reader decodes at least: large enough to hide Zarr's cost for each one.
 _CHUNK_BYTES = 4 << 20
-# A shard is what a worker holds at once, and one file.
 _SHARD_BYTES = 64 << 20
+# A shard or block may be this large if that spares decoding the source's chunks more than once.
+_ALIGNED_BYTES = 128 << 20
+_MAX_SHARD_CHUNKS = 4096
 _MAX_PIECE_VALUES = 1 << 40
+_TEXT_BYTES = 256
 
 
 @dataclass(frozen=True)
 class Layout:
     shape: Shape
     chunks: Shape
-    shards: Shape
+    shards: Shape | None
+    block: Shape
+    """What a worker reads at once: whole objects, so that each object has one writer."""
 
-    @property
-    def shard_grid(self) -> Shape:
-        return _pieces(self.shape, self.shards)
+    @cached_property
+    def objects(self) -> Pieces:
+        return Pieces(self.shape, self.shards or self.chunks)
 
-    @property
-    def shard_count(self) -> int:
-        return math.prod(self.shard_grid)
+    @cached_property
+    def blocks(self) -> Pieces:
+        return Pieces(self.shape, self.block)
 
-    def shard_position(self, number: int) -> Shape:
-        position: Shape = ()
-        for length in reversed(self.shard_grid):
-            number, index = divmod(number, length)
-            position = (index, *position)
-        return position
-
-    def shard_region(self, number: int) -> Region:
-        corners = zip(self.shard_position(number), self.shards, self.shape, strict=True)
-        return tuple(slice(i * step, min((i + 1) * step, end)) for i, step, end in corners)
-
-    def chunk_regions(self) -> Iterator[Region]:
-        """Within one shard, in the order of its index."""
-        axes = zip(self.shards, self.chunks, strict=True)
-        return itertools.product(
-            *([slice(i, i + step) for i in range(0, end, step)] for end, step in axes)
-        )
+    def objects_in(self, blocks: Runs) -> Runs:
+        if blocks.count == self.blocks.count:
+            return Runs.span(0, self.objects.count)
+        if self.block == self.objects.piece:
+            return blocks
+        objects = Runs()
+        for block in blocks:
+            objects |= Runs.of(self.objects.overlapping(self.blocks.region(block)))
+        return objects
 
 
-def plan_layout(
-    source: Source, chunks: Sequence[int] | None, shards: Sequence[int] | None
-) -> Layout:
-    """Fill in what the user left open. The result depends on the source alone, not the machine."""
-    chunks, shards = (
-        _checked("chunks", chunks, source.shape),
-        _checked("shards", shards, source.shape),
-    )
-    itemsize = source.dtype.itemsize
-    if chunks is None:
-        chunks = _default_chunks(
-            shards or source.shape, _CHUNK_BYTES // itemsize, exact=bool(shards)
-        )
-    if shards is None:
-        shards = _default_shards(source, chunks, _SHARD_BYTES // itemsize)
-    if any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
-        raise UsageError(f"shards {shards} must be whole multiples of chunks {chunks}")
-    return Layout(source.shape, chunks, shards)
-
-
-def _checked(name: str, lengths: Sequence[int] | None, shape: Shape) -> Shape | None:
+def check_lengths(name: str, lengths: Sequence[int] | None) -> Shape | None:
     if lengths is None:
         return None
     given = tuple(lengths) if isinstance(lengths, Iterable) else (lengths,)
-    if len(given) != len(shape) or not all(
-        isinstance(n, numbers.Integral) and n > 0 for n in given
-    ):
-        raise UsageError(
-            f"{name} must be one positive whole number for each axis of {shape}, not {lengths}"
-        )
+    if not all(isinstance(n, numbers.Integral) and type(n) is not bool and n > 0 for n in given):
+        raise UsageError(f"{name} must be one positive whole number for each axis, not {lengths}")
     if math.prod(map(int, given)) > _MAX_PIECE_VALUES:
         raise UsageError(
             f"{name} of {lengths} are too large for a worker to hold: use smaller ones"
@@ -89,32 +64,131 @@ def _checked(name: str, lengths: Sequence[int] | None, shape: Shape) -> Shape | 
     return tuple(map(int, given))
 
 
-def _default_chunks(shape: Shape, most: int, *, exact: bool) -> Shape:
-    """Halve the longest axis until it fits, or with `exact`, cut it to its largest divisor."""
-    chunks = [max(length, 1) for length in shape]
-    while math.prod(chunks) > most:
-        length = max(chunks)
-        parts = (
-            next((n for n in range(2, math.isqrt(length) + 1) if length % n == 0), 1)
-            if exact
-            else 2
-        )
-        if parts == 1:
+def plan_layout(
+    array: SourceArray, chunks: Shape | None, shards: Shape | None, *, sharded: bool
+) -> Layout:
+    """Fill in what the user left open."""
+    shape, native = tuple(max(n, 1) for n in array.shape), _native_chunks(array)
+    if chunks is None:
+        chunks = _default_chunks(array, shards)
+    if shards and any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
+        raise UsageError(f"shards {shards} must be whole multiples of chunks {chunks}")
+    batch = shards or default_block(array, chunks)
+    # One source chunk has to fit in memory anyway.
+    most = max(_values(array, _ALIGNED_BYTES), math.prod(native) * 9 // 8)
+    block = _aligned(batch, native, shape, most)
+    return Layout(array.shape, chunks, batch if sharded else None, block)
+
+
+def default_block(array: SourceArray, unit: Shape) -> Shape:
+    """Whole units that suit the source's chunks, and lie close together in it."""
+    shape, limit = tuple(max(n, 1) for n in array.shape), _MAX_SHARD_CHUNKS * math.prod(unit)
+    aligned = _aligned(
+        unit, _native_chunks(array), shape, min(_values(array, _ALIGNED_BYTES), limit)
+    )
+    block, most = list(aligned), min(_values(array, _SHARD_BYTES), limit)
+    axes = range(len(shape))
+    for axis in axes if array.fortran_order else reversed(axes):
+        block[axis] *= _even_share(-(-shape[axis] // block[axis]), max(most // math.prod(block), 1))
+    return tuple(block)
+
+
+def rereads(array: SourceArray, block: Shape) -> float:
+    """How many times each value is decoded, on average, when it is read in those blocks."""
+    return 1.0 if array.splits_chunks else _rereads(block, _native_chunks(array), array.shape)
+
+
+def _values(array: SourceArray, nbytes: int) -> int:
+    return max(nbytes // (_TEXT_BYTES if array.dtype.hasobject else array.dtype.itemsize or 1), 1)
+
+
+def _native_chunks(array: SourceArray) -> Shape:
+    native = tuple(map(min, array.chunks or (), (max(n, 1) for n in array.shape)))
+    is_moot = array.splits_chunks and math.prod(native) > _values(array, _SHARD_BYTES)
+    return (1,) * len(array.shape) if is_moot or not native else native
+
+
+def _default_chunks(array: SourceArray, shards: Shape | None) -> Shape:
+    shape, most = tuple(max(n, 1) for n in array.shape), _values(array, _CHUNK_BYTES)
+    native = _native_chunks(array)
+    if shards:
+        return _split(shards, most, [True] * len(shape))
+    if math.prod(native) == 1:
+        return _split(shape, most, [False] * len(shape))
+    if math.prod(native) <= most:
+        return _merged(native, shape, most)
+    dividing = _split(native, most, [a < b for a, b in zip(native, shape, strict=True)])
+    return (
+        dividing if math.prod(dividing) <= 2 * most else _split(native, most, [False] * len(shape))
+    )
+
+
+def _split(piece: Shape, most: int, exact: Sequence[bool]) -> Shape:
+    """Halve the longest axis until it fits. One that is `exact` is cut to its largest divisor."""
+    lengths = list(piece)
+    while math.prod(lengths) > most:
+        cuts = [
+            (length, -axis, parts)
+            for axis, length in enumerate(lengths)
+            if length > 1
+            and math.prod(lengths) // (parts := _least_factor(length) if exact[axis] else 2)
+            >= most // 16
+        ]
+        if not cuts:
             break
-        chunks[chunks.index(length)] = -(-length // parts)
-    return tuple(chunks)
+        length, axis, parts = max(cuts)
+        lengths[-axis] = -(-length // parts)
+    return tuple(lengths)
 
 
-def _default_shards(source: Source, chunks: Shape, most: int) -> Shape:
-    """Grow along the axes that lie closest in the source first, so that reads are long."""
-    shards = list(chunks)
-    axes = range(len(chunks))
-    for axis in axes if source.fortran_order else reversed(axes):
-        needed = max(-(-source.shape[axis] // chunks[axis]), 1)
-        pieces = -(-needed // max(most // math.prod(shards), 1))
-        shards[axis] *= -(-needed // pieces)
-    return tuple(shards)
+def _least_factor(length: int) -> int:
+    return next((n for n in range(2, math.isqrt(length) + 1) if length % n == 0), length)
 
 
-def _pieces(shape: Shape, piece: Shape) -> Shape:
-    return tuple(-(-length // step) for length, step in zip(shape, piece, strict=True))
+def _merged(native: Shape, shape: Shape, most: int) -> Shape:
+    """Double the shortest axis while it fits, as prediction gains most there."""
+    lengths = list(native)
+    while fitting := [
+        (length, -axis)
+        for axis, length in enumerate(lengths)
+        if length < shape[axis]
+        and math.prod(lengths) // length * min(2 * length, shape[axis]) <= most
+    ]:
+        axis = -min(fitting)[1]
+        lengths[axis] = min(2 * lengths[axis], shape[axis])
+    return tuple(
+        end if length == end else step * _even_share(-(-end // step), length // step)
+        for length, step, end in zip(lengths, native, shape, strict=True)
+    )
+
+
+def _aligned(unit: Shape, native: Shape, shape: Shape, most: int) -> Shape:
+    """Whole units, grown as far as `most` allows, so that few source chunks are cut."""
+    piece = unit
+    while True:
+        cost, options = _rereads(piece, native, shape), []
+        for axis, length in enumerate(piece):
+            to_the_end = -(-shape[axis] // length)
+            to_a_boundary = native[axis] // math.gcd(length, native[axis])
+            for factor in {min(n, to_the_end) for n in (2, 3, 5, to_a_boundary)} - {1}:
+                grown = (*piece[:axis], length * factor, *piece[axis + 1 :])
+                gain = cost / _rereads(grown, native, shape)
+                if math.prod(grown) <= most and gain > 1.02:
+                    options.append((math.log(gain) / math.log(factor), grown))
+        if not options:
+            return piece
+        piece = max(options)[1]
+
+
+def _rereads(piece: Shape, native: Shape, shape: Shape) -> float:
+    product = 1.0
+    for length, step, end in zip(piece, native, shape, strict=True):
+        if length < end:  # each cut inside a chunk means that the chunk is decoded once more
+            cuts = (end - 1) // length - (end - 1) // math.lcm(length, step)
+            product *= 1 + cuts / -(-end // step)
+    return product
+
+
+def _even_share(count: int, most: int) -> int:
+    """The least share that covers `count` in as few parts as `most` would."""
+    return -(-count // -(-count // most))

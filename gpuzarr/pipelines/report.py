@@ -1,9 +1,52 @@
-"""What a job did."""
+"""What a job did, or would do."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
+
+from gpuzarr.pipelines import text
+from gpuzarr.pipelines.plan import ArrayPlan, Plan
+from gpuzarr.pipelines.state import ArrayState
+from gpuzarr.pipelines.tasks import Extremes, widest
+
+_USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38)
+
+
+@dataclass(frozen=True)
+class ArrayReport:
+    path: str
+    """Empty for a source that is one array."""
+    shape: tuple[int, ...]
+    dtype: str
+    chunks: tuple[int, ...]
+    shards: tuple[int, ...] | None
+    abs_error: float | None
+    """The bound on every value. None if all are exact, or if the range is yet to be measured."""
+    range_error: float | None
+    exact_because: str | None
+    """Why no bound applies, such as "coordinate" or "integers"."""
+    keep: tuple[float, ...]
+    nbytes: int
+    objects: int
+    """Shards, or in format 2 chunks. A plan counts those that a sparse source will leave out."""
+    objects_written: int = 0
+    """By this run."""
+    compressed_nbytes: int = 0
+
+    @property
+    def ratio(self) -> float | None:
+        return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
+
+    @property
+    def _bound_text(self) -> str:
+        if self.abs_error:
+            return f"{self.abs_error:.6g}"
+        if self.range_error:
+            return f"{self.range_error:g} of the range"
+        return f"exact ({self.exact_because})" if self.exact_because else "exact"
 
 
 @dataclass(frozen=True)
@@ -12,48 +55,154 @@ class Report:
 
     source: str
     target: str
-    shape: tuple[int, ...]
-    dtype: str
-    chunks: tuple[int, ...]
-    shards: tuple[int, ...]
-    abs_error: float | None
-    """The bound on every value, or None if all are exact."""
-    nbytes: int
-    compressed_nbytes: int
-    """Of the whole store, metadata included."""
-    seconds: float
-    """From the first read to the last write, without the cluster's start."""
-    backends: tuple[str, ...]
+    status: str
+    """One of "written", "resumed", "already finished", or "planned" for a dry run."""
+    format: str
+    """Such as "zarr 3"."""
+    arrays: tuple[ArrayReport, ...]
     warnings: tuple[str, ...]
+    not_carried: tuple[str, ...]
+    """What the source has and the target does not, each with its reason."""
+    compressed_nbytes: int = 0
+    """Of the whole store, metadata included."""
+    seconds: float = 0.0
+    """From the first read to the last write, without the cluster's start."""
+    backends: tuple[str, ...] = ()
 
     @property
-    def ratio(self) -> float:
-        return self.nbytes / self.compressed_nbytes
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
+
+    @property
+    def abs_error(self) -> float | None:
+        """The largest bound of any array, or None if all values are exact."""
+        return max(filter(None, (array.abs_error for array in self.arrays)), default=None)
 
     @property
     def gb_per_second(self) -> float:
-        return self.nbytes / self.seconds / 1e9
+        """Of what this run has written."""
+        shares = (a.nbytes * a.objects_written / a.objects for a in self.arrays if a.objects)
+        return sum(shares) / self.seconds / 1e9 if self.seconds else 0.0
 
     def to_dict(self) -> dict[str, Any]:
-        return {**asdict(self), "ratio": self.ratio, "gb_per_second": self.gb_per_second}
+        return dict(text.json_of(self))
 
     def __str__(self) -> str:
-        bound = "none: every value is exact" if self.abs_error is None else f"{self.abs_error:.6g}"
+        is_plan, only = self.status == "planned", self.arrays[0]
+        size = "" if is_plan else f", {text.size_text(self.compressed_nbytes)}"
+        what = f"{len(self.arrays)} arrays" if only.path else f"{only.dtype} {only.shape}"
         rows = [
-            ("source", f"{self.source}, {self.dtype} {self.shape}, {_size(self.nbytes)}"),
-            ("target", f"{self.target}, {_size(self.compressed_nbytes)}"),
-            ("layout", f"chunks {self.chunks}, shards {self.shards}"),
-            ("ratio", f"{self.ratio:.2f}"),
-            ("bound", bound),
-            ("speed", f"{self.gb_per_second:.3g} GB/s ({self.seconds:.2f} s)"),
-            ("back end", ", ".join(self.backends) or "none needed"),
-            *(("warning", warning) for warning in self.warnings),
+            ("source", f"{self.source}, {what}, {text.size_text(self.nbytes)}"),
+            ("target", f"{self.target}, {self.format}{size}"),
+            ("status", self._status_text),
         ]
-        return "\n".join(f"{name:10}{text}" for name, text in rows)
+        if not only.path:
+            shards = f", shards {only.shards}" if only.shards else ""
+            rows += [("layout", f"chunks {only.chunks}{shards}"), ("bound", only._bound_text)]
+        if not is_plan:
+            rows.append(("ratio", f"{self.ratio:.2f}"))
+        if self.gb_per_second:
+            rows.append(("speed", f"{self.gb_per_second:.3g} GB/s ({self.seconds:.2f} s)"))
+        if self.backends:
+            rows.append(("back end", ", ".join(self.backends)))
+        rows += text.listed("warning", self.warnings) + text.listed("not carried", self.not_carried)
+        return (f"{self._table}\n\n" if only.path else "") + text.facts(rows)
+
+    @property
+    def _status_text(self) -> str:
+        total = sum(array.objects for array in self.arrays)
+        written = sum(array.objects_written for array in self.arrays)
+        return {
+            "planned": f"planned: up to {total} objects; nothing was written",
+            "written": "written" + f" in {total} objects" * ("zarr" in self.format and total > 1),
+            "resumed": f"resumed: {total - written} of {total} objects were there",
+            "already finished": "already finished; nothing was written",
+        }[self.status]
+
+    @property
+    def _table(self) -> str:
+        rows = (
+            (
+                array.path,
+                array.dtype,
+                *map(text.shape_text, (array.shape, array.chunks, array.shards)),
+                array._bound_text,
+                text.size_text(array.nbytes),
+                text.number_text(array.ratio, 3),
+            )
+            for array in self.arrays
+        )
+        heads = ("array", "type", "shape", "chunks", "shards", "bound", "size", "ratio")
+        return text.table(heads, rows)
 
 
-def _size(nbytes: int) -> str:
-    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
-        if nbytes >= 10**power:
-            return f"{nbytes / 10**power:.2f} {unit}"
-    return f"{nbytes} bytes"
+def planned(plan: Plan, target: str) -> Report:
+    return Report(
+        source=plan.source.name,
+        target=target,
+        status="planned",
+        format=f"zarr {plan.zarr_format}",
+        arrays=tuple(map(planned_array, plan.arrays)),
+        warnings=tuple(plan.warnings),
+        not_carried=tuple(plan.not_carried),
+    )
+
+
+def planned_array(array: ArrayPlan) -> ArrayReport:
+    settings = array.settings
+    return ArrayReport(
+        path=array.path,
+        shape=array.layout.shape,
+        dtype=text.type_text(array.dtype),
+        chunks=array.layout.chunks,
+        shards=array.layout.shards,
+        abs_error=settings.abs_error if settings else None,
+        range_error=settings.range_error if settings else None,
+        exact_because=array.exact_because,
+        keep=settings.keep if settings else (),
+        nbytes=array.source.nbytes,
+        objects=array.layout.objects.count,
+    )
+
+
+def finished_array(state: ArrayState) -> ArrayReport:
+    settled = planned_array(state.settled)
+    return replace(
+        settled,
+        range_error=planned_array(state.plan).range_error if settled.abs_error else None,
+        objects=state.found_objects + state.written_objects,
+        objects_written=state.written_objects,
+        compressed_nbytes=state.nbytes,
+    )
+
+
+def warnings_from_values(name: str, state: ArrayState) -> Iterator[str]:
+    settings = state.plan.settings
+    if state.has_range_error:
+        yield from fill_warnings(name, state.extremes)
+    elif settings and settings.abs_error and state.seen and not state.found_objects:
+        least, most = widest([state.seen, state.unstored_extremes]) or state.seen
+        if most - least <= settings.abs_error and (least or most):
+            yield (
+                f"the bound {settings.abs_error:g} on {name} is as large as its range, "
+                f"{most - least:.6g}, so little of it is left"
+            )
+
+
+def fill_warnings(name: str, extremes: Extremes) -> Iterator[str]:
+    for value in dict.fromkeys(extremes or ()):
+        if _looks_like_fill(abs(value)):
+            yield (
+                f"the range of {name} reaches {value:.9g}, which looks like a fill value; "
+                "if it is one, the bound is too loose: run again and keep that value"
+            )
+
+
+def _looks_like_fill(size: float) -> bool:
+    """A usual sentinel, or a huge number of one or two digits. Real data can be huge too."""
+    candidates = (*_USUAL_FILL_VALUES, float(f"{size:.1e}")) if size > 1e9 else _USUAL_FILL_VALUES
+    return any(math.isclose(size, candidate, rel_tol=1e-6) for candidate in candidates)

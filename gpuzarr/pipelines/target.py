@@ -1,164 +1,200 @@
-"""The folder that a job writes. It has no metadata, and so does not open, until it is whole."""
+"""The place that a job writes. It has no metadata, and so does not open, until it is whole."""
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import itertools
 import json
-import os
-import shutil
-import uuid
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from gpuzarr.errors import JobError, UsageError
-from gpuzarr.sources.zarr_array import METADATA_FILES
+from gpuzarr.pipelines.journal import Journal
+from gpuzarr.pipelines.lock import Lock
+from gpuzarr.pipelines.plan import Plan
+from gpuzarr.storage.locations import contains, file_at
+from gpuzarr.storage.protocol import Folder, join
+from gpuzarr.storage.record import (
+    JOURNAL,
+    METADATA_FILES,
+    NODE_FILES,
+    RECORD,
+    WORK_FOLDER,
+    Record,
+    is_node,
+    read_record,
+)
 
-# Marks the folder as an unfinished job's, and holds that job's lock and objects.
-_WORK = ".gpuzarr-unfinished"
+_KEPT = (WORK_FOLDER, "lost+found")
+_LITTER = (*_KEPT, RECORD, ".DS_Store")
+_CHUNK_NAME = re.compile(r"c|(c\.)?\d+(\.\d+)*(\..*partial)?")
+_WRITES_AT_ONCE = 8
 
 
-@dataclass(frozen=True)
+class OtherContentError(UsageError):
+    """The target holds a store that this job did not write. Overwriting would replace it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(f"{message}: choose another target, or ask to overwrite it")
+
+
+def check_apart(target: str, places: Iterable[str]) -> None:
+    for place in places:
+        if contains(target, place) or contains(place, target):
+            raise UsageError(
+                f"the target {target} overlaps the source {place}: choose another place"
+            )
+
+
 class Target:
-    path: Path
-    """Absolute, with links resolved."""
+    """Its methods raise OSError."""
 
-    def check(self, source: Path | None, overwrite: bool) -> None:
-        """Refuse a target whose writing would destroy something. Alters nothing."""
-        path = self.path
-        if source is not None and any(
-            _contains(path, p) or _contains(p, path) for p in _places(source)
-        ):
-            raise UsageError(
-                f"the target {path} overlaps the source {source}: choose another place"
-            )
-        _check_parents(path)
-        if not path.exists():
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.lock = folder, Lock(folder)
+
+    def check_place(self, source_places: Iterable[str]) -> None:
+        """Refuse a place where writing would destroy something. Alters nothing."""
+        location = self.folder.location
+        check_apart(location, source_places)
+        if file_at(self.folder):
+            raise UsageError(f"the target {location} is a file: choose another name")
+        self._check_parents()
+        if self.folder.stat(JOURNAL):
             return
-        if not path.is_dir():
-            raise UsageError(f"the target {path} is a file: choose another name")
-        if _has_metadata(path):
-            held = "a Zarr store"
-        elif (path / _WORK).exists():
-            held = "an unfinished store"
-        elif any(path.iterdir()):
+        if stranger := next(_strangers(self.folder, ""), None):
             raise UsageError(
-                f"the target {path} holds files that are no Zarr store: choose another name"
+                f"the target {location} holds files that are no Zarr store, such as {stranger}: "
+                "choose another name"
             )
-        else:
+
+    def state(self) -> list[bytes | None]:
+        """Differs once another job has done anything here."""
+        return [self.folder.read(key) for key in (JOURNAL, *NODE_FILES)]
+
+    def journal(self, plan: Plan) -> Journal | None:
+        """That of this job, if the target is unfinished."""
+        if (content := self.folder.read(JOURNAL)) is None:
+            return None
+        journal, held = Journal.from_bytes(content), f"the target {self.folder.location} holds"
+        if journal is None:
+            raise OtherContentError(f"{held} an unfinished job whose journal is damaged")
+        if journal.is_clearing:
+            return None
+        if journal.source != plan.source_digest:
+            raise OtherContentError(f"{held} an unfinished job on another or a changed source")
+        if journal.settings != plan.settings_digest:
+            raise OtherContentError(f"{held} an unfinished job with other settings")
+        return journal
+
+    def records(self, plan: Plan) -> dict[str, Record] | None:
+        """Those of this job, if the target is finished."""
+        if self.folder.stat(JOURNAL) or not is_node(self.folder):
+            return None
+        held, records = f"the target {self.folder.location} holds a Zarr store", {}
+        for array in plan.arrays:
+            folder = self.folder.child(array.path)
+            if not is_node(folder) or (record := read_record(folder)) is None:
+                raise OtherContentError(held)
+            if record.settings != plan.settings_digest:
+                raise OtherContentError(f"{held} with other settings, or from another source")
+            records[array.path] = record
+        return records
+
+    def save(self, journal: Journal) -> None:
+        self.folder.write(JOURNAL, [journal.to_bytes()], self.lock.permit)
+
+    def begin(self, plan: Plan, journal: Journal) -> None:
+        self._check_case(plan)
+        if any(name not in _KEPT for name, _ in self.folder.children()):
+            self.save(Journal("", "", is_clearing=True))
+            # Metadata goes first: an array that has lost only some chunks would read them as fill.
+            self._unpublish("")
+            for name in [name for name, _ in self.folder.children() if name not in _KEPT]:
+                self.folder.delete(name)
+        self.save(journal)
+
+    def publish(self, objects: Mapping[str, bytes]) -> None:
+        """A node opens only once all that it holds is there."""
+
+        def write(key: str) -> None:
+            self.folder.write(key, [objects[key]], self.lock.permit)
+
+        # `zarr.open` leaves an empty group behind if it is tried on an unfinished target.
+        for name in METADATA_FILES:
+            self.folder.delete(name)
+        with ThreadPoolExecutor(_WRITES_AT_ONCE) as threads:
+            for _, keys in itertools.groupby(sorted(objects, key=_turn), _turn):
+                list(threads.map(write, keys))
+        self.folder.delete(JOURNAL)
+        self.folder.settle(JOURNAL)
+
+    def _unpublish(self, path: str) -> None:
+        folder = self.folder.child(path)
+        if folder.location != join(self.folder.location, path):
+            return  # what a link leads to is not ours
+        has_members = not _is_array(folder) and (is_node(folder) or not path)
+        for name in METADATA_FILES:
+            folder.delete(name)
+        folder.settle(NODE_FILES[0])
+        for name, is_folder in list(folder.children()) if has_members else ():
+            if is_folder and name not in _KEPT:
+                self._unpublish(join(path, name))
+
+    def _check_parents(self) -> None:
+        """A store may join a format 3 group, unless that keeps a copy of its members' metadata."""
+        try:
+            parents = list(itertools.takewhile(is_node, self.folder.parents()))
+        except PermissionError:
             return
-        if not overwrite:
-            raise UsageError(
-                f"the target {path} holds {held}: choose another name, or ask to overwrite it"
-            )
+        for parent in parents:
+            metadata = _zarr_json(parent)
+            if metadata.get("node_type") != "group" or metadata.get("consolidated_metadata"):
+                raise UsageError(
+                    f"the target {self.folder.location} lies in the store {parent.location}, whose "
+                    "metadata would no longer be true: choose a place outside it, or in a format 3 "
+                    "group that is not consolidated"
+                )
 
-    @contextlib.contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Lock the folder against other jobs. What it holds stays as it is until `publish`."""
-        with self._writing():
-            (self.path / _WORK).mkdir(parents=True, exist_ok=True)
-            lock = (self.path / _WORK / "lock").open("w")
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise JobError(f"another job is writing {self.path}: wait for it to end") from None
-            except OSError:
-                pass  # Some cluster file systems have no locks.
-            with self._writing():
-                if self._staging.exists():
-                    shutil.rmtree(self._staging)
-                self._staging.mkdir()
-            yield
-        shutil.rmtree(self.path / _WORK, ignore_errors=True)
-
-    def write(self, key: str, parts: Iterable[bytes]) -> None:
-        """Stage an object. It appears whole or not at all, and is on disk when this returns."""
-        if not self._staging.is_dir():
-            raise JobError(
-                f"a worker cannot see {self.path}: use a file system that all workers share"
-            )
-        draft, final = self.path / _WORK / uuid.uuid4().hex, self._staging / key
-        with self._writing():
-            with draft.open("wb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            final.parent.mkdir(parents=True, exist_ok=True)
-            draft.replace(final)
-            for folder in Path(key).parents:
-                _sync_folder(self._staging / folder)
-
-    def publish(self, metadata: bytes) -> None:
-        """Put the staged objects in the place of any old store, the metadata last."""
-        self.write("zarr.json", [metadata])
-        with self._writing():
-            self._empty()
-            for entry in sorted(self._staging.iterdir(), key=lambda e: e.name == "zarr.json"):
-                entry.rename(self.path / entry.name)
-                _sync_folder(self.path)
-
-    @property
-    def _staging(self) -> Path:
-        return self.path / _WORK / "store"
-
-    def _empty(self) -> None:
-        # Metadata goes first: a store that has lost only some chunks would read them as fill.
-        for name in (*METADATA_FILES, ".zmetadata"):
-            (self.path / name).unlink(missing_ok=True)
-        for entry in self.path.iterdir():
-            if entry.is_symlink() or not entry.is_dir():
-                entry.unlink()
-            elif entry.name != _WORK:
-                shutil.rmtree(entry)
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise JobError(f"cannot write {self.path}: {error.strerror or error}") from error
+    def _check_case(self, plan: Plan) -> None:
+        if not self.folder.stat(self.lock.permit.upper()):
+            return
+        seen: dict[str, str] = {}
+        for path in (*plan.source.groups, *(array.path for array in plan.arrays)):
+            twin = seen.setdefault(unicodedata.normalize("NFC", path).casefold(), path)
+            if twin != path:
+                raise JobError(
+                    f"{twin} and {path} would be one folder in {self.folder.location}: "
+                    "write to a file system that tells upper case from lower"
+                )
 
 
-def _has_metadata(folder: Path) -> bool:
-    return any((folder / name).exists() for name in METADATA_FILES)
+def _turn(key: str) -> tuple[int, bool]:
+    return -key.count("/"), key.endswith(NODE_FILES)
 
 
-def _check_parents(path: Path) -> None:
-    """An array may join a format 3 group, unless it keeps a copy of its members' metadata."""
-    for parent in itertools.takewhile(_has_metadata, path.parents):
-        try:
-            metadata = json.loads((parent / "zarr.json").read_bytes())
-            joinable = metadata["node_type"] == "group" and not metadata.get(
-                "consolidated_metadata"
-            )
-        except (OSError, ValueError, KeyError, TypeError):
-            joinable = False
-        if not joinable:
-            raise UsageError(
-                f"the target {path} lies in the store {parent}, whose metadata would no longer be "
-                "true: choose a place outside it, or in a format 3 group that is not consolidated"
-            )
-
-
-def _places(source: Path) -> list[Path]:
-    """The source, and wherever its entries link to."""
-    entries = source.iterdir() if source.is_dir() else ()
-    return [source, *(entry for entry in entries if entry.is_symlink())]
-
-
-def _contains(outer: Path, inner: Path) -> bool:
-    """By identity, which also sees through mounts and file systems that ignore case."""
-    inner = inner.resolve()
-    return outer.exists() and any(p.exists() and p.samefile(outer) for p in (inner, *inner.parents))
-
-
-def _sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _zarr_json(folder: Folder) -> dict[str, object]:
     try:
-        with contextlib.suppress(OSError):  # not every file system can
-            os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        return dict(json.loads(folder.read("zarr.json") or b"{}"))
+    except (ValueError, TypeError):
+        return {}
+
+
+def _is_array(folder: Folder) -> bool:
+    return bool(folder.stat(".zarray")) or _zarr_json(folder).get("node_type") == "array"
+
+
+def _strangers(folder: Folder, path: str) -> Iterator[str]:
+    """What is no part of a Zarr store. A stray `zarr.open` makes any folder look like one."""
+    is_array, is_store = _is_array(folder), is_node(folder)
+    for name, is_folder in folder.children():
+        if name in _LITTER or (is_store and name in METADATA_FILES):
+            continue
+        if is_array and _CHUNK_NAME.fullmatch(name):
+            continue
+        child = folder.child(name)
+        if is_store and not is_array and is_folder and is_node(child):
+            if child.location == join(folder.location, name):
+                yield from _strangers(child, join(path, name))
+        else:
+            yield join(path, name)

@@ -3,44 +3,127 @@
 from __future__ import annotations
 
 import os
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import zarr
+from gpuzarr.errors import JobError, UsageError, os_errors
+from gpuzarr.format.elements import DType
+from gpuzarr.format.tiling import Shape
+from gpuzarr.sources import hdf5, netcdf3, npy, raw
+from gpuzarr.sources.objects import add_object
+from gpuzarr.sources.protocol import Origin, Source
+from gpuzarr.storage.locations import File, StorageOptions, file_at, folder_at
+from gpuzarr.storage.protocol import Folder
+from gpuzarr.storage.record import JOURNAL
 
-from gpuzarr.errors import JobError, UnsupportedTypeError, UsageError
-from gpuzarr.sources import npy, zarr_array
-from gpuzarr.sources.protocol import Source
+_MAGICS = {"npy": (npy.MAGIC,), "netcdf3": netcdf3.MAGICS, "zip": (b"PK\x03\x04",)}
+_READERS: dict[str | None, Callable[[Source, File], None]] = {
+    "npy": npy.add_npy,
+    "netcdf3": netcdf3.add_netcdf3,
+    "hdf5": hdf5.add_hdf5,
+}
+# What people often have instead, by its first bytes.
+_OTHER_FORMATS = {
+    b"\x1f\x8b": "compressed with gzip: unpack it first",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it first",
+    b"GRIB": "a GRIB file: open it with xarray, and pass the dataset to compress_store",
+    b"\x0e\x03\x13\x01": "an HDF4 file: convert it with h4toh5 first",
+    b"version https://git-lfs": "a Git LFS pointer: run `git lfs pull` first",
+}
 
-_KNOWN = "a .npy file or a Zarr array"
+
+def open_source(
+    given: Any,
+    *,
+    shape: Any = None,
+    dtype: Any = None,
+    storage_options: StorageOptions = None,
+    tolerate_faults: bool = False,
+) -> Source:
+    """Reads metadata alone. A `shape` and `dtype` mark a raw file."""
+    layout = raw.check_raw(shape, dtype)
+    is_location = isinstance(given, str | os.PathLike)
+    source = Source(os.fspath(given) if is_location else f"<{type(given).__name__}>")
+    with os_errors(f"cannot read {source.name}"):
+        place = folder_at(given, "source", storage_options) if is_location else None
+        file = place and file_at(place)
+        if file:
+            _add_file(source, file, layout)
+        elif place and not Path(place.location).exists() and not any(place.children()):
+            raise UsageError(f"the source {source.name} does not exist")
+        elif layout:
+            raise UsageError(f"a shape and dtype are for a raw file, which {source.name} is not")
+        elif place:
+            _add_folder(source, place)
+        else:
+            _add_python_object(source, given)
+    if not tolerate_faults:
+        if source.faults:
+            raise JobError(source.faults[0])
+        source.not_carried += [f"{path}: only consolidated metadata has it" for path in source.lost]
+    return source
 
 
-def local_path(location: str | os.PathLike[str], role: str) -> Path:
-    text = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
-    if not text or "://" in text:
-        raise UsageError(f"the {role} must be a path on a file system, not {location!r}")
-    return Path(text).expanduser()
+def format_of(file: File) -> str | None:
+    with file.open() as stream:
+        start = stream.read(8)
+        known = (name for name, magic in _MAGICS.items() if start.startswith(magic))
+        return next(known, None) or ("hdf5" if hdf5.is_hdf5(stream, file.size) else None)
 
 
-def open_source(source: Any) -> Source:
-    if isinstance(source, zarr.Array | zarr.Group):
-        return zarr_array.from_zarr(source, str(source.store_path))
-    if not isinstance(source, str | os.PathLike):
-        raise UnsupportedTypeError(
-            f"the source must be {_KNOWN}, not a {type(source).__name__}: "
-            "write an array in memory through zarr.create_array and gpuzarr.GPUZarrCodec"
-        )
-    path = local_path(source, "source")
-    if not path.exists():
-        raise UsageError(f"the source {path} does not exist")
-    if path.is_dir():
-        if not any((path / name).exists() for name in zarr_array.METADATA_FILES):
-            raise JobError(
-                f"{path} has no Zarr metadata, so is unfinished or no store: give {_KNOWN}"
-            )
-        return zarr_array.open_zarr_folder(path)
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(len(npy.MAGIC)) == npy.MAGIC:
-                return npy.open_npy(path)
-    raise JobError(f"{path} is in no format that gpuzarr reads: give {_KNOWN}")
+def _add_file(source: Source, file: File, layout: tuple[Shape, DType] | None) -> None:
+    source.files.append(file)
+    found = format_of(file)
+    if layout and found:
+        raise UsageError(f"{source.name} is a {found} file, so give no shape and dtype")
+    if layout:
+        raw.add_raw(source, file, *layout)
+    elif found == "zip":
+        from gpuzarr.sources.zarr_objects import add_zip
+
+        add_zip(source, file)
+    else:
+        _READERS.get(found, _refuse)(source, file)
+
+
+def _refuse(source: Source, file: File) -> None:
+    with file.open() as stream:
+        start = stream.read(32)
+    for magic, verdict in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise JobError(f"{source.name} is {verdict}")
+    if not start:
+        raise JobError(f"{source.name} is empty")
+    raise JobError(
+        f"{source.name} is in no format that gpuzarr knows (Zarr, HDF5, NetCDF or .npy): "
+        "if it is raw binary, give its --shape and --dtype"
+    )
+
+
+def _add_folder(source: Source, folder: Folder) -> None:
+    from gpuzarr.sources.zarr_tree import add_zarr
+
+    for parent in folder.parents():
+        try:
+            unfinished = parent.stat(JOURNAL)
+        except PermissionError:
+            break
+        if unfinished:
+            raise JobError(f"{source.name} lies in {parent.location}, which is unfinished")
+    add_zarr(source, folder, Origin.STAMPED)
+
+
+def _add_python_object(source: Source, value: Any) -> None:
+    zarr = sys.modules.get("zarr")
+    if not zarr or not isinstance(value, zarr.Array | zarr.Group | zarr.abc.store.Store):
+        add_object(source, value)
+        return
+    from gpuzarr.sources.zarr_objects import add_store
+
+    store, path = getattr(value, "store", value), ""
+    if store is not value:
+        path = value.path
+    source.name = str(getattr(value, "store_path", store))
+    add_store(source, store, path)

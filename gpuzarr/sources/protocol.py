@@ -1,35 +1,146 @@
-"""What the pipeline needs to know of an array, and how it reads one."""
+"""What the pipeline needs to know of a source, and how it reads one."""
 
 from __future__ import annotations
 
+import enum
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from gpuzarr.backends.arrays import Array
+from gpuzarr.errors import JobError
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
+from gpuzarr.sources.names import safe_name
+from gpuzarr.storage.locations import File
+from gpuzarr.storage.pieces import Pieces, Region
+from gpuzarr.storage.protocol import Entry, join
+from gpuzarr.storage.runs import Runs
 
-Region = tuple[slice, ...]
+Scratch = np.ndarray[Any, np.dtype[np.uint8]] | None
 
 
 class Reader(Protocol):
-    """Travels to the workers, so it pickles, and holds no values and no open file."""
+    """Travels to the workers, so it pickles, and holds no open file."""
 
-    def read(self, region: Region) -> Array: ...
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        """The values, which may lie in `scratch`, if that is given and large enough for them."""
+
+
+class Inventory(Protocol):
+    """Lists the pieces of an array that are stored. The others read as its fill value."""
+
+    @property
+    def pieces(self) -> Pieces: ...
+
+    @property
+    def required(self) -> Runs:
+        """Those that are known to have been written."""
+
+    def parts(self) -> Sequence[str]:
+        """Splits the listing, so that workers can share it."""
+
+    def listing(self, part: str) -> Iterator[tuple[int | None, Entry]]:
+        """Each piece's number, or None for an object that is no piece."""
+
+
+class Origin(enum.Enum):
+    STAMPED = enum.auto()
+    """Files or objects, whose stamps show whether they have changed."""
+    UNSTAMPED = enum.auto()
+    """A store or a Dask graph, which only its values can vouch for."""
+    HELD = enum.auto()
+    """The memory of this process, which it does not leave."""
 
 
 @dataclass(frozen=True)
-class Source:
-    name: str
-    path: Path | None
-    """Where it lies on this file system, if it does."""
+class SourceArray:
+    path: str
+    """Empty if the source is this one array."""
     shape: Shape
     dtype: DType
     reader: Reader
+    origin: Origin = Origin.STAMPED
+    chunks: Shape | None = None
+    """The pieces that it is best read in."""
+    splits_chunks: bool = False
+    """Whether it can read a part of a chunk alone."""
     fortran_order: bool = False
-    fill_value: Any = 0
-    missing_values: tuple[float, ...] = ()
-    """Values that its metadata says mean "no data"."""
+    inventory: Inventory | None = None
+    fill_value: Any = None
+    """What a part that is not stored reads as. None stands for zero."""
+    fill_is_default: bool = False
+    """The format chose the fill value, so it marks nothing as missing."""
     attributes: dict[str, Any] = field(default_factory=dict)
+    """As JSON, in the form that Zarr format 3 gives them."""
     dimension_names: tuple[str | None, ...] | None = None
+    lossy_step: str | None = None
+    """A codec or filter that has rounded the values already."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def has_named_axes(self) -> bool:
+        """Whether xarray can open it."""
+        return self.dimension_names is not None and None not in self.dimension_names
+
+
+@dataclass
+class Source:
+    """A hierarchy, or one array. Its reader fills it in."""
+
+    name: str
+    arrays: list[SourceArray] = field(default_factory=list)
+    groups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The attributes of each, by path."""
+    files: list[File] = field(default_factory=list)
+    """Those whose stamps stand for all of its arrays."""
+    folders: list[str] = field(default_factory=list)
+    """Where else it lies."""
+    not_carried: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """Nodes that do not open. Only `verify` goes on in spite of them."""
+    lost: list[str] = field(default_factory=list)
+    """The paths of nodes that consolidated metadata lists, but that are not there."""
+    _paths: set[str] = field(default_factory=set)
+
+    @property
+    def places(self) -> list[str]:
+        return [*self.folders, *(file.location for file in self.files)]
+
+    def label(self, path: str) -> str:
+        """For messages."""
+        return f"{path} in {self.name}" if path else self.name
+
+    def path_for(self, parent: str, name: str) -> str:
+        """The path of a new member, which cannot lead out of a store or pass for its metadata."""
+        safe = safe_name(name)
+        path = join(parent, safe)
+        if safe != name:
+            self.warnings.append(f"{name!r} is no name for a Zarr node, so it is stored as {path}")
+        if path in self._paths:
+            raise JobError(f"{self.name} has two members that would be stored as {path}")
+        self._paths.add(path)
+        return path
+
+
+def carve(scratch: Scratch, shape: Shape, dtype: DType) -> Array:
+    """An empty array, in the scratch memory if it fits."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if scratch is None or nbytes > scratch.size or dtype.hasobject:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, scratch)
+
+
+def fill_of(value: Any, dtype: DType) -> Array:
+    """A fill value as an array of no axes."""
+    filled = np.zeros((), dtype)
+    if value is not None or dtype.kind == "O":
+        filled[()] = b"" if value is None else value
+    return filled

@@ -66,6 +66,18 @@ class Gpu:
             return self._cupy.asarray(array.reshape(1)).reshape(())
         return self._cupy.asarray(array, order="C")
 
+    def pinned(self, nbytes: int) -> Any:
+        """Bytes in host memory that the GPU can copy to and from at full speed."""
+        return np.ndarray(nbytes, np.uint8, self._cupy.cuda.alloc_pinned_memory(nbytes))
+
+    def new_stream(self) -> Any:
+        """Inside `with stream:`, work goes on it, and does not wait for other streams."""
+        return self._cupy.cuda.Stream(non_blocking=True)
+
+    def release_memory(self) -> None:
+        """What the pool holds for one stream is of no use to another until then."""
+        self._cupy.get_default_memory_pool().free_all_blocks()
+
     def load(self, cubin: bytes) -> Any:
         module = self._cupy.cuda.Module()
         module.load(cubin)

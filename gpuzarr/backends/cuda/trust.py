@@ -21,6 +21,7 @@ class TrustedBackend:
     """A GPU that fails for one type is refused for all, for the life of the process."""
 
     def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
         self._backend = CudaBackend(gpu)
         self._label = f"GPU {gpu.index} ({gpu.name})"
         self._passed: set[str] = set()

@@ -1,0 +1,44 @@
+"""Write a store out as plain Zarr with zstd, or as one HDF5, NetCDF 4, .npy or raw file."""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuzarr.cli import options
+
+SUMMARY = "write a store out in a form that needs no gpuzarr"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help="a store, or one array in it")
+    parser.add_argument("target", metavar="TARGET", help="a path or an s3:// URL")
+    parser.add_argument(
+        "--format",
+        choices=("zarr", "hdf5", "netcdf", "npy", "raw"),
+        help="by default, that of TARGET's suffix, such as .h5, .nc, .npy or .raw; or else zarr",
+    )
+    options.add_zarr_format(parser)
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace a store or a file of the same format"
+    )
+    running = parser.add_argument_group("running")
+    options.add_cluster(running)
+    options.add_json(running)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from gpuzarr.pipelines.decompress import decompress_store
+
+    with options.client_of(arguments) as client:
+        report = decompress_store(
+            arguments.source,
+            arguments.target,
+            file_format=arguments.format,
+            zarr_format=arguments.zarr_format,
+            client=client,
+            workers=arguments.workers,
+            overwrite=arguments.overwrite,
+            progress=True,
+        )
+    options.show(report, arguments)
+    return 0

@@ -1,0 +1,25 @@
+"""Compress a sample of a source, and show the ratio and size that each bound would give."""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuzarr.cli import options
+
+SUMMARY = "show the ratio and size for a ladder of bounds"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
+    options.add_coding(parser)
+    options.add_json(parser)
+    options.add_raw(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from gpuzarr.pipelines.estimate import estimate
+    from gpuzarr.sources.opening import open_source
+
+    source = open_source(arguments.source, shape=arguments.shape, dtype=arguments.dtype)
+    options.show(estimate(source, {"keep": arguments.keep, "mode": arguments.mode}), arguments)
+    return 0

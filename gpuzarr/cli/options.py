@@ -1,0 +1,69 @@
+"""The flags that several commands share, and how each prints its result."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+from typing import Any
+
+from gpuzarr.format.settings import MODES
+
+SOURCE_HELP = "a Zarr store, or an HDF5, NetCDF, .npy or raw file; a path or an s3:// URL"
+
+
+def lengths(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(part) for part in text.strip("()[] ").rstrip(",").split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected whole numbers such as 64,64,64, not {text!r}"
+        ) from None
+
+
+def add_raw(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("a raw source")
+    group.add_argument("--shape", type=lengths, metavar="A,B,C", help="slowest axis first")
+    group.add_argument(
+        "--dtype", metavar="TYPE", help="such as f4, uint16, or '>f8' for big-endian"
+    )
+
+
+def add_coding(group: Any) -> None:
+    group.add_argument(
+        "--keep",
+        type=float,
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="keep this value, such as a fill value, exact and out of the range; may be repeated",
+    )
+    group.add_argument("--mode", choices=MODES, help="the coder (default: fast)")
+
+
+def add_zarr_format(group: Any) -> None:
+    group.add_argument(
+        "--zarr-format", type=int, choices=(2, 3), default=3, help="2 has no shards (default: 3)"
+    )
+
+
+def add_cluster(group: Any) -> None:
+    where = group.add_mutually_exclusive_group()
+    where.add_argument(
+        "--workers", type=int, metavar="N", help="worker processes (default: one for each core)"
+    )
+    where.add_argument("--scheduler", metavar="ADDRESS|FILE", help="use this running Dask cluster")
+
+
+def add_json(group: Any) -> None:
+    group.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def client_of(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[Any]:
+    from gpuzarr.cluster.clients import connect
+
+    return connect(arguments.scheduler) if arguments.scheduler else contextlib.nullcontext()
+
+
+def show(result: Any, arguments: argparse.Namespace) -> None:
+    print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)

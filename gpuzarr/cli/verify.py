@@ -1,0 +1,42 @@
+"""Decode every object of a store, and name each that is missing or damaged.
+
+With --against, also measure every value against the source. The exit status is 1 on any problem.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from gpuzarr.cli import options
+
+SUMMARY = "check a store, and measure it against its source"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", metavar="TARGET", help="a Zarr store")
+    parser.add_argument("--against", metavar="SOURCE", help=options.SOURCE_HELP)
+    parser.add_argument(
+        "--plot", metavar="FILE.png", help="draw a slice of both, the error and its histogram"
+    )
+    options.add_raw(parser)
+    running = parser.add_argument_group("running")
+    options.add_cluster(running)
+    options.add_json(running)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from gpuzarr.pipelines.verify import verify_store
+
+    with options.client_of(arguments) as client:
+        verdict = verify_store(
+            arguments.target,
+            arguments.against,
+            plot=arguments.plot,
+            shape=arguments.shape,
+            dtype=arguments.dtype,
+            client=client,
+            workers=arguments.workers,
+            progress=True,
+        )
+    options.show(verdict, arguments)
+    return int(not verdict.ok)

@@ -1,0 +1,107 @@
+"""A Dask cluster of processes on this machine, on loopback, for the length of a job."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from gpuzarr.backends.cpu import usable_cores
+from gpuzarr.errors import JobError, import_extra
+
+_WORKER_BYTES = 768 << 20
+_MAX_RESTARTS = 8
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+class LocalCluster:
+    """`preload` names modules that the tasks will need. A `dashboard` is a port, or 0 for any."""
+
+    def __init__(self, workers: int | None, preload: Sequence[str], dashboard: int | None) -> None:
+        self._preload, self._restarts = preload, 0
+        self._stack = contextlib.ExitStack()
+        try:
+            self._log = self._stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            self._supervisor = self._spawn()
+            self._stack.callback(self._stop_workers)
+            self._start(workers, dashboard)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, workers: int | None, dashboard: int | None) -> None:
+        if dashboard is not None:
+            import_extra("bokeh", "dashboard", "the dashboard")
+        import dask.system
+        import distributed
+
+        fitting = max(distributed.system.MEMORY_LIMIT // _WORKER_BYTES, 1)
+        self.size = workers or min(usable_cores(), dask.system.CPU_COUNT, fitting)
+        http = f"127.0.0.1:{dashboard or 0}"
+        make_cluster: Any = distributed.LocalCluster
+        self._cluster = make_cluster(
+            n_workers=0,
+            protocol="tcp",
+            host="127.0.0.1",
+            dashboard_address=None if dashboard is None else http,
+            scheduler_kwargs={"dashboard_address": http, "idle_timeout": "1000 days"},
+            silence_logs=logging.CRITICAL,
+        )
+        self._stack.enter_context(self._cluster)
+        self._stack.callback(self._stop_workers)  # first, so that none is waited for
+        self._order_workers()
+        make_client: Any = distributed.Client
+        self.client = self._stack.enter_context(make_client(self._cluster, set_as_default=False))
+        while len(self._cluster.scheduler.workers) < self.size:
+            self.keep_alive()
+            time.sleep(0.005)
+
+    @property
+    def dashboard_link(self) -> str:
+        return str(self._cluster.dashboard_link)
+
+    def keep_alive(self) -> None:
+        """Call now and then. Replaces a supervisor that was killed, and reports one that failed."""
+        status = self._supervisor.poll()
+        if status is None:
+            return
+        self._restarts += 1
+        if status > 0 or self._restarts > _MAX_RESTARTS:
+            self._log.seek(0)
+            lines = self._log.read().decode(errors="replace").strip().splitlines()
+            cause = lines[-1] if status > 0 and lines else "they keep being killed"
+            raise JobError(f"the workers cannot run: {cause}")
+        self._stop_workers()
+        self._supervisor = self._spawn()
+        self._order_workers()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        search_path = os.pathsep.join(map(os.path.abspath, sys.path))
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "gpuzarr.cluster.supervisor", *self._preload],
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            bufsize=0,
+            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": search_path},
+        )
+
+    def _order_workers(self) -> None:
+        assert self._supervisor.stdin
+        with contextlib.suppress(BrokenPipeError):  # `keep_alive` will tell why
+            self._supervisor.stdin.write(
+                f"{self._cluster.scheduler_address} {self.size}\n".encode()
+            )
+
+    def _stop_workers(self) -> None:
+        with self._supervisor:
+            self._supervisor.kill()

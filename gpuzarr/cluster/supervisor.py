@@ -1,0 +1,77 @@
+"""A program that forks the workers of a local cluster, and replaces any that die.
+
+Dask's own nanny would import the user's script again in each worker, and outlive a killed job.
+This imports the modules in its arguments once, while the job's process starts the scheduler. It
+then reads "ADDRESS COUNT" from standard input, and ends, with its workers, when that closes.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import select
+import signal
+import sys
+import threading
+import traceback
+from importlib import import_module
+from typing import NoReturn
+
+_POLL_SECONDS = 0.1
+
+
+def main(modules: list[str]) -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the job to answer
+    gc.disable()
+    for module in ("distributed", *modules):
+        import_module(module)
+    gc.freeze()  # so that the workers go on sharing these pages
+    gc.enable()
+    order = sys.stdin.readline().split()
+    if not order:
+        os._exit(0)
+    address, count = order[0], int(order[1])
+    lifeline, held_end = os.pipe()
+    running = failed = 0
+    while failed < 3 * count:
+        for _ in range(count - running):
+            if os.fork() == 0:
+                os.close(held_end)
+                _work(address, lifeline)
+        running = count
+        if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
+            os._exit(0)
+        while running and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            running -= 1
+            failed += os.waitstatus_to_exitcode(ended[1]) > 0  # one that was killed is no failure
+    os._exit(1)
+
+
+def _work(address: str, lifeline: int) -> NoReturn:
+    def end_with_supervisor() -> None:
+        os.read(lifeline, 1)
+        os._exit(0)
+
+    try:
+        threading.Thread(target=end_with_supervisor, daemon=True).start()
+        asyncio.run(_serve(address))
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+async def _serve(address: str) -> None:
+    import dask.config
+    from distributed import Worker
+
+    dask.config.set({"distributed.worker.profile.enabled": False})
+    # Tasks bound their own memory, so there is no limit at which the worker could pause for good.
+    options = {"nthreads": 1, "memory_limit": 0, "dashboard_address": "127.0.0.1:0"}
+    async with Worker(address, host="127.0.0.1", **options) as worker:  # type: ignore[arg-type]
+        await worker.finished()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,135 @@
+"""Measures decoded values against their originals. It shares no arithmetic with the codec."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array
+
+HISTOGRAM_BINS = 64
+_SLAB_VALUES = 1 << 16  # so that the temporaries stay in the cache
+
+
+@dataclass
+class Tally:
+    """Errors are summed in units of `bound`, if there is one, so that no square overflows."""
+
+    bound: float | None
+    with_histogram: bool = False
+    counted: int = 0
+    """Values that are not masked."""
+    over_bound: int = 0
+    masked: int = 0
+    mask_changes: int = 0
+    max_error: float = 0.0
+    squares: float = 0.0
+    least: float = math.inf
+    most: float = -math.inf
+    histogram: Any = field(default_factory=lambda: np.zeros(HISTOGRAM_BINS, np.int64))
+    """Of the errors, from -bound to bound."""
+
+    @property
+    def faults(self) -> int:
+        return self.over_bound + self.mask_changes
+
+    @property
+    def rmse(self) -> float:
+        return math.sqrt(self.squares / max(self.counted, 1)) * (self.bound or 1.0)
+
+    @property
+    def psnr(self) -> float | None:
+        """In dB, against the range. None if there is no error, or no range."""
+        half_range = self.most / 2 - self.least / 2
+        if not (0 < self.rmse < math.inf and half_range > 0):
+            return None
+        return 20 * (math.log10(half_range) + math.log10(2) - math.log10(self.rmse))
+
+    def merge(self, other: Tally) -> None:
+        for name in ("counted", "over_bound", "masked", "mask_changes", "squares", "histogram"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.max_error = max(self.max_error, other.max_error)
+        self.least, self.most = min(self.least, other.least), max(self.most, other.most)
+
+    def add(self, original: Array, decoded: Array, keep: Sequence[float], weight: int = 1) -> None:
+        """Each value counts `weight` times."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            for ours, theirs in _slabs(original, decoded):
+                if theirs.dtype.kind == "f":
+                    self._add_floats(ours, theirs, keep, weight)
+                    continue
+                wrong = _differs(ours, theirs)
+                self.counted += weight * ours.size
+                self.over_bound += weight * int(np.count_nonzero(wrong))
+                if theirs.dtype.kind in "iu" and wrong.any():
+                    self._add_errors(theirs[wrong].astype(float) - ours[wrong], weight)
+
+    def _add_floats(self, ours: Array, theirs: Array, keep: Sequence[float], weight: int) -> None:
+        was_masked, is_masked = mask_of(ours, keep), mask_of(theirs, keep)
+        if (either := was_masked | is_masked).any():
+            self.masked += weight * int(np.count_nonzero(was_masked))
+            changed = either & _differs(ours, theirs) & (ours != theirs)
+            self.mask_changes += weight * int(np.count_nonzero(changed))
+            ours, theirs = ours[~either], theirs[~either]
+        if not ours.size:
+            return
+        self.counted += weight * ours.size
+        self.least = min(self.least, float(ours.min()))
+        self.most = max(self.most, float(ours.max()))
+        errors = np.subtract(theirs, ours, dtype=float)
+        largest = self._add_errors(errors, weight)
+        if self.bound is None:
+            self.over_bound += weight * int(np.count_nonzero(_differs(ours, theirs)))
+        elif largest >= self.bound:
+            self.over_bound += weight * _count_over(ours, theirs, errors, self.bound)
+
+    def _add_errors(self, errors: Array, weight: int) -> float:
+        largest = max(float(errors.max()), -float(errors.min()))
+        self.max_error = max(self.max_error, largest)
+        scaled = errors / (self.bound or 1.0)
+        self.squares += weight * float(np.einsum("i,i", scaled, scaled))
+        if self.with_histogram and self.bound:
+            bins = np.clip((scaled + 1) * (HISTOGRAM_BINS / 2), 0, HISTOGRAM_BINS - 1).astype(int)
+            self.histogram = self.histogram + weight * np.bincount(bins, minlength=HISTOGRAM_BINS)
+        return largest
+
+
+def mask_of(values: Array, keep: Sequence[float]) -> Array:
+    masked = ~np.isfinite(values)
+    with np.errstate(over="ignore"):
+        for value in np.array(keep, float).astype(values.dtype):
+            masked |= values == value
+    return masked
+
+
+def _slabs(original: Array, decoded: Array) -> Iterator[tuple[Array, Array]]:
+    """Flat, and both of the decoded type in native byte order."""
+    if original.size <= _SLAB_VALUES:
+        dtype = decoded.dtype if decoded.dtype.hasobject else decoded.dtype.newbyteorder("=")
+        yield original.astype(dtype, copy=False).ravel(), decoded.astype(dtype, copy=False).ravel()
+        return
+    rows = _SLAB_VALUES * len(original) // original.size
+    for row in range(0, len(original), rows or 1):
+        index = slice(row, row + rows) if rows else row
+        yield from _slabs(original[index], decoded[index])
+
+
+def _differs(ours: Array, theirs: Array) -> Array:
+    if ours.dtype.hasobject:
+        return ours != theirs
+    bits = f"{'u' if ours.itemsize in (1, 2, 4, 8) else 'V'}{ours.itemsize}"
+    return ours.view(bits) != theirs.view(bits)
+
+
+def _count_over(ours: Array, theirs: Array, errors: Array, bound: float) -> int:
+    """In exact arithmetic: an error that was rounded to the bound is judged by what was lost."""
+    edge = np.abs(errors) == bound
+    a, b, rounded = theirs[edge].astype(float), -ours[edge].astype(float), errors[edge]
+    share = rounded - a
+    lost = (a - (rounded - share)) + (b - share)
+    beyond = (lost != 0) & (np.signbit(lost) == np.signbit(rounded))
+    return int(np.count_nonzero(np.abs(errors) > bound) + np.count_nonzero(beyond))

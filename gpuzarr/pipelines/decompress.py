@@ -1,0 +1,76 @@
+"""Writes a store out again, in a form that needs no gpuzarr to read."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from gpuzarr.errors import UsageError
+from gpuzarr.pipelines.compress import carry_out
+from gpuzarr.pipelines.files import write_file
+from gpuzarr.pipelines.job import Job
+from gpuzarr.pipelines.plan import Plan, make_plan
+from gpuzarr.pipelines.report import Report
+from gpuzarr.pipelines.rules import gather_rules
+from gpuzarr.pipelines.run import Runner
+from gpuzarr.pipelines.target import Target
+from gpuzarr.sources.opening import open_source
+from gpuzarr.storage.locations import Location, folder_at
+
+_FORMATS_BY_SUFFIX = {
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "hdf5"),
+    **dict.fromkeys((".nc", ".nc4"), "netcdf"),
+    **dict.fromkeys((".raw", ".bin", ".dat", ".f32", ".f64", ".d64"), "raw"),
+    ".npy": "npy",
+}
+
+
+def decompress_store(
+    source: Location,
+    target: Location,
+    *,
+    file_format: str | None = None,
+    zarr_format: int = 3,
+    client: Any = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Report:
+    """Without a `file_format`, the target's suffix decides, and by default it is Zarr."""
+    name = os.fspath(target)
+    file_format = file_format or _FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower(), "zarr")
+    if file_format != "zarr" and client is not None:
+        raise UsageError(
+            "one file cannot safely be written from several machines: use no scheduler"
+        )
+    folder, opened = folder_at(target, "target"), open_source(source)
+    plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
+    with Runner(opened, client=client, workers=workers, progress=progress) as runner:
+        if file_format != "zarr":
+            return write_file(plan, runner, folder, name, file_format, overwrite)
+        job = Job(_with_strict_json(plan), Target(folder), runner, None, overwrite)
+        return carry_out(job, name, "Restoring")
+
+
+def _with_strict_json(plan: Plan) -> Plan:
+    """Python's JSON has a bare NaN, for which other readers refuse the whole array."""
+    warnings = list(plan.warnings)
+
+    def strict(value: Any, where: str) -> Any:
+        if isinstance(value, dict):
+            return {key: strict(item, f"{where}/{key}") for key, item in value.items()}
+        if isinstance(value, list):
+            return [strict(item, where) for item in value]
+        if isinstance(value, float) and not math.isfinite(value):
+            warnings.append(f"the attribute {where} has {value} as text, as JSON lacks that number")
+            return json.dumps(value)
+        return value
+
+    groups = {path: strict(attributes, path) for path, attributes in plan.source.groups.items()}
+    arrays = [replace(a, attributes=strict(a.attributes, a.path)) for a in plan.arrays]
+    source = replace(plan.source, groups=groups)
+    return replace(plan, source=source, arrays=arrays, warnings=list(dict.fromkeys(warnings)))

@@ -1,0 +1,68 @@
+"""Reads an array a block at a time, on a worker."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from gpuzarr.backends.arrays import Array
+from gpuzarr.errors import GPUZarrError, UnreadableSourceError
+from gpuzarr.format.elements import DType
+from gpuzarr.sources.protocol import Origin, Reader, Scratch, SourceArray, carve, fill_of
+from gpuzarr.storage.pieces import Pieces, Region, describe, overlap, shape_of, within
+from gpuzarr.storage.runs import Runs
+
+
+@dataclass(frozen=True)
+class Feed:
+    label: str
+    reader: Reader
+    blocks: Pieces
+    dtype: DType
+    fill_value: Any
+    is_held: bool
+    stored: tuple[Pieces, Runs] | None = None
+    """For a sparse source, the pieces that it has."""
+
+    @classmethod
+    def of(cls, label: str, array: SourceArray, blocks: Pieces, stored: Runs | None = None) -> Feed:
+        pieces = (
+            (array.inventory.pieces, stored) if array.inventory and stored is not None else None
+        )
+        is_held = array.origin is Origin.HELD
+        return cls(label, array.reader, blocks, array.dtype, array.fill_value, is_held, pieces)
+
+    @property
+    def block_bytes(self) -> int:
+        lengths = map(min, self.blocks.piece, self.blocks.shape)
+        return math.prod(lengths) * self.dtype.itemsize
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        """After a failure, `scratch` may still be written to, and must not be used again."""
+        try:
+            return self._read(region, scratch)
+        except MemoryError:
+            raise
+        except Exception as error:  # each library has its own
+            cause = str(error) or type(error).__name__
+            if not isinstance(error, OSError | GPUZarrError):
+                cause = f"{cause} ({type(error).__name__})"
+            raise UnreadableSourceError(
+                f"cannot read {describe(region)} of {self.label}: {cause}"
+            ) from error
+
+    def _read(self, region: Region, scratch: Scratch) -> Array:
+        if self.stored is not None:
+            pieces, stored = self.stored
+            numbers = list(pieces.overlapping(region))
+            present = [number for number in numbers if number in stored]
+            # With more, one call that fetches them together gains more than its misses cost.
+            if len(present) <= len(numbers) * 3 // 4:
+                values = carve(scratch, shape_of(region), self.dtype)
+                values[...] = fill_of(self.fill_value, self.dtype)
+                for number in present:
+                    part = overlap(pieces.region(number), region)
+                    values[within(part, region)] = self.reader.read(part)
+                return values
+        return self.reader.read(region, scratch)

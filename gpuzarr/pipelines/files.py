@@ -1,0 +1,172 @@
+"""Restores a store into one file. The workers write their blocks straight into their places."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import io
+import math
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gpuzarr.errors import JobError, UsageError, os_errors
+from gpuzarr.format.elements import DType
+from gpuzarr.pipelines.feed import Feed
+from gpuzarr.pipelines.hdf5_output import lay_out_hdf5
+from gpuzarr.pipelines.lanes import Lane, in_lanes
+from gpuzarr.pipelines.plan import Plan
+from gpuzarr.pipelines.report import Report, planned
+from gpuzarr.pipelines.run import Assignment, Runner
+from gpuzarr.pipelines.survey import survey_arrays
+from gpuzarr.pipelines.target import check_apart
+from gpuzarr.sources.opening import format_of
+from gpuzarr.sources.protocol import fill_of
+from gpuzarr.sources.strided import c_strides
+from gpuzarr.storage.local import sync
+from gpuzarr.storage.locations import file_at
+from gpuzarr.storage.pieces import whole
+from gpuzarr.storage.protocol import Folder
+from gpuzarr.storage.runs import Runs
+from gpuzarr.storage.s3 import S3Folder
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """An array's place in the file, in C order."""
+
+    path: Path
+    offset: int
+    dtype: DType
+
+    def write(self, feed: Feed, blocks: Runs) -> None:
+        shape = feed.blocks.shape
+        strides = c_strides(shape, self.dtype.itemsize)
+
+        def step(lane: Lane, block: int) -> None:
+            values, region = lane.read(feed, block), feed.blocks.region(block)
+            start = self.offset + sum(a.start * s for a, s in zip(region, strides, strict=True))
+            cut = [axis for axis, full in enumerate(whole(shape)) if region[axis] != full]
+            with self.path.open("r+b") as file:
+                for index in np.ndindex(values.shape[: max(cut, default=0)]):
+                    run = np.ascontiguousarray(values[(*index, ...)], self.dtype)
+                    file.seek(start + sum(map(int.__mul__, index, strides)))
+                    file.write(run.reshape(-1).view(np.uint8).data)
+
+        with os_errors(f"cannot write {self.path}"):
+            in_lanes(step, blocks, feed.block_bytes)
+
+
+def write_file(
+    plan: Plan, runner: Runner, place: Folder, name: str, file_format: str, overwrite: bool
+) -> Report:
+    source, start = plan.source, time.perf_counter()
+    with os_errors(f"cannot write {name}"):
+        _check_target(plan, place, file_format, overwrite)
+        blocks = [(array.source, array.layout.blocks) for array in plan.arrays]
+        surveys = survey_arrays(runner, source, blocks, strict=True)
+        check_apart(place.location, (link for survey in surveys for link in survey.links))
+        with _draft_of(place) as draft:
+            is_single = file_format in ("npy", "raw")
+            lay_out = _lay_out_single if is_single else lay_out_hdf5
+            offsets, assignments = lay_out(plan, draft, file_format), []
+            for array, survey in zip(plan.arrays, surveys, strict=True):
+                if array.path in offsets:
+                    feed = Feed.of(
+                        source.label(array.path), array.source, array.layout.blocks, survey.stored
+                    )
+                    # What is not written reads as zero, and takes no room.
+                    is_zero = not any(fill_of(array.source.fill_value, array.dtype).tobytes())
+                    needed = survey.occupied if is_zero else Runs.span(0, feed.blocks.count)
+                    slot = _Slot(draft, offsets[array.path], array.dtype)
+                    assignments.append(Assignment(None, slot.write, feed, needed))
+            for _ in runner.run_blocks("Restoring", assignments):
+                pass
+            size = draft.stat().st_size
+    report = planned(plan, name)
+    return replace(
+        report,
+        status="written",
+        format=file_format,
+        arrays=tuple(
+            replace(a, chunks=a.shape, shards=None, objects=1, objects_written=1)
+            for a in report.arrays
+        ),
+        compressed_nbytes=size,
+        seconds=time.perf_counter() - start - runner.starting_seconds,
+    )
+
+
+def _check_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) -> None:
+    check_apart(place.location, plan.source.places)
+    if file_format in ("npy", "raw"):
+        first = plan.arrays[0]
+        if len(plan.arrays) > 1:
+            example = max(plan.arrays, key=lambda array: array.source.nbytes).path
+            raise UsageError(
+                f"{file_format} files hold one array, not {len(plan.arrays)}: "
+                f"name one, such as {plan.source.name}/{example}"
+            )
+        if first.dtype.hasobject:
+            raise UsageError(f"{file_format} files cannot hold text of varying length: use HDF5")
+    file = file_at(place)
+    if file is None and (Path(place.location).exists() or any(place.children())):
+        raise UsageError(f"the target {place.location} is no plain file: choose another name")
+    if file and not overwrite:
+        raise UsageError(
+            f"the target {place.location} exists: choose another, or ask to overwrite it"
+        )
+    kinds: dict[str, list[str | None]] = {"raw": [None], "netcdf": ["hdf5", "netcdf3"]}
+    if file and file.size and format_of(file) not in kinds.get(file_format, [file_format]):
+        raise UsageError(
+            f"the target {place.location} is no {file_format} file: choose another name"
+        )
+
+
+def _lay_out_single(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
+    [array] = plan.arrays
+    header = io.BytesIO()
+    if file_format == "npy":
+        fields = {"descr": np.lib.format.dtype_to_descr(array.dtype), "fortran_order": False}
+        np.lib.format.write_array_header_2_0(header, fields | {"shape": array.layout.shape})
+    with draft.open("r+b") as file:
+        file.write(header.getvalue())
+        file.truncate(header.tell() + math.prod(array.layout.shape) * array.dtype.itemsize)
+    if array.attributes or array.source.dimension_names or any(plan.source.groups.values()):
+        plan.not_carried.append(f"attributes and dimension names: {file_format} files have none")
+    return {array.path: header.tell()}
+
+
+@contextlib.contextmanager
+def _draft_of(place: Folder) -> Iterator[Path]:
+    """An empty file, which takes the target's name if the block ends well."""
+    if isinstance(place, S3Folder):
+        with tempfile.NamedTemporaryFile(prefix="gpuzarr-") as scratch:
+            yield Path(scratch.name)
+            place.upload(scratch.name, "")
+        return
+    final = Path(place.location)
+    final.parent.mkdir(parents=True, exist_ok=True)
+    # The name is fixed, so that what a killed job left is used again, and does not pile up.
+    draft = final.with_name(f".{final.name}.gpuzarr-unfinished")
+    with os.fdopen(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise JobError(f"another job is writing {final}: wait for it to end") from None
+        except OSError:
+            pass  # some cluster file systems have no locks
+        try:
+            file.truncate(0)
+            yield draft
+            sync(draft)
+            draft.replace(final)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+    sync(final.parent)

@@ -1,0 +1,122 @@
+"""Tabulates a store, or any other source, without reading its values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpuzarr.errors import os_errors
+from gpuzarr.pipelines import text
+from gpuzarr.sources.protocol import Source, SourceArray
+from gpuzarr.sources.zarr_metadata import StoredArray
+
+_PLUMBING = ("sharding_indexed", "bytes", "vlen-utf8", "vlen-bytes")
+
+
+@dataclass(frozen=True)
+class ArrayInfo:
+    path: str
+    shape: tuple[int, ...]
+    dtype: str
+    dimension_names: tuple[str | None, ...] | None
+    chunks: tuple[int, ...] | None
+    nbytes: int
+    attributes: dict[str, Any]
+    lossy_step: str | None
+    zarr_format: int | None = None
+    shards: tuple[int, ...] | None = None
+    codecs: tuple[str, ...] = ()
+    mode: str | None = None
+    abs_error: float | None = None
+    keep: tuple[float, ...] = ()
+    objects: int | None = None
+    compressed_nbytes: int | None = None
+
+    @property
+    def ratio(self) -> float | None:
+        return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
+
+    def row(self) -> tuple[str, ...]:
+        bound = text.number_text(self.abs_error, 6) if self.abs_error else "exact"
+        stored = self.compressed_nbytes
+        return (
+            self.path or "/",
+            self.dtype,
+            *map(text.shape_text, (self.shape, self.chunks, self.shards)),
+            "+".join(self.codecs) + (f" {self.mode}" if self.mode else "") or "-",
+            "lossy" if self.lossy_step and not self.abs_error else bound,
+            str(self.attributes.get("units", "-"))[:24],
+            text.size_text(self.nbytes),
+            "-" if stored is None else text.size_text(stored),
+            text.number_text(self.ratio, 3),
+        )
+
+
+@dataclass(frozen=True)
+class StoreInfo:
+    store: str
+    groups: dict[str, dict[str, Any]]
+    """The attributes of each."""
+    arrays: tuple[ArrayInfo, ...]
+    compressed_nbytes: int
+    """Of the arrays' objects, or of the files if it is no Zarr store."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(text.json_of(self))
+
+    def __str__(self) -> str:
+        heads = "array type shape chunks shards codec bound units size stored ratio"
+        formats = sorted({f"Zarr format {a.zarr_format}" for a in self.arrays if a.zarr_format})
+        sizes = f"{text.size_text(self.nbytes)} in {text.size_text(self.compressed_nbytes)}"
+        rows = [
+            ("store", ", ".join([self.store, *formats])),
+            ("size", f"{sizes}, a ratio of {text.number_text(self.ratio, 3)}"),
+        ]
+        return f"{text.table(heads.split(), (a.row() for a in self.arrays))}\n\n{text.facts(rows)}"
+
+
+def describe_store(source: Source) -> StoreInfo:
+    with os_errors(f"cannot list {source.name}"):
+        arrays = tuple(map(_array_info, source.arrays))
+        files = sum(file.size for file in source.files)
+    stored = files or sum(array.compressed_nbytes or 0 for array in arrays)
+    return StoreInfo(source.name, source.groups, arrays, stored)
+
+
+def _array_info(array: SourceArray) -> ArrayInfo:
+    of_a_store: dict[str, Any] = {}
+    if isinstance(array, StoredArray):
+        settings = array.codec_settings
+        of_a_store = {
+            "zarr_format": array.zarr_format,
+            "shards": array.shards,
+            "codecs": tuple(step.name for step in array.steps if step.name not in _PLUMBING),
+            "mode": settings.get("mode"),
+            "abs_error": settings.get("abs_error") if array.dtype.kind == "f" else None,
+            "keep": tuple(settings.get("keep", ())),
+        }
+        if array.inventory:
+            count = nbytes = 0
+            for number, entry in array.inventory.listing(""):
+                count += number is not None
+                nbytes += (number is not None and entry.size) or 0
+            of_a_store |= {"objects": count, "compressed_nbytes": nbytes}
+    return ArrayInfo(
+        path=array.path,
+        shape=array.shape,
+        dtype=text.type_text(array.dtype),
+        dimension_names=array.dimension_names,
+        chunks=array.chunks,
+        nbytes=array.nbytes,
+        attributes=array.attributes,
+        lossy_step=array.lossy_step,
+        **of_a_store,
+    )

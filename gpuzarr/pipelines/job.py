@@ -1,0 +1,144 @@
+"""Takes a plan to a finished store, from wherever an earlier run left off.
+
+    list the source -> check what is there -> lock -> measure -> write -> list again -> publish
+
+Nothing is altered before the lock, so a job that is refused leaves no trace.
+"""
+
+from __future__ import annotations
+
+import contextlib
+
+from gpuzarr.errors import JobError, UnreadableSourceError, os_errors
+from gpuzarr.pipelines.feed import Feed
+from gpuzarr.pipelines.journal import ArrayJournal, Journal
+from gpuzarr.pipelines.objects import Packer
+from gpuzarr.pipelines.plan import ArrayPlan, Plan, digest
+from gpuzarr.pipelines.resume import Earlier, take_up
+from gpuzarr.pipelines.run import Runner
+from gpuzarr.pipelines.state import ArrayState, measure_ranges, write_blocks
+from gpuzarr.pipelines.survey import Survey, survey_arrays
+from gpuzarr.pipelines.target import OtherContentError, Target, check_apart
+from gpuzarr.pipelines.tasks import ArrayWriter
+from gpuzarr.storage.protocol import join
+from gpuzarr.storage.record import RECORD
+
+
+class Job:
+    def __init__(
+        self, plan: Plan, target: Target, runner: Runner, device: str | None, overwrite: bool
+    ) -> None:
+        self.plan, self.runner, self._target = plan, runner, target
+        self._device, self._overwrite = device, overwrite
+        self._journal = Journal(plan.source_digest, plan.settings_digest)
+        self._is_published = False
+        self.arrays: list[ArrayState] = []
+        self.metadata_bytes = 0
+
+    def earlier_run(self) -> Earlier | None:
+        """What this same job has left. Refuses a target that holds anything else."""
+        with os_errors(f"cannot read {self._target.folder.location}"):
+            self._target.check_place(self.plan.source.places)
+            self._target.lock.refuse_if_held()
+            try:
+                journal = self._target.journal(self.plan)
+                return journal or (None if self._overwrite else self._target.records(self.plan))
+            except OtherContentError:
+                if not self._overwrite:
+                    raise
+        return None
+
+    def run(self, label: str) -> str:
+        """Returns "written", "resumed" or "already finished"."""
+        target = self._target
+        with os_errors(f"cannot write {target.folder.location}"):
+            state, earlier = target.state(), self.earlier_run()
+            files, surveys = self._survey()
+            self._start_afresh(files, surveys)
+            if earlier and (change := take_up(self.runner, self.arrays, self._journal, earlier)):
+                if not self._overwrite:
+                    raise OtherContentError(
+                        f"the source {self.plan.source.name} has changed since "
+                        f"{target.folder.location} was begun, or is another ({change})"
+                    )
+                earlier = None
+                self._start_afresh(files, surveys)
+            self._is_published = isinstance(earlier, dict)
+            if self._is_published and not any(a.needed - a.done for a in self.arrays):
+                self._metadata()
+                target.lock.clear_leftovers()
+                return "already finished"
+            with target.lock.held():
+                if target.state() != state:
+                    raise target.lock.taken()
+                if earlier is None:
+                    target.begin(self.plan, self._journal)
+                self._write(label)
+                self._confirm_source()
+                objects = self._metadata()
+                if not self._is_published:
+                    target.publish(objects)
+        return "resumed" if earlier else "written"
+
+    def _survey(self) -> tuple[str, list[Survey]]:
+        """A digest of the stamps of the source's files, and a survey of each array."""
+        source = self.plan.source
+        with os_errors(f"cannot read {source.name}"):
+            files = digest([file.stamp for file in source.files])
+        arrays = [(array.source, array.layout.blocks) for array in self.plan.arrays]
+        surveys = survey_arrays(self.runner, source, arrays, strict=True)
+        check_apart(self._target.folder.location, {link for s in surveys for link in s.links})
+        return files, surveys
+
+    def _start_afresh(self, files: str, surveys: list[Survey]) -> None:
+        self.arrays = list(map(self._fresh_state, self.plan.arrays, surveys))
+        journals = {array.plan.path: array.journal for array in self.arrays}
+        self._journal = Journal(self._journal.source, self._journal.settings, files, journals)
+
+    def _fresh_state(self, array: ArrayPlan, survey: Survey) -> ArrayState:
+        label, target = self.plan.source.label(array.path), self._target
+        feed = Feed.of(label, array.source, array.layout.blocks, survey.stored)
+        packer = Packer.of(array, self.plan.zarr_format)
+        device = self._device if array.settings else None
+        writer = ArrayWriter(packer, target.folder, device, target.lock.permit)
+        return ArrayState(array, survey, feed, writer, ArrayJournal(survey.stamps))
+
+    def _write(self, label: str) -> None:
+        try:
+            unsettled = [
+                a for a in self.arrays if a.has_range_error and a.journal.abs_error is None
+            ]
+            measure_ranges(self.runner, unsettled, self._save)
+            for array in unsettled:
+                array.journal.abs_error = array.measured_bound
+            self._save()
+            write_blocks(self.runner, self.arrays, label)
+        except BaseException as error:
+            self._journal.read_failed |= isinstance(error, UnreadableSourceError)
+            with contextlib.suppress(OSError):  # the first failure is the one to report
+                self._save()
+            if isinstance(error, JobError):
+                error.add_note("once that is mended, the same command resumes the job")
+            raise
+
+    def _save(self) -> None:
+        if not self._is_published:  # a store that only needs lost objects stays a finished one
+            self._target.save(self._journal)
+
+    def _confirm_source(self) -> None:
+        files, surveys = self._survey()
+        stamps = [array.survey.stamps for array in self.arrays]
+        if files != self._journal.files or stamps != [survey.stamps for survey in surveys]:
+            raise JobError(
+                f"the source {self.plan.source.name} changed while it was read: "
+                "wait until it is at rest, and ask to overwrite the target"
+            )
+
+    def _metadata(self) -> dict[str, bytes]:
+        from gpuzarr.pipelines.metadata import metadata_objects  # it imports Zarr
+
+        objects = metadata_objects(self.plan, [array.settled for array in self.arrays])
+        for array in self.arrays:
+            objects[join(array.plan.path, RECORD)] = array.record(self._journal).to_bytes()
+        self.metadata_bytes = sum(map(len, objects.values()))
+        return objects

@@ -1,0 +1,198 @@
+"""Overlaps the stages of a task: a few threads each take a block through all of them.
+
+One reads while another encodes and a third waits for its write. Each lane has its own buffer, and
+on a GPU its own CUDA stream, and both are kept for the next task.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuzarr.api import as_bytes
+from gpuzarr.backends.arrays import Array, is_on_gpu, to_host
+from gpuzarr.backends.choice import choose_backend
+from gpuzarr.errors import JobError
+from gpuzarr.format.header import Header
+from gpuzarr.format.tiling import Shape
+from gpuzarr.pipelines.feed import Feed
+from gpuzarr.storage.pieces import Pieces, Region, shape_of, whole
+from gpuzarr.storage.runs import Runs
+
+Result = TypeVar("Result")
+
+_LANES = 3
+_BYTES_IN_FLIGHT = 256 << 20
+_IDLE_SECONDS = 10
+
+
+class Lane:
+    def __init__(self, device: str | None) -> None:
+        self.device, self._conveyor = device, None
+        if device == "cuda":
+            from gpuzarr.backends.cuda.conveyor import Conveyor
+            from gpuzarr.backends.cuda.trust import trusted_backend
+
+            self._conveyor = Conveyor(trusted_backend())
+        self._buffer = np.empty(0, np.uint8)
+        self.begin(threading.Lock(), threading.Lock())
+
+    def begin(self, reading: threading.Lock, coding: threading.Lock) -> None:
+        """With the locks that the lanes of one task share."""
+        self._reading = reading
+        self.coding: Any = contextlib.nullcontext() if self._conveyor else coding
+        self.backend_name: str | None = None
+        self._most_chunks: int | None = None
+
+    def drop_buffers(self) -> None:
+        self._buffer = np.empty(0, np.uint8)
+        if self._conveyor:
+            self._conveyor.drop_buffers()
+
+    def read(self, feed: Feed, number: int) -> Array:
+        """The values last until the next call."""
+        scratch = None if feed.is_held else self._scratch(feed.block_bytes)
+        try:
+            with self._reading:
+                return feed.read(feed.blocks.region(number), scratch)
+        except BaseException:
+            self.drop_buffers()
+            raise
+
+    def _scratch(self, nbytes: int) -> Any:
+        if self._conveyor:
+            return self._conveyor.inlet(nbytes)
+        if self._buffer.size < nbytes:
+            self._buffer = np.empty(nbytes, np.uint8)
+        return self._buffer
+
+    def encode(self, header: Header, values: Array, fill: Array) -> list[bytes]:
+        """The stream of each chunk, in C order. A batch that does not fit a GPU is halved."""
+        streams, pending = [], [whole(values.shape)]
+        while pending:
+            box = pending.pop()
+            count = Pieces(shape_of(box), header.shape).count
+            if count <= (self._most_chunks or count):
+                try:
+                    streams += self._encode(header, values[(*box, ...)], fill)
+                    continue
+                except MemoryError as error:
+                    if not (self._conveyor or is_on_gpu(values)):
+                        raise
+                    if count == 1:
+                        raise JobError(
+                            f"the GPU has no memory for even one chunk ({error}): "
+                            "free some, or use smaller chunks"
+                        ) from error
+                self._most_chunks = count // 2
+                if self._conveyor:
+                    self._conveyor.backend.gpu.release_memory()
+            pending += reversed(_halves(box, header.shape))
+        return streams
+
+    def _encode(self, header: Header, values: Array, fill: Array) -> list[bytes]:
+        if self._conveyor and not is_on_gpu(values):
+            self.backend_name = self._conveyor.backend.name
+            return self._conveyor.encode(header, values, fill)
+        backend = choose_backend(self.device, 1, values)
+        self.backend_name = backend.name
+        chunks = (backend.place(chunk) for chunk in chunks_of(values, header.shape, fill))
+        if is_on_gpu(values):
+            return list(map(as_bytes, backend.encode(header, list(chunks))))
+        return [backend.encode(header, [chunk])[0] for chunk in chunks]
+
+
+def chunks_of(values: Array, shape: Shape, fill: Array) -> Iterator[Array]:
+    """In C order. Those at the edge are padded, as Zarr pads them."""
+    for region in Pieces(values.shape, shape).regions():
+        piece = values[(*region, ...)]
+        if piece.shape != shape:
+            piece, part = np.full(shape, fill, fill.dtype), to_host(piece)
+            piece[whole(part.shape)] = part
+        yield piece
+
+
+def _halves(box: Region, chunks: Shape) -> list[Region]:
+    """Cut along the first axis that has several chunks, which keeps their order."""
+    counts = Pieces(shape_of(box), chunks).counts
+    axis = next(axis for axis, count in enumerate(counts) if count > 1)
+    start, stop = box[axis].start, box[axis].stop
+    middle = start + counts[axis] // 2 * chunks[axis]
+    return [
+        (*box[:axis], cut, *box[axis + 1 :]) for cut in (slice(start, middle), slice(middle, stop))
+    ]
+
+
+class _Pool:
+    """The idle lanes of this process. Their buffers go once no task has come for a while."""
+
+    def __init__(self) -> None:
+        self._idle: list[Lane] = []
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+
+    def take(self, device: str | None) -> Lane:
+        with self._lock:
+            for lane in reversed(self._idle):
+                if lane.device == device:
+                    self._idle.remove(lane)
+                    return lane
+        return Lane(device)
+
+    def give_back(self, lanes: list[Lane]) -> None:
+        with self._lock:
+            self._idle += lanes
+            if self._timer:
+                self._timer.cancel()
+            self._timer = threading.Timer(_IDLE_SECONDS, self._drop_buffers)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _drop_buffers(self) -> None:
+        with self._lock:
+            for lane in self._idle:
+                lane.drop_buffers()
+
+
+_pool = _Pool()
+
+
+def in_lanes(
+    step: Callable[[Lane, int], Result], blocks: Runs, block_bytes: int, device: str | None = None
+) -> list[Result]:
+    """The result of `step` for each block, in any order. After a failure no further one begins."""
+    count = min(_LANES, blocks.count, max(_BYTES_IN_FLIGHT // max(block_bytes, 1), 1))
+    lanes = [_pool.take(device) for _ in range(count)]
+    waiting, results = list(blocks)[::-1], []
+    locks = threading.Lock(), threading.Lock()
+
+    def drive(lane: Lane) -> None:
+        lane.begin(*locks)
+        try:
+            while (number := _next(waiting)) is not None:
+                results.append(step(lane, number))
+        except BaseException:
+            waiting.clear()
+            raise
+
+    try:
+        if count == 1:
+            drive(lanes[0])
+        else:
+            with ThreadPoolExecutor(count) as threads:
+                list(threads.map(drive, lanes))
+    finally:
+        _pool.give_back(lanes)
+    return results
+
+
+def _next(waiting: list[int]) -> int | None:
+    try:
+        return waiting.pop()
+    except IndexError:
+        return None

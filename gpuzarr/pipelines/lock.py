@@ -1,0 +1,145 @@
+"""Lets one job at a time write a target, on any file system or S3, and survives `kill -9`.
+
+A job makes the object "lock-N" exclusively, where N is one more than that of the last holder, and
+rewrites it every few seconds. A holder on this machine is alive if its process is. One elsewhere
+is alive if its object changes while it is watched, which needs no common clock.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from gpuzarr.errors import JobError
+from gpuzarr.storage.protocol import Folder
+from gpuzarr.storage.record import WORK_FOLDER
+
+BEAT_SECONDS = 3.0
+_WATCHED_BEATS = 6
+
+
+class Lock:
+    def __init__(self, target: Folder) -> None:
+        self._target = target
+        self._run = f"{WORK_FOLDER}/run-{uuid.uuid4().hex}"
+        self.permit = f"{self._run}/permit"
+        """For `Folder.write`. It ends with this job, or when another takes over."""
+        self._dead: tuple[str, bytes | None] | None = None
+
+    def refuse_if_held(self) -> None:
+        """Alters nothing."""
+        for key in self._locks()[-1:]:
+            content = self._target.read(key)
+            if (key, content) != self._dead and self._is_alive(key, content):
+                raise self.taken()
+            self._dead = key, content
+
+    def taken(self) -> JobError:
+        return JobError(f"another job is writing {self._target.location}: wait for it to end")
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        earlier = self._locks()
+        self.refuse_if_held()
+        key = f"{WORK_FOLDER}/lock-{_number(earlier[-1]) + 1 if earlier else 1}"
+        try:
+            self._target.create(key, _holder(0))
+        except FileExistsError:
+            raise self.taken() from None
+        stop = threading.Event()
+        heart = threading.Thread(target=self._beat, args=(key, stop), daemon=True)
+        try:
+            if not set(self._locks()) <= {*earlier, key}:
+                raise self.taken()
+            for name, _ in list(self._target.child(WORK_FOLDER).children()):
+                if name.startswith("run-") or f"{WORK_FOLDER}/{name}" in earlier:
+                    self._target.delete(f"{WORK_FOLDER}/{name}")
+            self._target.create(self.permit, b"")
+            heart.start()
+            yield
+        finally:
+            stop.set()
+            if heart.ident:
+                heart.join()
+            self._release(key)
+
+    def clear_leftovers(self) -> None:
+        """Of a job that was killed between its last write and its end."""
+        with contextlib.suppress(OSError):
+            if (WORK_FOLDER, True) in self._target.children():
+                with self.held():
+                    pass
+
+    def _release(self, key: str) -> None:
+        with contextlib.suppress(OSError):
+            self._target.delete(self._run)
+        with contextlib.suppress(OSError):
+            self._target.delete(key)
+            if "://" not in self._target.location:
+                Path(self._target.location, WORK_FOLDER).rmdir()
+
+    def _locks(self) -> list[str]:
+        names = [name for name, _ in self._target.child(WORK_FOLDER).children()]
+        locks = (n for n in names if n.startswith("lock-") and n[5:].isdecimal())
+        return sorted((f"{WORK_FOLDER}/{name}" for name in locks), key=_number)
+
+    def _is_alive(self, key: str, content: bytes | None) -> bool:
+        if content is None:
+            return False
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            holder = json.loads(content)
+            if holder["machine"] == _machine():
+                return bool(_started(holder["pid"]) == holder["started"])
+        deadline = time.monotonic() + _WATCHED_BEATS * BEAT_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(BEAT_SECONDS / 6)
+            if (now := self._target.read(key)) != content:
+                return now is not None
+        return False
+
+    def _beat(self, key: str, stop: threading.Event) -> None:
+        for beat in itertools.count(1):
+            if stop.wait(BEAT_SECONDS):
+                return
+            with contextlib.suppress(OSError):  # the job's own writes will report it
+                self._target.write(key, [_holder(beat)], self.permit)
+
+
+def _number(key: str) -> int:
+    return int(key.rpartition("-")[2])
+
+
+def _holder(beat: int) -> bytes:
+    pid = os.getpid()
+    holder = {"machine": _machine(), "pid": pid, "started": _started(pid), "beat": beat}
+    return json.dumps(holder).encode()
+
+
+def _machine() -> str:
+    """Containers may share a host's name and not its processes."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    except OSError:
+        return socket.gethostname()
+
+
+def _started(pid: int) -> int | None:
+    """Its start, counted from the boot, which tells it from a later process of its number."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() != psutil.STATUS_ZOMBIE:
+            return round(100 * (float(process.create_time()) - float(psutil.boot_time())))
+    except psutil.Error:
+        pass
+    return None

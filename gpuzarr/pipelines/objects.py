@@ -1,0 +1,107 @@
+"""Turns a block of values into stored objects, in the bytes that Zarr would read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array, to_host
+from gpuzarr.backends.cpu import CpuBackend
+from gpuzarr.format.elements import DType
+from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.settings import Settings
+from gpuzarr.pipelines.lanes import Lane, chunks_of
+from gpuzarr.pipelines.layout import Layout
+from gpuzarr.pipelines.plan import ArrayPlan
+from gpuzarr.sources.protocol import fill_of
+from gpuzarr.sources.zarr_arrays import Keys
+from gpuzarr.storage.pieces import Pieces, Region, shape_of
+from gpuzarr.storage.protocol import Parts, join
+from gpuzarr.storage.shards import shard_parts
+
+ZSTD: dict[str, Any] = {"level": 1, "checksum": True}
+# A chunk of nothing but fill is coded in less than this share of its size, plus a header.
+_EMPTY_SHARE, _EMPTY_HEADER = 16, 2048
+
+
+@dataclass(frozen=True)
+class Packer:
+    path: str
+    keys: Keys
+    layout: Layout
+    dtype: DType
+    settings: Settings | None
+    fill_value: Any
+
+    @classmethod
+    def of(cls, array: ArrayPlan, zarr_format: int) -> Packer:
+        keys = Keys(array.layout.objects, "c" if zarr_format == 3 else "", "/")
+        return cls(array.path, keys, array.layout, array.dtype, array.settings, array.fill_value)
+
+    @cached_property
+    def shard_chunks(self) -> Pieces | None:
+        return Pieces(self.layout.shards, self.layout.chunks) if self.layout.shards else None
+
+    def objects_in(self, block: int) -> Iterator[int]:
+        return self.layout.objects.overlapping(self.layout.blocks.region(block))
+
+    def key(self, number: int) -> str:
+        return join(self.path, self.keys.key(number))
+
+    def pack(self, lane: Lane, block: int, values: Array) -> dict[int, Parts]:
+        """By the objects' numbers."""
+        region, fill = self.layout.blocks.region(block), fill_of(self.fill_value, self.dtype)
+        with lane.coding:
+            if self.settings:
+                streams = lane.encode(self._header, values, fill)
+            else:
+                streams = [self._zstd(c) for c in chunks_of(values, self.layout.chunks, fill)]
+        return {n: self._object(n, region, streams) for n in self.objects_in(block)}
+
+    def _object(self, number: int, block: Region, streams: list[bytes]) -> Parts:
+        in_block = Pieces(shape_of(block), self.layout.chunks)
+        corners = zip(self.layout.objects.region(number), block, self.layout.chunks, strict=True)
+        first = [(own.start - outer.start) // step for own, outer, step in corners]
+        if self.shard_chunks is None:
+            return [streams[in_block.number(first)]]
+        chunks: list[bytes | None] = []
+        for offsets in np.ndindex(*self.shard_chunks.counts):
+            position = [start + offset for start, offset in zip(first, offsets, strict=True)]
+            inside = all(map(int.__lt__, position, in_block.counts))
+            stream = streams[in_block.number(position)] if inside else None
+            chunks.append(None if stream is None or self._is_empty(stream) else stream)
+        return shard_parts(chunks)
+
+    def _is_empty(self, stream: bytes) -> bool:
+        """Whether it decodes to nothing but fill, and so can be left out of a shard."""
+        nbytes = math.prod(self.layout.chunks) * self.dtype.itemsize
+        return len(stream) < nbytes // _EMPTY_SHARE + _EMPTY_HEADER and stream == self._empty
+
+    @cached_property
+    def _empty(self) -> bytes:
+        chunk = np.broadcast_to(fill_of(self.fill_value, self.dtype), self.layout.chunks)
+        return (
+            CpuBackend(1).encode(self._header, [chunk])[0] if self.settings else self._zstd(chunk)
+        )
+
+    @property
+    def _header(self) -> Header:
+        assert self.settings
+        settings = self.settings.with_fill_value(self.fill_value)
+        return make_header(self.layout.chunks, self.dtype, settings)
+
+    def _zstd(self, chunk: Array) -> bytes:
+        import numcodecs
+
+        chunk = to_host(chunk)
+        if self.dtype.hasobject:
+            codec = numcodecs.VLenUTF8() if self.dtype.kind == "T" else numcodecs.VLenBytes()
+            content = codec.encode(chunk.astype(object).reshape(-1))
+        else:
+            content = np.ascontiguousarray(chunk, self.dtype).reshape(-1).view(np.uint8)
+        return bytes(numcodecs.Zstd(**ZSTD).encode(content))

@@ -1,0 +1,144 @@
+"""Draws what `verify` measured: a slice of the source and of the store, and the errors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array, to_host
+from gpuzarr.errors import UsageError, import_extra, os_errors
+from gpuzarr.pipelines.comparison import HISTOGRAM_BINS, Tally, mask_of
+from gpuzarr.pipelines.feed import Feed
+from gpuzarr.pipelines.target import check_apart
+from gpuzarr.pipelines.text import printable
+from gpuzarr.storage.locations import Location
+from gpuzarr.storage.pieces import Region
+from gpuzarr.storage.runs import Runs
+
+_MOST_ARRAYS = 4
+_MOST_PIXELS = 1024
+_MOST_POINTS = 2000
+_SHORTEST_SIDE = 8
+_SUFFIXES = (".png", ".pdf", ".svg", ".jpg")
+
+
+class Picture(NamedTuple):
+    name: str
+    axis_names: Sequence[str | None] | None
+    original: Feed
+    decoded: Feed
+    blocks: Runs
+    """Those with values in them."""
+    keep: tuple[float, ...]
+    tally: Tally
+
+
+def check_plot(path: Location, places: Iterable[str]) -> None:
+    """Before hours go into verifying."""
+    import_extra("matplotlib", "plot", "a plot")
+    file = Path(path)
+    if file.suffix.lower() not in _SUFFIXES or not file.parent.is_dir():
+        raise UsageError(
+            f"the plot {path} must be a {', '.join(_SUFFIXES)} file in an existing folder"
+        )
+    check_apart(str(file.resolve()), places)
+
+
+def draw(path: Location, pictures: list[Picture]) -> list[str]:
+    """A row for each of the largest lossy arrays, or for the largest of all. Returns warnings."""
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    pictures.sort(key=lambda picture: -math.prod(picture.original.blocks.shape))
+    chosen = [picture for picture in pictures if picture.tally.bound][:_MOST_ARRAYS] or pictures[:1]
+    if not chosen:
+        return ["no plot was drawn, as no array of numbers could be compared"]
+    with rc_context({"text.parse_math": False, "text.usetex": False, "axes.titlesize": 10}):
+        figure = Figure(figsize=(16, 3.8 * len(chosen)), layout="constrained")
+        for picture, row in zip(
+            chosen, figure.subplots(len(chosen), 4, squeeze=False), strict=True
+        ):
+            _draw_row(picture, row)
+        with os_errors(f"cannot write {path}"):
+            figure.savefig(path, dpi=100)
+    return []
+
+
+def _window(picture: Picture) -> tuple[Region, list[int]]:
+    """A slice through a block in the middle, and the one or two axes that it spans."""
+    blocks = picture.original.blocks
+    shape, samples = blocks.shape, list(picture.blocks.spread(3))
+    is_dense = picture.blocks.count == blocks.count
+    block = blocks.region(samples[len(samples) // 2])
+    middle = [n // 2 for n in shape] if is_dense else [(a.start + a.stop) // 2 for a in block]
+    if picture.original.stored:  # so that it cuts something
+        pieces, stored = picture.original.stored
+        inside = next((n for n in pieces.overlapping(block) if n in stored), None)
+        if inside is not None:
+            middle = [(axis.start + axis.stop) // 2 for axis in pieces.region(inside)]
+    spanned = [axis for axis, n in enumerate(shape) if n >= _SHORTEST_SIDE][-2:]
+    spanned = spanned or ([shape.index(max(shape))] if shape else [])
+    region = []
+    for axis, (centre, length) in enumerate(zip(middle, shape, strict=True)):
+        most = (_MOST_PIXELS if len(spanned) == 2 else _MOST_POINTS) if axis in spanned else 1
+        start = max(min(centre - most // 2, length - most), 0)
+        region.append(slice(start, min(start + most, length)))
+    return tuple(region), spanned
+
+
+def _draw_row(picture: Picture, row: Any) -> None:
+    region, spanned = _window(picture)
+    lengths = [region[axis].stop - region[axis].start for axis in spanned] or [1]
+    original, decoded = (
+        _masked(to_host(feed.read(region)).reshape(lengths), picture.keep)
+        for feed in (picture.original, picture.decoded)
+    )
+    index = ", ".join(
+        f"{cut.start}:{cut.stop}" if axis in spanned else str(cut.start)
+        for axis, cut in enumerate(region)
+    )
+    names = picture.axis_names or [None] * len(region)
+    labels = [printable(names[axis] or f"axis {axis}") for axis in spanned]
+    limit = picture.tally.bound or picture.tally.max_error or 1.0
+    ends = np.percentile(original.compressed(), [0.5, 99.5]) if original.count() else (0, 1)
+    panels = [
+        (f"{printable(picture.name)}[{index}]: original", original, "viridis", ends),
+        ("decoded", decoded, "viridis", ends),
+        ("decoded - original", decoded - original, "RdBu_r", (-limit, limit)),
+    ]
+    for axes, (title, values, colours, (low, high)) in zip(row, panels, strict=False):
+        if len(spanned) == 2:
+            rows, columns = (region[axis] for axis in spanned)
+            extent = (columns.start, columns.stop, rows.start, rows.stop)
+            look = {"cmap": colours, "vmin": low, "vmax": high, "interpolation": "nearest"}
+            image = axes.imshow(values, origin="lower", aspect="auto", extent=extent, **look)
+            axes.figure.colorbar(image, ax=axes)
+            axes.set(facecolor="0.75", ylabel=labels[0])
+        else:
+            start = region[spanned[0]].start if spanned else 0
+            axes.plot(start + np.arange(values.size), values, ".", markersize=2)
+        axes.set(title=title, xlabel=labels[-1] if labels else "")
+    _draw_histogram(picture.tally, limit, row[3])
+
+
+def _masked(values: Array, keep: tuple[float, ...]) -> Any:
+    return np.ma.array(
+        values.astype(float), mask=values.dtype.kind == "f" and mask_of(values, keep)
+    )
+
+
+def _draw_histogram(tally: Tally, limit: float, axes: Any) -> None:
+    if tally.bound:
+        axes.stairs(tally.histogram, np.linspace(-limit, limit, HISTOGRAM_BINS + 1), fill=True)
+        for edge in (-limit, limit):
+            axes.axvline(edge, color="crimson", linestyle="--")
+        axes.locator_params(axis="x", nbins=5)
+        title = f"all errors: largest {tally.max_error:.4g}, bound {limit:.4g}"
+    else:
+        axes.bar(["exact", "changed"], [tally.counted - tally.over_bound, tally.over_bound])
+        title = "all values"
+    axes.set(title=title, xlabel="error" if tally.bound else "", ylabel="values")

@@ -1,0 +1,94 @@
+"""What `verify_store` found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from gpuzarr.pipelines import text
+
+
+@dataclass(frozen=True)
+class ArrayVerdict:
+    """The measures of error are None unless the array was compared with a source."""
+
+    path: str
+    abs_error: float | None
+    """The bound that the store claims, or None if it claims to be exact."""
+    objects: int
+    missing: tuple[str, ...]
+    damaged: tuple[str, ...]
+    differing: tuple[str, ...]
+    """These three are keys of objects. The last hold values that the source does not allow."""
+    max_error: float | None = None
+    rmse: float | None = None
+    psnr: float | None = None
+    """In dB. Also None where there is no error."""
+    over_bound: int | None = None
+    masked: int | None = None
+    """How many values of the source are NaN, infinite or kept."""
+    mask_changes: int | None = None
+
+    @property
+    def ok(self) -> bool:
+        return not (
+            self.missing or self.damaged or self.differing or self.over_bound or self.mask_changes
+        )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """It is true if all is well. `str(verdict)` is a table for people."""
+
+    target: str
+    source: str | None
+    arrays: tuple[ArrayVerdict, ...]
+    problems: tuple[str, ...]
+    warnings: tuple[str, ...]
+    not_carried: tuple[str, ...]
+    """What the source has and no Zarr store can hold."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    @property
+    def max_error(self) -> float | None:
+        return max((a.max_error for a in self.arrays if a.max_error is not None), default=None)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(text.json_of(self))
+
+    def __str__(self) -> str:
+        heads = ["array", "objects", "bound"]
+        heads += ["largest error", "RMSE", "PSNR dB", "masked"] if self.source else []
+        rows = [self._row(array) for array in self.arrays]
+        notes = [
+            *(("problem", problem) for problem in self.problems),
+            *text.listed("warning", self.warnings),
+            *text.listed("not carried", self.not_carried),
+            ("result", self._conclusion),
+        ]
+        return f"{text.table([*heads, 'result'], rows)}\n\n{text.facts(notes)}"
+
+    def _row(self, array: ArrayVerdict) -> list[str]:
+        bound = text.number_text(array.abs_error, 6) if array.abs_error else "exact"
+        row = [array.path or "/", str(array.objects), bound]
+        if self.source:
+            masked = "-" if array.masked is None else str(array.masked)
+            masked += f" ({array.mask_changes} changed)" if array.mask_changes else ""
+            errors = text.number_text(array.max_error, 6), text.number_text(array.rmse)
+            row += [*errors, text.number_text(array.psnr), masked]
+        return [*row, "ok" if array.ok else "FAILED"]
+
+    @property
+    def _conclusion(self) -> str:
+        if not self.ok:
+            return f"FAILED, with {len(self.problems)} problem{'s' * (len(self.problems) > 1)}"
+        if not self.source:
+            return "ok: every object is intact; compare it with its source before you delete that"
+        but = ", but see what was not carried" if self.not_carried else ""
+        return f"ok: every object is intact, and every value within its bound{but}"

@@ -1,0 +1,100 @@
+"""Attributes as JSON, and the conventions by which xarray keeps a mask in them."""
+
+from __future__ import annotations
+
+import base64
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.format.elements import DType
+from gpuzarr.sources.protocol import Source
+
+DIMENSIONS = "_ARRAY_DIMENSIONS"
+FILL = "_FillValue"
+_ROUNDING_MARKS = ("_Quantize", "least_significant_digit", "quantization")
+
+
+def as_text(value: str | bytes) -> str:
+    """Old files hold Latin-1 where they should hold UTF-8."""
+    encoded = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
+    try:
+        return encoded.decode()
+    except UnicodeDecodeError:
+        return encoded.decode("latin-1")
+
+
+def json_attributes(attributes: Mapping[Any, Any], source: Source, path: str) -> dict[str, Any]:
+    """Those that JSON can hold. The source takes note of the others."""
+    converted = {}
+    for name, value in attributes.items():
+        try:
+            converted[as_text(name if isinstance(name, bytes) else str(name))] = _json(value)
+        except (TypeError, UnicodeError) as error:
+            source.not_carried.append(f"the attribute {name} of /{path}: {error}")
+    return converted
+
+
+def _json(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.names and value.ndim == 0:
+            return {name: _json(value[name]) for name in value.dtype.names}  # type: ignore[index]
+        if value.ndim:
+            return [_json(item) for item in np.asarray(value)]
+        if value.dtype.kind in "mM":
+            return str(value)
+        if value.dtype.kind == "V":
+            raise TypeError("JSON has no opaque bytes")
+        value = value.item()
+    if isinstance(value, str | bytes):
+        return as_text(value)
+    if isinstance(value, list | tuple):
+        return [_json(item) for item in value]
+    if isinstance(value, Mapping):
+        return {str(key): _json(item) for key, item in value.items()}
+    if value is None or isinstance(value, int | float):
+        return value
+    raise TypeError(f"JSON has no {type(value).__name__}")
+
+
+def with_encoded_fill(attributes: dict[str, Any], dtype: DType) -> dict[str, Any]:
+    """With `_FillValue` as xarray wants it in format 3: a float's eight bytes, in base64."""
+    if FILL not in attributes:
+        return attributes
+    encoded = dict(attributes)
+    if dtype.kind not in "biuf":
+        # xarray fails on a `_FillValue` of text there, but masks by this synonym.
+        if value := encoded.pop(FILL):
+            encoded.setdefault("missing_value", value)
+    elif dtype.kind == "f" and (value := mask_value(attributes)) is not None:
+        encoded[FILL] = base64.b64encode(struct.pack("<d", value)).decode()
+    return encoded
+
+
+def mask_value(attributes: Mapping[str, Any]) -> float | None:
+    """`_FillValue`, in whichever form it has."""
+    return next(numbers_in(attributes, FILL), None)
+
+
+def numbers_in(attributes: Mapping[str, Any], name: str) -> Iterator[float]:
+    """The numbers of an attribute, be it one, a list, text or base64. Integers stay integers."""
+    entry = attributes.get(name, [])
+    for value in entry if isinstance(entry, list) else [entry]:
+        try:
+            yield value if isinstance(value, int) else float(value)
+        except (TypeError, ValueError):
+            yield from _decoded(value)
+
+
+def _decoded(value: Any) -> tuple[float, ...]:
+    try:
+        return struct.unpack("<d", base64.b64decode(value, validate=True))
+    except (TypeError, ValueError, struct.error):
+        return ()
+
+
+def rounding_mark(attributes: Mapping[str, Any]) -> str | None:
+    """The attribute by which NetCDF says that it has rounded a variable."""
+    return next((name for name in attributes if name.startswith(_ROUNDING_MARKS)), None)

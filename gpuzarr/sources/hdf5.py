@@ -1,0 +1,209 @@
+"""HDF5 files, NetCDF 4 among them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from gpuzarr.errors import GPUZarrError, JobError
+from gpuzarr.format.elements import DType
+from gpuzarr.sources import hdf5_datasets
+from gpuzarr.sources.attributes import (
+    FILL,
+    as_text,
+    json_attributes,
+    rounding_mark,
+    with_encoded_fill,
+)
+from gpuzarr.sources.hdf5_datasets import Hdf5Reader, import_h5py
+from gpuzarr.sources.netcdf4 import Conventions
+from gpuzarr.sources.protocol import Source, SourceArray
+from gpuzarr.storage.locations import File
+
+_MAGIC = b"\x89HDF\r\n\x1a\n"
+_LOSSY_FILTERS = {
+    6: "scale-offset",
+    32013: "zfp",
+    32017: "SZ",
+    32022: "BitGroom",
+    32023: "Granular BitRound",
+    32024: "SZ3",
+    32028: "SPERR",
+}
+
+
+def is_hdf5(stream: BinaryIO, size: int) -> bool:
+    """The signature is at the start, or after a user's block of 512 bytes times a power of two."""
+    offset = 0
+    while offset < size:
+        stream.seek(offset)
+        if stream.read(len(_MAGIC)) == _MAGIC:
+            return True
+        offset = max(2 * offset, 512)
+    return False
+
+
+class _Member(NamedTuple):
+    address: bytes
+    """Its path in the file. Names need not be UTF-8."""
+    node: Any
+
+    @property
+    def shown(self) -> str:
+        return as_text(self.address)
+
+
+def add_hdf5(source: Source, file: File) -> None:
+    try:
+        with hdf5_datasets.opened(file) as root:
+            _add_tree(source, file, root)
+    except GPUZarrError:
+        raise
+    except BlockingIOError as error:
+        raise JobError(f"{source.name} is open for writing: close it first") from error
+    except Exception as error:  # h5py has no class of its own
+        state = "truncated" if "truncated" in str(error) else "damaged or unreadable"
+        raise JobError(f"{source.name} is a {state} HDF5 file: {error}") from error
+
+
+def _add_tree(source: Source, file: File, root: Any) -> None:
+    h5py = import_h5py()
+    members = list(_members(source, root, b"", {root: "/"}))
+    datasets = (m.node for m in members if isinstance(m.node, h5py.Dataset))
+    conventions = Conventions(root, datasets)
+    paths = {b"": ""}
+    source.groups[""] = _attributes(source, "", root, conventions)
+    for member in members:
+        parent, _, name = member.address.rpartition(b"/")
+        if isinstance(member.node, h5py.Group):
+            path = paths[member.address] = source.path_for(paths[parent], as_text(name))
+            source.groups[path] = _attributes(source, path, member.node, conventions)
+        elif not isinstance(member.node, h5py.Dataset):
+            source.not_carried.append(f"the named type {member.shown}: Zarr has none")
+        elif conventions.is_variable(member.node):
+            path = source.path_for(paths[parent], conventions.name(as_text(name)))
+            _add_dataset(source, file, path, member, conventions)
+        elif not conventions.is_used(member.node):
+            source.not_carried.append(f"the dimension {member.shown}: no variable has it")
+
+
+def _members(source: Source, group: Any, address: bytes, seen: dict[Any, str]) -> Iterator[_Member]:
+    """Each node once, after its group. External links are followed, as they bring values."""
+    h5l = import_h5py().h5l
+    for name in sorted(group.id):
+        inner = address + b"/" + name
+        shown, kind = as_text(inner), group.id.links.get_info(name).type
+        if kind == h5l.TYPE_SOFT:
+            target = as_text(group.id.links.get_val(name))
+            source.not_carried.append(f"the link {shown} to {target}: Zarr has no links")
+            continue
+        try:
+            member = _Member(inner, group[name])
+        except (KeyError, OSError):
+            if kind != h5l.TYPE_EXTERNAL:
+                raise
+            target = ":".join(map(as_text, group.id.links.get_val(name)))
+            source.not_carried.append(f"the link {shown} to {target}: it leads nowhere")
+            continue
+        if member.node in seen:
+            source.not_carried.append(f"the link {shown} to {seen[member.node]}: Zarr has no links")
+            continue
+        seen[member.node] = shown
+        yield member
+        if isinstance(member.node, import_h5py().Group):
+            yield from _members(source, member.node, inner, seen)
+
+
+def _attributes(source: Source, path: str, node: Any, conventions: Conventions) -> dict[str, Any]:
+    found, hidden = {}, conventions.hidden_attributes(node)
+    for name in (name for name in node.attrs if name not in hidden):
+        try:
+            value = node.attrs[name]
+        except (OSError, TypeError) as error:
+            source.not_carried.append(f"the attribute {name} of /{path}: {error}")
+            continue
+        if isinstance(value, import_h5py().Empty):
+            value = "" if value.dtype.kind in "SO" else []
+        found[name] = value
+    return json_attributes(conventions.unwrapped(found), source, path)
+
+
+def _add_dataset(
+    source: Source, file: File, path: str, member: _Member, conventions: Conventions
+) -> None:
+    dataset, h5py = member.node, import_h5py()
+    dtype = _dtype(dataset)
+    if dtype is None:
+        source.not_carried.append(
+            f"the dataset {member.shown}: Zarr has no type for references, ragged rows or null"
+        )
+        return
+    if names := h5py.check_enum_dtype(dataset.dtype):
+        source.not_carried.append(f"the names for the values of {member.shown}: {names}")
+    known = {other.location for other in source.files}
+    source.files += [f for f in hdf5_datasets.files_of(file, dataset) if f.location not in known]
+
+    stored_shape, attributes = (
+        conventions.shape(dataset),
+        _attributes(source, path, dataset, conventions),
+    )
+    further = dataset.dtype.shape
+    fill = _fill_value(dataset, dtype)
+    reader = hdf5_datasets.reader_for(file, member.address, dataset, dtype, fill)
+    if stored_shape != dataset.shape:
+        reader = Hdf5Reader(file, member.address, dtype, fill)
+    dimension_names = None if further else conventions.dimension_names(dataset)
+    if dimension_names is not None and None not in dimension_names:
+        attributes = with_encoded_fill(attributes, dtype)
+    source.arrays.append(
+        SourceArray(
+            path,
+            stored_shape + further,
+            dtype,
+            reader,
+            chunks=dataset.chunks and dataset.chunks + further,
+            splits_chunks=dataset.id.get_create_plist().get_nfilters() == 0,
+            inventory=hdf5_datasets.inventory_for(file, member.address, dataset, stored_shape),
+            fill_value=fill,
+            fill_is_default=conventions.is_netcdf and FILL not in attributes,
+            attributes=attributes,
+            dimension_names=dimension_names,
+            lossy_step=_lossy_filter(source, member) or rounding_mark(attributes),
+        )
+    )
+
+
+def _dtype(dataset: Any) -> DType | None:
+    """Without what h5py hangs on it."""
+    try:
+        dtype: DType = dataset.dtype.base
+    except (TypeError, ValueError):
+        return None
+    text = import_h5py().check_string_dtype(dtype)
+    if dataset.shape is None or (dtype.hasobject and not text):
+        return None
+    if dtype.hasobject:
+        return np.dtypes.StringDType()
+    return dtype if dtype.names else np.dtype(dtype.str)
+
+
+def _fill_value(dataset: Any, dtype: DType) -> Any:
+    properties = dataset.id.get_create_plist()
+    if properties.fill_value_defined() != import_h5py().h5d.FILL_VALUE_USER_DEFINED:
+        return None
+    return as_text(dataset.fillvalue) if dtype.kind == "T" else dataset.fillvalue
+
+
+def _lossy_filter(source: Source, member: _Member) -> str | None:
+    """Also checks that each filter can be undone, before a job finds out halfway."""
+    properties = member.node.id.get_create_plist()
+    filters = [properties.get_filter(index) for index in range(properties.get_nfilters())]
+    for code, _, _, name in filters:
+        if not import_h5py().h5z.filter_avail(code):
+            raise JobError(
+                f"{member.shown} in {source.name} needs the HDF5 filter {code} "
+                f"({as_text(name)}): install hdf5plugin, or set HDF5_PLUGIN_PATH"
+            )
+    return next((_LOSSY_FILTERS[code] for code, *_ in filters if code in _LOSSY_FILTERS), None)

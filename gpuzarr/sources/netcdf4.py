@@ -1,0 +1,100 @@
+"""Dimensions, as HDF5's scales and labels give them, and NetCDF 4's conventions on top of those."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.format.tiling import Shape
+from gpuzarr.sources.attributes import as_text
+
+_OF_SCALES = {"DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"}
+_OF_NETCDF = {"_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates"}
+ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
+_NOT_A_COORDINATE = "_nc4_non_coord_"
+
+
+class Conventions:
+    """Takes every dataset of a file, as an unlimited dimension is as long as its longest user."""
+
+    def __init__(self, root: Any, datasets: Iterable[Any]) -> None:
+        datasets = list(datasets)
+        scales = [dataset for dataset in datasets if dataset.is_scale]
+        self.is_netcdf = not _OF_NETCDF.isdisjoint(root.attrs) or any(
+            "_Netcdf4Dimid" in scale.attrs or _title(scale).startswith(ONLY_A_DIMENSION)
+            for scale in scales
+        )
+        self._numbered = {
+            int(scale.attrs["_Netcdf4Dimid"]): scale
+            for scale in scales
+            if "_Netcdf4Dimid" in scale.attrs
+        }
+        self._lengths: dict[Any, int] = {}
+        for dataset in filter(self.is_variable, datasets):
+            for scale, length in zip(self._scales(dataset), dataset.shape or (), strict=True):
+                if scale is not None:
+                    self._lengths[scale] = max(self._lengths.get(scale, 0), length)
+
+    def is_variable(self, dataset: Any) -> bool:
+        return not (dataset.is_scale and _title(dataset).startswith(ONLY_A_DIMENSION))
+
+    def is_used(self, scale: Any) -> bool:
+        return scale in self._lengths
+
+    def name(self, stored_name: str) -> str:
+        return stored_name.removeprefix(_NOT_A_COORDINATE) if self.is_netcdf else stored_name
+
+    def shape(self, dataset: Any) -> Shape:
+        axes = zip(self._scales(dataset), dataset.shape, strict=True)
+        return tuple(
+            self._lengths[scale]
+            if self.is_netcdf and scale is not None and scale.maxshape[0] is None
+            else length
+            for scale, length in axes
+        )
+
+    def dimension_names(self, dataset: Any) -> tuple[str | None, ...] | None:
+        names = tuple(
+            axis.label or (None if scale is None else as_text(scale.name).rpartition("/")[2])
+            for axis, scale in zip(dataset.dims, self._scales(dataset), strict=True)
+        )
+        return names if any(names) or (not names and self.is_netcdf) else None
+
+    def hidden_attributes(self, node: Any) -> set[str]:
+        """They hold the structure, which is carried in Zarr's own way."""
+        of_a_scale = {"CLASS", "NAME"} if getattr(node, "is_scale", False) else set()
+        return _OF_SCALES | _OF_NETCDF | of_a_scale
+
+    def unwrapped(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """NetCDF stores each value as a list, and its readers take a list of one as the value."""
+        return {
+            name: value.reshape(-1)[0]
+            if self.is_netcdf and isinstance(value, np.ndarray) and value.size == 1
+            else value
+            for name, value in attributes.items()
+        }
+
+    def _scales(self, dataset: Any) -> list[Any]:
+        """For each axis, or None."""
+        if not dataset.shape:
+            return []
+        if dataset.is_scale:  # none can be attached to it, so NetCDF lists the others by number
+            numbers = dataset.attrs.get("_Netcdf4Coordinates", [None] * dataset.ndim)
+            own = dataset if self.is_netcdf or dataset.ndim == 1 else None
+            return [own, *(self._numbered.get(number) for number in numbers[1:])]
+        return [_first_scale(axis) for axis in dataset.dims]
+
+
+def _first_scale(axis: Any) -> Any:
+    try:
+        scale = axis[0] if len(axis) else None
+    except (RuntimeError, KeyError, ValueError):  # a copy between files leaves stale references
+        return None
+    return scale if scale is not None and scale.name else None
+
+
+def _title(scale: Any) -> str:
+    title = scale.attrs.get("NAME", "")
+    return as_text(title) if isinstance(title, str | bytes) else ""

@@ -1,0 +1,132 @@
+"""Reads a Zarr array of format 2 or 3, and lists its objects."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array
+from gpuzarr.format.elements import DType
+from gpuzarr.sources.protocol import Scratch, carve, fill_of
+from gpuzarr.sources.strided import StridedReader
+from gpuzarr.storage.local import LocalFolder
+from gpuzarr.storage.locations import File
+from gpuzarr.storage.pieces import Pieces, Region, overlap, shape_of, within
+from gpuzarr.storage.protocol import Entry, Listing, join
+from gpuzarr.storage.record import METADATA_FILES, RECORD
+from gpuzarr.storage.runs import Runs
+
+# An array with room for fewer objects than this is listed at once.
+_FEW_OBJECTS = 4096
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The names of an array's objects: its shards, or else its chunks."""
+
+    pieces: Pieces
+    prefix: str
+    """"c", or empty for the names of format 2."""
+    separator: str
+
+    def key(self, number: int) -> str:
+        parts = [self.prefix, *map(str, self.pieces.position(number))]
+        return self.separator.join(filter(None, parts)) or "0"
+
+    def number(self, key: str) -> int | None:
+        counts = self.pieces.counts
+        if not counts:
+            return 0 if key == self.key(0) else None
+        parts = key.split(self.separator)
+        if (self.prefix and parts.pop(0) != self.prefix) or len(parts) != len(counts):
+            return None
+        position = [int(p) if p.isdecimal() and p == str(int(p)) else math.inf for p in parts]
+        inside = all(index < count for index, count in zip(position, counts, strict=True))
+        return self.pieces.number(position) if inside else None  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class ZarrInventory:
+    folder: Listing
+    keys: Keys
+    required: Runs
+
+    @property
+    def pieces(self) -> Pieces:
+        return self.keys.pieces
+
+    def parts(self) -> Sequence[str]:
+        """The folders of the first axis, if there are such and nothing lies beside them."""
+        nested = self.keys.separator == "/" and len(self.pieces.shape) > 1
+        if not nested or self.pieces.count < _FEW_OBJECTS:
+            return [""]
+        top = self.folder.child(self.keys.prefix)
+        inside = (child for child in top.children() if not _is_metadata(child[0]))
+        children = list(itertools.islice(inside, 1 << 20))
+        is_plain = all(
+            is_folder and top.child(name).location == join(top.location, name)
+            for name, is_folder in children
+        ) and top.location == join(self.folder.location, self.keys.prefix)
+        if not is_plain or len(children) in (0, 1 << 20):
+            return [""]
+        return [join(self.keys.prefix, name) for name, _ in children]
+
+    def listing(self, part: str) -> Iterator[tuple[int | None, Entry]]:
+        for entry in self.folder.child(part).walk():
+            key = join(part, entry.key)
+            if not _is_metadata(key):
+                yield self.keys.number(key), entry._replace(key=key)
+
+
+def _is_metadata(key: str) -> bool:
+    return key in METADATA_FILES or key == RECORD or key.rpartition("/")[2].startswith(".")
+
+
+@dataclass(frozen=True)
+class ZarrReader:
+    array: Any
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        from zarr.core.buffer import cpu
+
+        dtype, out = self.array.dtype, None
+        if region and dtype.kind in "biuf":
+            out = cpu.NDBuffer.from_numpy_array(carve(scratch, shape_of(region), dtype))
+        values = self.array.get_basic_selection(region, out=out, prototype=cpu.buffer_prototype)
+        return np.asarray(values, dtype)
+
+
+@dataclass(frozen=True)
+class RawChunkReader:
+    """For uncompressed chunks on a file system. Zarr would take twice as long over them."""
+
+    folder: LocalFolder
+    keys: Keys
+    dtype: DType
+    """As stored."""
+    fortran_order: bool
+    fill_value: Any
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        values, pieces = carve(scratch, shape_of(region), self.dtype), self.keys.pieces
+        needed = math.prod(pieces.piece) * self.dtype.itemsize
+        for number in pieces.overlapping(region):
+            key, chunk = self.keys.key(number), pieces.region(number)
+            wanted = overlap(chunk, region)
+            out, entry = values[within(wanted, region)], self.folder.stat(key)
+            if entry is None:
+                out[...] = fill_of(self.fill_value, self.dtype)
+            elif entry.size != needed:
+                raise OSError(f"the chunk {key} has {entry.size} bytes, not {needed}")
+            else:
+                file = File(self.folder, key)
+                reader = StridedReader.contiguous(
+                    file, 0, pieces.piece, self.dtype, self.fortran_order
+                )
+                reader.read_into(within(wanted, chunk)[:-1], out)  # type: ignore[arg-type]
+        return values

@@ -1,0 +1,168 @@
+"""Describes a Zarr array from its metadata."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+
+from gpuzarr.errors import JobError
+from gpuzarr.format.tiling import Shape
+from gpuzarr.sources.attributes import DIMENSIONS, FILL, rounding_mark, with_encoded_fill
+from gpuzarr.sources.protocol import Origin, Reader, SourceArray
+from gpuzarr.sources.zarr_arrays import Keys, RawChunkReader, ZarrInventory, ZarrReader
+from gpuzarr.storage.local import LocalFolder
+from gpuzarr.storage.pieces import Pieces
+from gpuzarr.storage.protocol import Listing
+from gpuzarr.storage.record import read_record
+from gpuzarr.storage.runs import Runs
+
+_CHECKSUMMED = ("gpuzarr", "crc32c", "crc32", "adler32", "fletcher32", "gzip", "zlib", "bz2")
+_LOSSY = ("bitround", "fixedscaleoffset", "jpeg", "lerc", "quantize", "sperr", "sz", "zfp")
+
+
+@dataclass(frozen=True)
+class Step:
+    """A codec, filter or compressor."""
+
+    name: str
+    settings: Mapping[str, Any]
+
+    @property
+    def has_checksum(self) -> bool:
+        return bool(self.settings.get("checksum")) or self.name.endswith(_CHECKSUMMED)
+
+    @property
+    def is_lossy(self) -> bool:
+        if self.name == "gpuzarr":
+            return any(key.endswith("_error") for key in self.settings)
+        return self.name.removeprefix("numcodecs.").removeprefix("imagecodecs_").startswith(_LOSSY)
+
+
+@dataclass(frozen=True)
+class StoredArray(SourceArray):
+    """With what `verify` and `info` need besides."""
+
+    zarr_format: int = 3
+    steps: tuple[Step, ...] = ()
+    """In the order of encoding, those inside shards too."""
+    shards: Shape | None = None
+    has_record: bool = False
+    inventory: ZarrInventory | None = None
+
+    @property
+    def shard_chunks(self) -> int | None:
+        """How many chunks a shard has, if it ends in an index of the usual kind."""
+        if not (self.shards and self.chunks) or self.steps[0].name != "sharding_indexed":
+            return None
+        settings = self.steps[0].settings
+        index = [
+            (step.name, step.settings.get("endian"))
+            for step in _steps({"codecs": settings["index_codecs"]})
+        ]
+        is_usual = index == [("bytes", "little"), ("crc32c", None)]
+        is_last = settings.get("index_location", "end") == "end"
+        is_outermost = len(self.steps) == 1 + len(settings["codecs"])
+        return (
+            Pieces(self.shards, self.chunks).count
+            if is_usual and is_last and is_outermost
+            else None
+        )
+
+    @property
+    def codec_settings(self) -> Mapping[str, Any]:
+        """Those of gpuzarr's codec, if it has that."""
+        return next((step.settings for step in self.steps if step.name == "gpuzarr"), {})
+
+
+def describe_array(
+    folder: Listing, path: str, document: dict[str, Any], origin: Origin
+) -> StoredArray:
+    """`document` is its zarr.json or .zarray."""
+    version = document["zarr_format"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about the store's portability, which is not ours to mend
+        array = zarr.open_array(folder.zarr_store(), zarr_format=version, mode=None)
+    dtype, shape = np.dtype(array.dtype), tuple(array.shape)
+    steps = tuple(_steps(document))
+    attributes, names = _attributes(array)
+    keys, record, inventory = _keys(array, document), read_record(folder), None
+    if keys is not None:
+        # An array may have been resized since, which numbers its objects anew.
+        record = record if record and record.grid == keys.pieces.counts else None
+        inventory = ZarrInventory(folder, keys, record.objects if record else Runs())
+    lossy = (step.name for step in steps if step.is_lossy)
+    reader = _reader(folder, array, document, keys, steps)
+    return StoredArray(
+        path,
+        shape,
+        dtype,
+        reader,
+        origin=origin if keys or origin is Origin.HELD else Origin.UNSTAMPED,
+        chunks=tuple(array.chunks) if keys else None,
+        splits_chunks=isinstance(reader, RawChunkReader),
+        inventory=inventory,
+        fill_value=array.fill_value,
+        attributes=attributes,
+        dimension_names=names,
+        lossy_step=next(lossy, None) or rounding_mark(attributes),
+        zarr_format=version,
+        steps=steps,
+        shards=array.shards if keys else None,
+        has_record=record is not None,
+    )
+
+
+def _steps(document: Mapping[str, Any]) -> Iterator[Step]:
+    for entry in filter(None, [*(document.get("filters") or ()), document.get("compressor")]):
+        yield Step(entry["id"], {key: value for key, value in entry.items() if key != "id"})
+    for entry in document.get("codecs", ()):
+        named: Any = {"name": entry} if isinstance(entry, str) else entry
+        yield Step(named["name"], named.get("configuration", {}))
+        if named["name"] == "sharding_indexed":
+            yield from _steps(named["configuration"])
+
+
+def _attributes(array: Any) -> tuple[dict[str, Any], tuple[str | None, ...] | None]:
+    """With xarray's conventions for format 2 in their form for format 3."""
+    attributes = dict(array.attrs)
+    if array.metadata.zarr_format == 3 or DIMENSIONS not in attributes:
+        return attributes, getattr(array.metadata, "dimension_names", None)
+    names = attributes.pop(DIMENSIONS)
+    if not isinstance(names, list) or len(names) != array.ndim:
+        raise JobError(f"it has {array.ndim} axes, but its {DIMENSIONS} is {names!r}")
+    if array.fill_value is not None and array.dtype.kind in "biuf":
+        attributes[FILL] = array.fill_value.item()
+    return with_encoded_fill(attributes, array.dtype), tuple(map(str, names))
+
+
+def _keys(array: Any, document: Mapping[str, Any]) -> Keys | None:
+    """None for a grid or names that are not the usual ones."""
+    if document["zarr_format"] == 2:
+        pieces = Pieces(array.shape, array.chunks)
+        return Keys(pieces, "", document.get("dimension_separator") or ".")
+    encoding = array.metadata.chunk_key_encoding
+    if document["chunk_grid"]["name"] != "regular" or encoding.name not in ("default", "v2"):
+        return None
+    pieces = Pieces(array.shape, tuple(document["chunk_grid"]["configuration"]["chunk_shape"]))
+    return Keys(pieces, "c" if encoding.name == "default" else "", encoding.separator)
+
+
+def _reader(
+    folder: Listing,
+    array: Any,
+    document: Mapping[str, Any],
+    keys: Keys | None,
+    steps: tuple[Step, ...],
+) -> Reader:
+    dtype = np.dtype(array.dtype)
+    is_raw = [step.name for step in steps] in ([], ["bytes"]) and dtype.kind in "iufc"
+    if not (is_raw and keys and isinstance(folder, LocalFolder)):
+        return ZarrReader(array)
+    if steps:
+        dtype = dtype.newbyteorder(">" if steps[0].settings.get("endian") == "big" else "<")
+    return RawChunkReader(folder, keys, dtype, document.get("order") == "F", array.fill_value)

@@ -1,0 +1,1 @@
+"""Where objects lie, and how a store numbers them."""

@@ -1,0 +1,156 @@
+"""A folder on a file system."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from gpuzarr.storage.protocol import Entry, Parts
+
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
+
+
+@dataclass(frozen=True)
+class LocalFolder:
+    path: Path
+    request_bytes: int = 32 << 10
+
+    @property
+    def location(self) -> str:
+        return str(self.path)
+
+    def child(self, key: str) -> LocalFolder:
+        return LocalFolder(Path(os.path.realpath(self.path / key)))
+
+    def parents(self) -> Iterator[LocalFolder]:
+        return map(LocalFolder, self.path.parents)
+
+    def open(self, key: str) -> BinaryIO:
+        return (self.path / key).open("rb")
+
+    def read(self, key: str, last: int | None = None) -> bytes | None:
+        try:
+            with self.open(key) as file:
+                if last is not None:
+                    file.seek(max(file.seek(0, os.SEEK_END) - last, 0))
+                return file.read()
+        except _ABSENT:
+            return None
+
+    def read_into(self, key: str, spans: Sequence[tuple[int, memoryview]]) -> None:
+        # Not by mapping it: a failed read would then kill the process.
+        descriptor = os.open(f"{self.path}/{key}", os.O_RDONLY)
+        try:
+            for offset, buffer in spans:
+                while buffer:
+                    count = os.preadv(descriptor, [buffer[: 1 << 30]], offset)
+                    if count == 0:
+                        raise OSError(f"the file ends early, before byte {offset}")
+                    offset, buffer = offset + count, buffer[count:]
+        finally:
+            os.close(descriptor)
+
+    def stat(self, key: str) -> Entry | None:
+        try:
+            status = (self.path / key).stat()
+        except _ABSENT:
+            return None
+        return _entry(key, status, None) if stat.S_ISREG(status.st_mode) else None
+
+    def children(self) -> Iterator[tuple[str, bool]]:
+        with contextlib.suppress(*_ABSENT), os.scandir(self.path) as entries:
+            for entry in entries:
+                yield entry.name, entry.is_dir()
+
+    def walk(self) -> Iterator[Entry]:
+        return _walk(self.location, "", linked=False) if self.path.is_dir() else iter(())
+
+    def zarr_store(self) -> Any:
+        from zarr.storage import LocalStore
+
+        return LocalStore(self.path, read_only=True)
+
+    def create(self, key: str, content: bytes) -> None:
+        path = self.path / key
+        made = [folder for folder in path.parents if not folder.is_dir()]
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except FileExistsError as error:
+            raise NotADirectoryError(f"{error.filename} is a file") from error
+        file = path.open("xb")
+        try:
+            with file:
+                file.write(content)
+        except OSError:
+            path.unlink()
+            raise
+        for folder in made:
+            sync(folder.parent)
+
+    def write(self, key: str, parts: Parts, permit: str) -> None:
+        draft, final = (self.path / permit).with_name(uuid.uuid4().hex), self.path / key
+        try:
+            with draft.open("wb") as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
+            final.parent.mkdir(parents=True, exist_ok=True)
+            draft.replace(final)
+        except OSError:
+            draft.unlink(missing_ok=True)
+            raise
+        self.settle(key)
+
+    def settle(self, key: str) -> None:
+        for folder in Path(key).parents:
+            sync(self.path / folder)
+
+    def delete(self, key: str) -> None:
+        path = self.path / key
+        if path.is_symlink() or path.is_file():
+            path.unlink(missing_ok=True)
+        elif path.is_dir():
+            # A worker may add or move a draft meanwhile, which fails the first try.
+            shutil.rmtree(path, ignore_errors=True)
+            if path.exists():
+                shutil.rmtree(path)
+
+
+def sync(path: Path) -> None:
+    """A file's content, or a folder's entries."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _entry(key: str, status: os.stat_result, link: str | None) -> Entry:
+    return Entry(key, status.st_size, f"{status.st_size} {status.st_mtime_ns}", link)
+
+
+def _walk(folder: str, prefix: str, *, linked: bool) -> Iterator[Entry]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            through_link = linked or entry.is_symlink()
+            if entry.is_dir():
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", linked=through_link)
+                continue
+            try:
+                status = entry.stat()
+            except FileNotFoundError as error:
+                raise OSError(f"{entry.path} is a broken link, or has just gone") from error
+            link = os.path.realpath(entry.path) if through_link else None
+            yield _entry(prefix + entry.name, status, link)

@@ -1,0 +1,77 @@
+"""A tree of objects, on a file system or elsewhere. Keys use "/", and failures raise OSError."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple, Protocol, Self
+
+Parts = Sequence[bytes]
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int | None
+    """None if it is not known."""
+    stamp: str
+    """Changes when the content does, in a store that can tell."""
+    link: str | None = None
+    """Where it really lies, if a symbolic link leads to it."""
+
+
+class Listing(Protocol):
+    """What it takes to read a Zarr store. It pickles, and holds nothing open."""
+
+    @property
+    def location(self) -> str:
+        """An absolute path with links resolved, or a URL."""
+
+    def child(self, key: str) -> Self: ...
+
+    def read(self, key: str, last: int | None = None) -> bytes | None:
+        """The object, or its `last` bytes. None if there is none."""
+
+    def stat(self, key: str) -> Entry | None:
+        """None for anything but an object."""
+
+    def children(self) -> Iterator[tuple[str, bool]]:
+        """Each name, and whether it is a folder's."""
+
+    def walk(self) -> Iterator[Entry]:
+        """Every object at any depth, in any order, in bounded memory."""
+
+    def zarr_store(self) -> Any:
+        """For reading."""
+
+
+class Folder(Listing, Protocol):
+    @property
+    def request_bytes(self) -> int:
+        """One more request costs as much as reading this many more bytes."""
+
+    def parents(self) -> Iterator[Self]:
+        """Nearest first."""
+
+    def open(self, key: str) -> BinaryIO: ...
+
+    def read_into(self, key: str, spans: Sequence[tuple[int, memoryview]]) -> None:
+        """Fill each buffer from its offset."""
+
+    def create(self, key: str, content: bytes) -> None:
+        """Raises FileExistsError if another has made it first."""
+
+    def write(self, key: str, parts: Parts, permit: str) -> None:
+        """The object appears whole or not at all, and is durable when this returns.
+
+        Raises FileNotFoundError once the folder of the object `permit` has been deleted. That
+        stops the workers of a job that has ended, or lost its lock.
+        """
+
+    def settle(self, key: str) -> None:
+        """Make an object durable whose writer may have died before it could."""
+
+    def delete(self, key: str) -> None:
+        """An object or a whole folder, if there is one. Follows no link."""
+
+
+def join(*keys: str) -> str:
+    return "/".join(filter(None, keys))

@@ -1,0 +1,154 @@
+"""A prefix in an S3 bucket. An object there appears whole and durably by itself."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO
+
+from gpuzarr.errors import import_extra
+from gpuzarr.storage.protocol import Entry, Parts, join
+
+_DELETED_AT_ONCE = 1000
+_FETCHED_AT_ONCE = 16
+_MAX_REQUEST_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class S3Folder:
+    path: str
+    """The bucket and the prefix, with no "/" at either end."""
+    options: Mapping[str, Any]
+    """For s3fs."""
+    request_bytes: int = 1 << 20
+
+    @property
+    def location(self) -> str:
+        return f"s3://{self.path}"
+
+    def child(self, key: str) -> S3Folder:
+        return replace(self, path=join(self.path, key))
+
+    def parents(self) -> Iterator[S3Folder]:
+        names = self.path.split("/")
+        return (replace(self, path="/".join(names[:n])) for n in range(len(names) - 1, 0, -1))
+
+    def open(self, key: str) -> BinaryIO:
+        with self._session() as s3:
+            file: BinaryIO = s3.open(
+                join(self.path, key), block_size=self.request_bytes, cache_type="blockcache"
+            )
+        return file
+
+    def read(self, key: str, last: int | None = None) -> bytes | None:
+        bucket, name = self._split(key)
+        with contextlib.suppress(FileNotFoundError), self._session() as s3:
+            return bytes(s3.cat_file(f"{bucket}/{name}", start=last and -last))
+        return None
+
+    def read_into(self, key: str, spans: Sequence[tuple[int, memoryview]]) -> None:
+        requests = (
+            (offset + start, buffer[start : start + _MAX_REQUEST_BYTES])
+            for offset, buffer in spans
+            for start in range(0, len(buffer), _MAX_REQUEST_BYTES)
+        )
+        with self._session() as s3:
+            while batch := list(itertools.islice(requests, _FETCHED_AT_ONCE)):
+                starts, ends = zip(*((at, at + len(buffer)) for at, buffer in batch), strict=True)
+                paths = [join(self.path, key)] * len(batch)
+                replies = s3.cat_ranges(paths, list(starts), list(ends))
+                for (offset, buffer), reply in zip(batch, replies, strict=True):
+                    if isinstance(reply, Exception):
+                        raise reply
+                    if len(reply) != len(buffer):
+                        raise OSError(f"the object ends early, before byte {offset + len(buffer)}")
+                    buffer[:] = reply
+
+    def stat(self, key: str) -> Entry | None:
+        bucket, name = self._split(key)
+        with contextlib.suppress(FileNotFoundError), self._session() as s3:
+            if name:
+                head = s3.call_s3("head_object", Bucket=bucket, Key=name)
+                return Entry(key, head["ContentLength"], head["ETag"])
+        return None
+
+    def children(self) -> Iterator[tuple[str, bool]]:
+        for page, start in self._pages(Delimiter="/"):
+            folders = [entry["Prefix"][start:-1] for entry in page.get("CommonPrefixes", ())]
+            objects = [entry["Key"][start:] for entry in page.get("Contents", ())]
+            yield from ((name, True) for name in folders if name)
+            yield from ((name, False) for name in objects if name)
+
+    def walk(self) -> Iterator[Entry]:
+        for page, start in self._pages():
+            for entry in page.get("Contents", ()):
+                if not entry["Key"].endswith("/"):  # which is how some tools mark a folder
+                    yield Entry(entry["Key"][start:], entry["Size"], entry["ETag"])
+
+    def zarr_store(self) -> Any:
+        from zarr.storage import FsspecStore
+
+        return FsspecStore.from_url(self.location, dict(self.options), read_only=True)
+
+    def create(self, key: str, content: bytes) -> None:
+        try:
+            with self._session() as s3:
+                s3.pipe_file(join(self.path, key), content, mode="create")
+        except OSError as error:  # servers differ in how they say that it is taken
+            if self.stat(key):
+                raise FileExistsError(key) from error
+            raise
+
+    def write(self, key: str, parts: Parts, permit: str) -> None:
+        content = b"".join(parts)
+        if self.stat(permit) is None:
+            raise FileNotFoundError(errno.ENOENT, permit)
+        with self._session() as s3:
+            s3.pipe_file(join(self.path, key), content)
+
+    def upload(self, path: str, key: str) -> None:
+        with self._session() as s3:
+            s3.put_file(path, join(self.path, key))
+
+    def settle(self, key: str) -> None:
+        pass
+
+    def delete(self, key: str) -> None:
+        bucket, name = self._split(key)
+        pages = self.child(key)._pages()
+        inside = (entry["Key"] for page, _ in pages for entry in page.get("Contents", ()))
+        keys = itertools.chain(inside, [name])
+        while batch := [{"Key": key} for key in itertools.islice(keys, _DELETED_AT_ONCE)]:
+            with self._session() as s3:
+                reply = s3.call_s3("delete_objects", Bucket=bucket, Delete={"Objects": batch})
+            for refusal in reply.get("Errors", ()):
+                raise OSError(f"{refusal['Key']} was not deleted: {refusal['Message']}")
+
+    def _split(self, key: str) -> tuple[str, str]:
+        bucket, _, name = join(self.path, key).partition("/")
+        return bucket, name
+
+    def _pages(self, **query: str) -> Iterator[tuple[Any, int]]:
+        """Each page of a listing, and the length of the prefix. s3fs would gather them all."""
+        bucket, name = self._split("")
+        prefix = name and f"{name}/"
+        while True:
+            with self._session() as s3:
+                page = s3.call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix, **query)
+            yield page, len(prefix)
+            if not page.get("IsTruncated"):
+                return
+            query["ContinuationToken"] = page["NextContinuationToken"]
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[Any]:
+        s3fs = import_extra("s3fs", "s3", "S3")
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            yield s3fs.S3FileSystem(**{**self.options, "use_listings_cache": False})
+        except (BotoCoreError, ClientError) as error:
+            raise OSError(str(error)) from error

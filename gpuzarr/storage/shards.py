@@ -1,0 +1,41 @@
+"""A shard, as Zarr's sharding codec lays it out: chunks, their offsets and sizes, and a CRC-32C."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+import google_crc32c
+
+_ABSENT = 2**64 - 1
+
+
+def shard_parts(chunks: Sequence[bytes | None]) -> list[bytes]:
+    entries, offset = [], 0
+    for chunk in chunks:
+        if chunk is None:
+            entries += [_ABSENT, _ABSENT]
+        else:
+            entries += [offset, len(chunk)]
+            offset += len(chunk)
+    index = struct.pack(f"<{len(entries)}Q", *entries)
+    return [*filter(None, chunks), index + _checksum(index)]
+
+
+def index_bytes(chunk_count: int) -> int:
+    return 16 * chunk_count + 4
+
+
+def index_fault(tail: bytes, chunk_count: int, size: int) -> str | None:
+    """What is wrong with a shard of that size, given its last `index_bytes`."""
+    index = tail[:-4]
+    if len(tail) != index_bytes(chunk_count) or _checksum(index) != tail[-4:]:
+        return "it is truncated, or its index is damaged"
+    ends = (at + length for at, length in struct.iter_unpack("<2Q", index) if at != _ABSENT)
+    if max(ends, default=0) > size - len(tail):
+        return "it is shorter than its index says"
+    return None
+
+
+def _checksum(index: bytes) -> bytes:
+    return struct.pack("<I", google_crc32c.value(index))

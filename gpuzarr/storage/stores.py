@@ -1,0 +1,61 @@
+"""Any of Zarr's own stores, seen as a listing: a zip file, memory, or one of the user's."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from zarr.abc.store import SuffixByteRequest
+from zarr.core.buffer import cpu
+from zarr.core.sync import sync
+from zarr.storage import StorePath
+
+from gpuzarr.storage.protocol import Entry, join
+
+
+@dataclass(frozen=True)
+class StoreListing:
+    store: Any
+    path: str = ""
+
+    @property
+    def location(self) -> str:
+        return join(str(self.store), self.path)
+
+    def child(self, key: str) -> StoreListing:
+        return replace(self, path=join(self.path, key))
+
+    def read(self, key: str, last: int | None = None) -> bytes | None:
+        wanted = None if last is None else SuffixByteRequest(last)
+        buffer = sync(self.store.get(join(self.path, key), cpu.buffer_prototype, wanted))
+        return None if buffer is None else bytes(buffer.to_bytes())
+
+    def stat(self, key: str) -> Entry | None:
+        content = self.read(key)
+        return None if content is None else Entry(key, len(content), "")
+
+    def children(self) -> Iterator[tuple[str, bool]]:
+        for name in dict.fromkeys(_each(self.store.list_dir(self.path))):
+            if name:
+                yield name, not sync(self.store.exists(join(self.path, name)))
+
+    def walk(self) -> Iterator[Entry]:
+        prefix = self.path and f"{self.path}/"
+        for key in _each(self.store.list_prefix(prefix)):
+            if not key.endswith("/"):
+                yield Entry(key.removeprefix(prefix), None, "")
+
+    def zarr_store(self) -> Any:
+        return StorePath(self.store, self.path)
+
+
+def _each(keys: AsyncIterator[str]) -> Iterator[str]:
+    async def some() -> list[str]:
+        batch: list[str] = []
+        while len(batch) < 1000 and (key := await anext(keys, None)) is not None:
+            batch.append(key)
+        return batch
+
+    while batch := sync(some()):
+        yield from batch
