@@ -47,7 +47,10 @@ def make_source(folder, gib, kind):
     """Copies of a mock density field, each scaled a little differently. Uncompressed."""
     path, shape = folder / f"{gib}GiB.{kind}", (256 * gib, SIDE, SIDE)
     if not path.exists():
-        slab = np.tile(lognormal_density(256), (1, 4, 4))
+        field = lognormal_density(256)
+        slab = np.block(
+            [[field * np.float32(1 + (4 * y + x) / 97) for x in range(4)] for y in range(4)]
+        )
         if kind == "npy":
             array = np.lib.format.open_memmap(path, "w+", "f4", shape)
         else:

@@ -19,8 +19,8 @@ inline bool decode_plane(Reader& reader, const Tile tile, u32 predictor, u32 bas
 
 // Decodes a tile without its checksum. Returns false if it is malformed.
 template <class E>
-bool decode_values(const Plan& plan, const Tile tile, const View view, const u32* words, u32 length,
-                   Slots<E>& slots) {
+bool decode_values(const Plan& plan, const Tile tile, const Window view, const u32* words,
+                   u32 length, Slots<E>& slots) {
   const Descriptor descriptor{words[0]};
   if (!descriptor.is_valid<E>(plan.step > 0)) return false;
   if (descriptor.kind() == kRawTile) {
@@ -54,7 +54,7 @@ bool decode_values(const Plan& plan, const Tile tile, const View view, const u32
     // All the slots as one row, padding too.
     const Tile line{
         reinterpret_cast<u64>(slots.values), 1, 1, tile.slots(), tile.groups, tile.groups};
-    restore(plan, line, {line.address, {0, 0, E::kSize, 0}}, descriptor.kind(), low_only,
+    restore(plan, line, View{line.address, {0, 0, E::kSize, 0}}, descriptor.kind(), low_only,
             slots.codes);
     if (!apply_exact<E>(Reader(exact, exact_words), tile, descriptor, slots.values)) return false;
     write_tile(tile, view, slots.values);
@@ -74,7 +74,8 @@ u64 decode_tile(const Plan& plan, const View& view, u64 number, const u8* stored
   if (checksum(words, length - 1, tile_seed(number)) != words[length - 1]) {
     return damage(kTileChecksum, number);
   }
-  const bool sound = decode_values(plan, tile, view, words, length - 1, slots);
+  const Window window(plan, view, tile, number);
+  const bool sound = decode_values(plan, tile, window, words, length - 1, slots);
   return sound ? kIntact : damage(kTileLayout, number);
 }
 

@@ -38,11 +38,12 @@ template <class E>
 u32 encode_tile(const Plan& plan, const View& view, u64 number, Slots<E>& slots,
                 PackedGroups& scratch, u32* words) {
   const Tile tile = locate_tile(plan, view, number);
+  const Window window(plan, view, tile, number);
   Descriptor descriptor{E::kIsFloat ? kGridTile : kBitsTile};
   u32* out = words + 1;
   if constexpr (!E::kIsFloat) {
-    read_ranks(tile, view, slots);
-  } else if (!glance(plan, tile, view, slots)) {
+    read_ranks(tile, window, slots);
+  } else if (!glance(plan, tile, window, slots)) {
     read_tile(tile, view, slots.values);
     u32* end = write_exact(plan, slots, tile, descriptor, words + 2);
     if (descriptor.has_exact_section()) words[1] = u32(end - (words + 2)), out = end;

@@ -59,7 +59,7 @@ void widen_range_by_span(const Plan& plan, const View& view, Span span, Workspac
     if constexpr (decltype(element)::kIsFloat) {
       for (u32 i = 0; i < span.count; ++i) {
         const Tile tile = locate_tile(plan, view, span.first + i);
-        read_tile(tile, view, memory.slots.values);
+        read_tile(tile, Window(plan, view, tile, span.first + i), memory.slots.values);
         widen_range(plan, memory.slots, tile.slots(), least, most);
       }
     }

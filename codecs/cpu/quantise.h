@@ -20,7 +20,7 @@ struct Slots {
 
 // Returns whether the grid plainly serves every value. The codes are of no use if not.
 template <class E>
-bool glance(const Plan& plan, const Tile tile, const View view, Slots<E>& slots) {
+bool glance(const Plan& plan, const Tile tile, const Window view, Slots<E>& slots) {
   const Grid<E> grid(plan);
   u32 served[kGroupSlots] = {};
   read_groups<typename E::Bits>(tile, view, [&](size_t slot, const auto* group) GPUZARR_LAMBDA {
@@ -62,7 +62,7 @@ void round_values(const Plan& plan, Slots<E>& slots, size_t count) {
 }
 
 template <class E>
-void read_ranks(const Tile tile, const View view, Slots<E>& slots) {
+void read_ranks(const Tile tile, const Window view, Slots<E>& slots) {
   read_groups<typename E::Bits>(tile, view, [&](size_t slot, const auto* group) GPUZARR_LAMBDA {
     for_each_lane([&](size_t i) { slots.codes.set(slot + i, split(E::rank(group[i]))); });
   });
@@ -70,7 +70,7 @@ void read_ranks(const Tile tile, const View view, Slots<E>& slots) {
 
 // Writes the values that the codes stand for. With `low_only`, the high plane is known to be zero.
 template <class E>
-void restore(const Plan& plan, const Tile tile, const View view, u32 kind, bool low_only,
+void restore(const Plan& plan, const Tile tile, const Window view, u32 kind, bool low_only,
              const Codes<E>& codes) {
   using Bits = typename E::Bits;
   const auto write = [&](auto code_at) GPUZARR_LAMBDA {

@@ -32,9 +32,19 @@ struct Codes {
   }
 };
 
+// A tile's rows are too many and too short for the processor to foresee, so each tile asks for the
+// next one's, which lie `ahead` bytes further on.
+struct Window : View {
+  u64 ahead = 0;
+
+  GPUZARR_INLINE Window(const View& view) : View(view) {}
+  GPUZARR_INLINE Window(const Plan& plan, const View& view, const Tile tile, u64 number)
+      : View(view), ahead(locate_tile(plan, view, number + 1).address - tile.address) {}
+};
+
 // Calls `copy(row's address, row's first slot)` for each row.
 template <class Copy>
-GPUZARR_INLINE void for_each_row(const Tile tile, const View view, Copy copy) {
+GPUZARR_INLINE void for_each_row(const Tile tile, const Window view, Copy copy) {
   size_t slot = 0;
   for (u32 z = 0; z < tile.slices; ++z) {
     u64 address = tile.address + z * u64(view.stride[kZ]);
@@ -45,8 +55,7 @@ GPUZARR_INLINE void for_each_row(const Tile tile, const View view, Copy copy) {
   }
 }
 
-// A tile's rows are too many and too short for the processor to foresee, so each tile asks for the
-// next one's, into the second-level cache.
+// Into the second-level cache.
 GPUZARR_INLINE void prefetch(const u8* row, size_t offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<u64>(row) + offset), 0, 2);
 }
@@ -65,7 +74,7 @@ GPUZARR_INLINE void for_each_lane(Work work) {
 
 // Calls `visit(first slot, its eight values)` for each group. Padding repeats the row's last value.
 template <class Bits, class Visit>
-GPUZARR_INLINE void read_groups(const Tile tile, const View view, Visit visit) {
+GPUZARR_INLINE void read_groups(const Tile tile, const Window view, Visit visit) {
   const i64 stride = view.stride[kX];
   const size_t columns = tile.columns, whole = columns / kGroupSlots * kGroupSlots;
   for_each_row(tile, view, [&](const u8* row, size_t slot) GPUZARR_LAMBDA {
@@ -73,7 +82,7 @@ GPUZARR_INLINE void read_groups(const Tile tile, const View view, Visit visit) {
     if (stride == sizeof(Bits)) {
 #pragma GCC unroll 1
       for (size_t x = 0; x < whole; x += kGroupSlots) {
-        prefetch(row, (x + columns) * sizeof(Bits));
+        prefetch(row, view.ahead + x * sizeof(Bits));
         for_each_lane([&](size_t i) { group[i] = load<Bits>(row + (x + i) * sizeof(Bits)); });
         visit(slot + x, group);
       }
@@ -96,7 +105,7 @@ GPUZARR_INLINE void read_groups(const Tile tile, const View view, Visit visit) {
 
 // Stores `value_at(slot)` for each slot that is not padding.
 template <class Bits, class ValueAt>
-GPUZARR_INLINE void write_groups(const Tile tile, const View view, ValueAt value_at) {
+GPUZARR_INLINE void write_groups(const Tile tile, const Window view, ValueAt value_at) {
   const i64 stride = view.stride[kX];
   const size_t columns = tile.columns, whole = columns / kGroupSlots * kGroupSlots;
   for_each_row(tile, view, [&](u8* row, size_t slot) GPUZARR_LAMBDA {
@@ -104,7 +113,7 @@ GPUZARR_INLINE void write_groups(const Tile tile, const View view, ValueAt value
     if (stride == sizeof(Bits)) {
 #pragma GCC unroll 1
       for (size_t x = 0; x < whole; x += kGroupSlots) {
-        prefetch(row, (x + columns) * sizeof(Bits));
+        prefetch(row, view.ahead + x * sizeof(Bits));
         for_each_lane(
             [&](size_t i) { store<Bits>(row + (x + i) * sizeof(Bits), value_at(slot + x + i)); });
       }
@@ -126,14 +135,14 @@ GPUZARR_INLINE void write_groups(const Tile tile, const View view, ValueAt value
 }
 
 template <class Bits>
-void read_tile(const Tile tile, const View view, Bits* values) {
+void read_tile(const Tile tile, const Window view, Bits* values) {
   read_groups<Bits>(tile, view, [=](size_t slot, const Bits* group) GPUZARR_LAMBDA {
     for_each_lane([=](size_t i) { values[slot + i] = group[i]; });
   });
 }
 
 template <class Bits>
-void write_tile(const Tile tile, const View view, const Bits* values) {
+void write_tile(const Tile tile, const Window view, const Bits* values) {
   write_groups<Bits>(tile, view, [=](size_t slot) { return values[slot]; });
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import re
 import signal
 import sys
@@ -93,6 +94,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             message = "; ".join([str(error), *getattr(error, "__notes__", ())])
             return _fail(message, _WRONG_CALL if isinstance(error, UsageError) else _FAILED)
         raise
+
+
+def run_and_exit() -> NoReturn:
+    """The program itself. With Dask loaded, collecting garbage takes a third of a short job."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def _fail(message: str, status: int) -> int:

@@ -21,6 +21,7 @@ from gpuzarr.errors import JobError
 from gpuzarr.format.header import Header
 from gpuzarr.format.tiling import Shape
 from gpuzarr.pipelines.feed import Feed
+from gpuzarr.sources.protocol import carve
 from gpuzarr.storage.pieces import Pieces, Region, shape_of, whole
 from gpuzarr.storage.runs import Runs
 
@@ -39,7 +40,7 @@ class Lane:
             from gpuzarr.backends.cuda.trust import trusted_backend
 
             self._conveyor = Conveyor(trusted_backend())
-        self._buffer = np.empty(0, np.uint8)
+        self._buffer = self._chunk = np.empty(0, np.uint8)
         self.begin(threading.Lock(), threading.Lock())
 
     def begin(self, reading: threading.Lock, coding: threading.Lock) -> None:
@@ -50,7 +51,7 @@ class Lane:
         self._most_chunks: int | None = None
 
     def drop_buffers(self) -> None:
-        self._buffer = np.empty(0, np.uint8)
+        self._buffer = self._chunk = np.empty(0, np.uint8)
         if self._conveyor:
             self._conveyor.drop_buffers()
 
@@ -101,10 +102,20 @@ class Lane:
             return self._conveyor.encode(header, values, fill)
         backend = choose_backend(self.device, 1, values)
         self.backend_name = backend.name
-        chunks = (backend.place(chunk) for chunk in chunks_of(values, header.shape, fill))
+        chunks = map(backend.place, chunks_of(values, header.shape, fill))
         if is_on_gpu(values):
             return list(map(as_bytes, backend.encode(header, list(chunks))))
-        return [backend.encode(header, [chunk])[0] for chunk in chunks]
+        return [backend.encode(header, [self._gathered(chunk)])[0] for chunk in chunks]
+
+    def _gathered(self, chunk: Array) -> Array:
+        """Tiles would fetch rows that lie far apart in short pieces, which is slower than a copy."""
+        if chunk.flags.c_contiguous or chunk.strides[-1] != chunk.itemsize:
+            return chunk
+        if self._chunk.size < chunk.nbytes:
+            self._chunk = np.empty(chunk.nbytes, np.uint8)
+        gathered = carve(self._chunk, chunk.shape, chunk.dtype.newbyteorder("="))
+        gathered[...] = chunk
+        return gathered
 
 
 def chunks_of(values: Array, shape: Shape, fill: Array) -> Iterator[Array]:

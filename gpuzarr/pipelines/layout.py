@@ -22,6 +22,8 @@ _ALIGNED_BYTES = 128 << 20
 _MAX_SHARD_CHUNKS = 4096
 _MAX_PIECE_VALUES = 1 << 40
 _TEXT_BYTES = 256
+# Rows may be this many times as long as the other axes: long ones are quicker to copy.
+_ROW_PREFERENCE = 8
 
 
 @dataclass(frozen=True)
@@ -126,18 +128,14 @@ def _default_chunks(array: SourceArray, shards: Shape | None) -> Shape:
 def _split(piece: Shape, most: int, exact: Sequence[bool]) -> Shape:
     """Halve the longest axis until it fits. One that is `exact` is cut to its largest divisor."""
     lengths = list(piece)
+    weights = [*[_ROW_PREFERENCE] * (len(piece) - 1), 1]
     while math.prod(lengths) > most:
-        cuts = [
-            (length, -axis, parts)
-            for axis, length in enumerate(lengths)
-            if length > 1
-            and math.prod(lengths) // (parts := _least_factor(length) if exact[axis] else 2)
-            >= most // 16
-        ]
-        if not cuts:
+        parts = [_least_factor(n) if e else min(n, 2) for n, e in zip(lengths, exact, strict=True)]
+        axes = [a for a, count in enumerate(parts) if 1 < count <= math.prod(lengths) * 16 // most]
+        if not axes:
             break
-        length, axis, parts = max(cuts)
-        lengths[-axis] = -(-length // parts)
+        axis = max(axes, key=lambda a: lengths[a] * weights[a])
+        lengths[axis] = -(-lengths[axis] // parts[axis])
     return tuple(lengths)
 
 

@@ -137,7 +137,7 @@ def _draw_histogram(tally: Tally, limit: float, axes: Any) -> None:
         for edge in (-limit, limit):
             axes.axvline(edge, color="crimson", linestyle="--")
         axes.locator_params(axis="x", nbins=5)
-        title = f"all errors: largest {tally.max_error:.4g}, bound {limit:.4g}"
+        title = f"all errors\nlargest {tally.max_error:.4g}, bound {limit:.4g}"
     else:
         axes.bar(["exact", "changed"], [tally.counted - tally.over_bound, tally.over_bound])
         title = "all values"
