@@ -3,12 +3,14 @@ import sys
 from pathlib import Path
 
 import hypothesis
+import numpy as np
 import pytest
 
 from gpuzarr.backends.cpu import instruction_sets
 from gpuzarr.backends.cuda import launch, trust
 from gpuzarr.backends.cuda.gpu import gpu_count
 from gpuzarr.errors import DeviceError
+from tests import awkward
 from tests.emulator import cupy as emulated_cupy
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -18,14 +20,43 @@ hypothesis.settings.load_profile("seeded")
 _EMULATED_BACKENDS = {}
 
 
+def _real_data(name):
+    """Where the variable names the folder, a missing file is a failure."""
+    named = os.environ.get("GPUZARR_TEST_DATA")
+    folder = Path(named or Path(__file__).parents[2] / "shared" / "data") / name
+    if not named and not folder.is_dir():
+        pytest.skip(f"no real data: set GPUZARR_TEST_DATA to a folder that has {name}/")
+    return folder
+
+
 @pytest.fixture(scope="session")
 def corpus():
-    """The folder of real arrays. Where the variable names it, a missing file is a failure."""
-    named = os.environ.get("GPUZARR_TEST_DATA")
-    folder = Path(named or Path(__file__).parents[2] / "shared" / "data") / "corpus"
-    if not named and not folder.is_dir():
-        pytest.skip("no real data: set GPUZARR_TEST_DATA to a folder that has corpus/")
-    return folder
+    return _real_data("corpus")
+
+
+@pytest.fixture(scope="session")
+def real_files():
+    return _real_data("files")
+
+
+@pytest.fixture
+def source(tmp_path):
+    np.save(tmp_path / "in.npy", awkward.field((40, 64, 96)))
+    return tmp_path / "in.npy"
+
+
+@pytest.fixture
+def target(tmp_path):
+    return tmp_path / "out.zarr"
+
+
+@pytest.fixture(scope="module")
+def client():
+    """Of a cluster whose workers are threads of this process."""
+    from tests.stores import loopback_client
+
+    with loopback_client(processes=False) as client:
+        yield client
 
 
 @pytest.fixture(params=instruction_sets())

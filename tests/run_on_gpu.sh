@@ -40,7 +40,7 @@ done
 
 suites=(tests/backends/test_cuda.py)
 if "$python" -c "import zarr, distributed" 2>/dev/null; then
-    suites+=(tests/codecs tests/pipelines tests/cli)
+    suites+=(tests/codecs tests/pipelines/test_gpu_workers.py tests/cli/test_commands.py)
 else
     echo "Zarr or Dask is missing, so their tests are left out"
 fi

@@ -56,11 +56,16 @@ class LocalCluster:
         self._stack.enter_context(self._cluster)
         self._stack.callback(self._stop_workers)  # first, so that none is waited for
         self._order_workers()
+
+    def wait_for_client(self) -> Any:
+        import distributed
+
         make_client: Any = distributed.Client
-        self.client = self._stack.enter_context(make_client(self._cluster, set_as_default=False))
+        client = self._stack.enter_context(make_client(self._cluster, set_as_default=False))
         while len(self._cluster.scheduler.workers) < self.size:
             self.keep_alive()
             time.sleep(0.005)
+        return client
 
     @property
     def dashboard_link(self) -> str:

@@ -52,7 +52,7 @@ class Checker:
 
     def compare(self, source: Feed, blocks: Runs) -> list[Findings]:
         def step(lane: Lane, block: int) -> Findings:
-            return self._block(block, to_host(lane.read(source, block)))
+            return self._block(block, to_host(lane.read(source, source.blocks.region(block))))
 
         return in_lanes(step, blocks, 2 * source.block_bytes)
 

@@ -22,7 +22,7 @@ from gpuzarr.pipelines.run import Runner
 from gpuzarr.pipelines.survey import survey_arrays
 from gpuzarr.pipelines.tasks import extremes_of, widest
 from gpuzarr.sources.protocol import Source, fill_of
-from gpuzarr.storage.pieces import Pieces
+from gpuzarr.storage.pieces import Pieces, whole
 from gpuzarr.storage.runs import Runs
 
 LADDER = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, None)
@@ -168,4 +168,4 @@ def _ladder(
 def _size(array: ArrayPlan, settings: Settings | None, lane: Lane, sample: Array) -> int:
     chunks = array.layout.chunks
     alone = replace(array, settings=settings, layout=Layout(sample.shape, chunks, None, chunks))
-    return sum(map(len, Packer.of(alone, 3).pack(lane, 0, sample)[0]))
+    return sum(map(len, Packer.of(alone, 3).pack(lane, 0, [(whole(sample.shape), sample)])[0]))

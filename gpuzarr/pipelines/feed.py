@@ -9,9 +9,12 @@ from typing import Any
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import GPUZarrError, UnreadableSourceError
 from gpuzarr.format.elements import DType
-from gpuzarr.sources.protocol import Origin, Reader, Scratch, SourceArray, carve, fill_of
+from gpuzarr.format.tiling import Shape
+from gpuzarr.sources.protocol import Origin, Reader, RunReader, Scratch, SourceArray, carve, fill_of
 from gpuzarr.storage.pieces import Pieces, Region, describe, overlap, shape_of, within
 from gpuzarr.storage.runs import Runs
+
+_LONG_RUN_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ class Feed:
     def block_bytes(self) -> int:
         lengths = map(min, self.blocks.piece, self.blocks.shape)
         return math.prod(lengths) * self.dtype.itemsize
+
+    def strip(self, unit: Shape) -> Shape:
+        """Whole units of a block, few enough to stay in the cache if they still read well."""
+        strip = list(unit)
+        if isinstance(self.reader, RunReader):
+            for axis in reversed(range(len(unit))):
+                if self.reader.run_bytes(tuple(strip)) >= _LONG_RUN_BYTES:
+                    return tuple(strip)
+                strip[axis] = self.blocks.piece[axis]
+        return self.blocks.piece
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
         """After a failure, `scratch` may still be written to, and must not be used again."""

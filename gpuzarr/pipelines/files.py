@@ -49,7 +49,8 @@ class _Slot:
         strides = c_strides(shape, self.dtype.itemsize)
 
         def step(lane: Lane, block: int) -> None:
-            values, region = lane.read(feed, block), feed.blocks.region(block)
+            region = feed.blocks.region(block)
+            values = lane.read(feed, region)
             start = self.offset + sum(a.start * s for a, s in zip(region, strides, strict=True))
             cut = [axis for axis, full in enumerate(whole(shape)) if region[axis] != full]
             with self.path.open("r+b") as file:

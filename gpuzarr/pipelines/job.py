@@ -8,6 +8,7 @@ Nothing is altered before the lock, so a job that is refused leaves no trace.
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 
 from gpuzarr.errors import JobError, UnreadableSourceError, os_errors
 from gpuzarr.pipelines.feed import Feed
@@ -71,13 +72,15 @@ class Job:
             with target.lock.held():
                 if target.state() != state:
                     raise target.lock.taken()
-                if earlier is None:
-                    target.begin(self.plan, self._journal)
-                self._write(label)
+                with self._resumable():
+                    if earlier is None:
+                        target.begin(self.plan, self._journal)
+                    self._write(label)
                 self._confirm_source()
                 objects = self._metadata()
-                if not self._is_published:
-                    target.publish(objects)
+                with self._resumable():
+                    if not self._is_published:
+                        target.publish(objects)
         return "resumed" if earlier else "written"
 
     def _survey(self) -> tuple[str, list[Survey]]:
@@ -117,8 +120,15 @@ class Job:
             self._journal.read_failed |= isinstance(error, UnreadableSourceError)
             with contextlib.suppress(OSError):  # the first failure is the one to report
                 self._save()
-            if isinstance(error, JobError):
-                error.add_note("once that is mended, the same command resumes the job")
+            raise
+
+    @contextlib.contextmanager
+    def _resumable(self) -> Iterator[None]:
+        try:
+            with os_errors(f"cannot write {self._target.folder.location}"):
+                yield
+        except JobError as error:
+            error.add_note("once that is mended, the same command resumes the job")
             raise
 
     def _save(self) -> None:

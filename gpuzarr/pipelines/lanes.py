@@ -7,6 +7,7 @@ on a GPU its own CUDA stream, and both are kept for the next task.
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from gpuzarr.errors import JobError
 from gpuzarr.format.header import Header
 from gpuzarr.format.tiling import Shape
 from gpuzarr.pipelines.feed import Feed
-from gpuzarr.sources.protocol import carve
+from gpuzarr.sources.protocol import aligned_bytes, carve
 from gpuzarr.storage.pieces import Pieces, Region, shape_of, whole
 from gpuzarr.storage.runs import Runs
 
@@ -29,6 +30,7 @@ Result = TypeVar("Result")
 
 _LANES = 3
 _BYTES_IN_FLIGHT = 256 << 20
+_CACHE_BYTES = 8 << 20
 _IDLE_SECONDS = 10
 
 
@@ -55,21 +57,33 @@ class Lane:
         if self._conveyor:
             self._conveyor.drop_buffers()
 
-    def read(self, feed: Feed, number: int) -> Array:
+    def read(self, feed: Feed, region: Region) -> Array:
         """The values last until the next call."""
-        scratch = None if feed.is_held else self._scratch(feed.block_bytes)
+        nbytes = math.prod(shape_of(region)) * feed.dtype.itemsize
+        scratch = None if feed.is_held else self._scratch(nbytes)
         try:
             with self._reading:
-                return feed.read(feed.blocks.region(number), scratch)
+                return feed.read(region, scratch)
         except BaseException:
             self.drop_buffers()
             raise
+
+    def strips(self, feed: Feed, block: int, unit: Shape) -> Iterator[tuple[Region, Array]]:
+        """A block, in parts of whole units. A GPU wants its batch in one."""
+        strip, outer = feed.strip(unit), feed.blocks.region(block)
+        if self._conveyor or strip == feed.blocks.piece:
+            yield outer, self.read(feed, outer)
+            return
+        for part in Pieces(shape_of(outer), strip).regions():
+            axes = zip(part, outer, strict=True)
+            region = tuple(slice(o.start + p.start, o.start + p.stop) for p, o in axes)
+            yield region, self.read(feed, region)
 
     def _scratch(self, nbytes: int) -> Any:
         if self._conveyor:
             return self._conveyor.inlet(nbytes)
         if self._buffer.size < nbytes:
-            self._buffer = np.empty(nbytes, np.uint8)
+            self._buffer = aligned_bytes(nbytes)
         return self._buffer
 
     def encode(self, header: Header, values: Array, fill: Array) -> list[bytes]:
@@ -105,14 +119,16 @@ class Lane:
         chunks = map(backend.place, chunks_of(values, header.shape, fill))
         if is_on_gpu(values):
             return list(map(as_bytes, backend.encode(header, list(chunks))))
-        return [backend.encode(header, [self._gathered(chunk)])[0] for chunk in chunks]
+        if values.nbytes > _CACHE_BYTES:
+            chunks = map(self._gathered, chunks)
+        return [backend.encode(header, [chunk])[0] for chunk in chunks]
 
     def _gathered(self, chunk: Array) -> Array:
-        """Tiles would fetch rows that lie far apart in short pieces, which is slower than a copy."""
-        if chunk.flags.c_contiguous or chunk.strides[-1] != chunk.itemsize:
+        """Into the cache. Tiles would fetch it in short pieces, which is slower than this copy."""
+        if chunk.nbytes > _CACHE_BYTES or chunk.strides[-1:] != (chunk.itemsize,):
             return chunk
         if self._chunk.size < chunk.nbytes:
-            self._chunk = np.empty(chunk.nbytes, np.uint8)
+            self._chunk = aligned_bytes(chunk.nbytes)
         gathered = carve(self._chunk, chunk.shape, chunk.dtype.newbyteorder("="))
         gathered[...] = chunk
         return gathered

@@ -22,8 +22,10 @@ _ALIGNED_BYTES = 128 << 20
 _MAX_SHARD_CHUNKS = 4096
 _MAX_PIECE_VALUES = 1 << 40
 _TEXT_BYTES = 256
-# Rows may be this many times as long as the other axes: long ones are quicker to copy.
-_ROW_PREFERENCE = 8
+# Rows up to this long stay whole, so that a chunk is read in long runs.
+_WHOLE_ROW = 2048
+# An uncompressed chunk is cut into slabs, each of them one run, unless tiles would be too flat.
+_THINNEST_SLAB = 16
 
 
 @dataclass(frozen=True)
@@ -119,22 +121,25 @@ def _default_chunks(array: SourceArray, shards: Shape | None) -> Shape:
         return _split(shape, most, [False] * len(shape))
     if math.prod(native) <= most:
         return _merged(native, shape, most)
-    dividing = _split(native, most, [a < b for a, b in zip(native, shape, strict=True)])
+    dividing = _split(
+        native, most, [a < b for a, b in zip(native, shape, strict=True)], array.splits_chunks
+    )
     return (
         dividing if math.prod(dividing) <= 2 * most else _split(native, most, [False] * len(shape))
     )
 
 
-def _split(piece: Shape, most: int, exact: Sequence[bool]) -> Shape:
+def _split(piece: Shape, most: int, exact: Sequence[bool], in_slabs: bool = False) -> Shape:
     """Halve the longest axis until it fits. One that is `exact` is cut to its largest divisor."""
     lengths = list(piece)
-    weights = [*[_ROW_PREFERENCE] * (len(piece) - 1), 1]
     while math.prod(lengths) > most:
         parts = [_least_factor(n) if e else min(n, 2) for n, e in zip(lengths, exact, strict=True)]
         axes = [a for a, count in enumerate(parts) if 1 < count <= math.prod(lengths) * 16 // most]
         if not axes:
             break
-        axis = max(axes, key=lambda a: lengths[a] * weights[a])
+        axis = max(axes, key=lambda a: lengths[a] * (a < len(piece) - 1 or piece[a] > _WHOLE_ROW))
+        if in_slabs and lengths[axes[0]] // parts[axes[0]] >= _THINNEST_SLAB:
+            axis = axes[0]
         lengths[axis] = -(-lengths[axis] // parts[axis])
     return tuple(lengths)
 
@@ -168,7 +173,9 @@ def _aligned(unit: Shape, native: Shape, shape: Shape, most: int) -> Shape:
         for axis, length in enumerate(piece):
             to_the_end = -(-shape[axis] // length)
             to_a_boundary = native[axis] // math.gcd(length, native[axis])
-            for factor in {min(n, to_the_end) for n in (2, 3, 5, to_a_boundary)} - {1}:
+            divides = native[axis] % length == 0  # then it should go on doing so
+            steps = (_least_factor(to_a_boundary),) if divides else (2, 3, 5)
+            for factor in {min(n, to_the_end) for n in (*steps, to_a_boundary)} - {1}:
                 grown = (*piece[:axis], length * factor, *piece[axis + 1 :])
                 gain = cost / _rereads(grown, native, shape)
                 if math.prod(grown) <= most and gain > 1.02:

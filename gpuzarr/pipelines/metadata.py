@@ -50,7 +50,9 @@ def _options(array: ArrayPlan, version: int) -> dict[str, Any]:
         "attributes": array.attributes,
     }
     if version == 2:
-        compressor = GPUZarr(**settings) if settings else numcodecs.Zstd(**ZSTD)
+        # tensorstore refuses the key "checksum" here. A frame that has one is checked regardless.
+        zstd = numcodecs.Zstd(ZSTD["level"], checksum=array.dtype.kind not in "biufc")
+        compressor = GPUZarr(**settings) if settings else zstd
         separator = {"name": "v2", "separator": "/"}
         return options | {"compressors": compressor, "order": "C", "chunk_key_encoding": separator}
     return options | {

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,12 +16,13 @@ from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.format.elements import DType
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
+from gpuzarr.format.tiling import Shape
 from gpuzarr.pipelines.lanes import Lane, chunks_of
 from gpuzarr.pipelines.layout import Layout
 from gpuzarr.pipelines.plan import ArrayPlan
 from gpuzarr.sources.protocol import fill_of
 from gpuzarr.sources.zarr_arrays import Keys
-from gpuzarr.storage.pieces import Pieces, Region, shape_of
+from gpuzarr.storage.pieces import Pieces, Region
 from gpuzarr.storage.protocol import Parts, join
 from gpuzarr.storage.shards import shard_parts
 
@@ -53,29 +55,33 @@ class Packer:
     def key(self, number: int) -> str:
         return join(self.path, self.keys.key(number))
 
-    def pack(self, lane: Lane, block: int, values: Array) -> dict[int, Parts]:
+    def pack(
+        self, lane: Lane, block: int, strips: Iterable[tuple[Region, Array]]
+    ) -> dict[int, Parts]:
         """By the objects' numbers."""
-        region, fill = self.layout.blocks.region(block), fill_of(self.fill_value, self.dtype)
-        with lane.coding:
-            if self.settings:
-                streams = lane.encode(self._header, values, fill)
-            else:
-                streams = [self._zstd(c) for c in chunks_of(values, self.layout.chunks, fill)]
-        return {n: self._object(n, region, streams) for n in self.objects_in(block)}
+        fill = fill_of(self.fill_value, self.dtype)
+        streams: dict[Shape, bytes] = {}
+        for region, values in strips:
+            with lane.coding:
+                if self.settings:
+                    coded = lane.encode(self._header, values, fill)
+                else:
+                    coded = [self._zstd(c) for c in chunks_of(values, self.layout.chunks, fill)]
+            streams.update(zip(self._chunk_positions(region), coded, strict=True))
+        return {number: self._object(number, streams) for number in self.objects_in(block)}
 
-    def _object(self, number: int, block: Region, streams: list[bytes]) -> Parts:
-        in_block = Pieces(shape_of(block), self.layout.chunks)
-        corners = zip(self.layout.objects.region(number), block, self.layout.chunks, strict=True)
-        first = [(own.start - outer.start) // step for own, outer, step in corners]
-        if self.shard_chunks is None:
-            return [streams[in_block.number(first)]]
-        chunks: list[bytes | None] = []
-        for offsets in np.ndindex(*self.shard_chunks.counts):
-            position = [start + offset for start, offset in zip(first, offsets, strict=True)]
-            inside = all(map(int.__lt__, position, in_block.counts))
-            stream = streams[in_block.number(position)] if inside else None
-            chunks.append(None if stream is None or self._is_empty(stream) else stream)
-        return shard_parts(chunks)
+    def _chunk_positions(self, region: Region) -> Iterator[Shape]:
+        axes = zip(region, self.layout.chunks, strict=True)
+        return itertools.product(*(range(a.start // step, -(-a.stop // step)) for a, step in axes))
+
+    def _object(self, number: int, streams: dict[Shape, bytes]) -> Parts:
+        position = self.layout.objects.position(number)
+        if self.layout.shards is None:
+            return [streams[position]]
+        axes = zip(position, self.layout.shards, strict=True)
+        shard = tuple(slice(index * step, (index + 1) * step) for index, step in axes)
+        chunks = map(streams.get, self._chunk_positions(shard))  # none lies beyond the edge
+        return shard_parts([c if c and not self._is_empty(c) else None for c in chunks])
 
     def _is_empty(self, stream: bytes) -> bool:
         """Whether it decodes to nothing but fill, and so can be left out of a shard."""

@@ -111,6 +111,8 @@ def field_name(source: Source, array: SourceArray) -> str:
 
 def stored_dtype(dtype: DType) -> DType | None:
     """Little-endian, and without padding. None if Zarr has no such type."""
+    if dtype.kind == "T":
+        return np.dtypes.StringDType()
     if dtype.hasobject:
         return None if dtype.names else dtype
     if dtype.names:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
+import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from typing import Any
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Settings, check_settings
 from gpuzarr.pipelines.layout import check_lengths
+from gpuzarr.sources.attributes import as_text
 from gpuzarr.storage.locations import Location
 
 _LAYOUT = ("chunks", "shards")
@@ -88,8 +90,8 @@ def read_recipe(path: Path) -> Rules:
     try:
         content = path.expanduser().read_bytes()
         is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = content.decode("utf-16" if is_wide else "utf-8-sig")
-        document = tomllib.loads("\n".join(text.replace("\xa0", " ").splitlines()))
+        text = content.decode("utf-16") if is_wide else as_text(content).removeprefix("\ufeff")
+        document = tomllib.loads(re.sub(r"\r\n?", "\n", text.replace("\xa0", " ")) + "\n")
         fields = document.pop("fields", {})
         return Rules(_checked(document, also=["fields"]), list(_rules(fields)))
     except OSError as error:

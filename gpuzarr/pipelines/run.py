@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
+from importlib import import_module
 from typing import Any, NamedTuple, Self
 
 from gpuzarr.backends.cpu import usable_cores
@@ -22,6 +23,7 @@ from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.progress import progress_of
 from gpuzarr.sources.objects import DaskReader
 from gpuzarr.sources.protocol import Origin, Source
+from gpuzarr.sources.zarr_arrays import ZarrReader
 from gpuzarr.storage.pieces import describe
 from gpuzarr.storage.runs import Runs
 
@@ -82,7 +84,8 @@ class Runner:
         stored = [array for array in source.arrays if array.origin is Origin.STAMPED]
         is_large = sum(array.nbytes for array in stored) > _SMALL_JOB_BYTES
         self._wants_cluster = bool(stored) and (is_large or bool(workers) or dashboard is not None)
-        self._preload = ["gpuzarr.pipelines.tasks", *(["zarr"] if source.folders else [])]
+        needs_zarr = any(isinstance(array.reader, ZarrReader) for array in stored)
+        self._preload = ["gpuzarr.pipelines.tasks", *["zarr"] * needs_zarr]
         self._client, self._progress = client, progress
         self._cluster: LocalCluster | None = None
         self._stack = contextlib.ExitStack()
@@ -177,7 +180,8 @@ class Runner:
         start = time.perf_counter()
         self._cluster = LocalCluster(self._workers, self._preload, self._dashboard)
         self._stack.callback(self._cluster.close)
-        self._client = self._cluster.client
+        import_module("zarr")  # every job will need it, and there is time to spare now
+        self._client = self._cluster.wait_for_client()
         self.starting_seconds = time.perf_counter() - start
         if self._dashboard is not None:
             print(f"{'Dashboard':12}{self._cluster.dashboard_link}", file=sys.stderr, flush=True)

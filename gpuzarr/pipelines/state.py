@@ -93,7 +93,12 @@ def measure_ranges(
 ) -> None:
     """Of the blocks that have not been measured yet."""
     assignments = [
-        Assignment(a, partial(tasks.measure, settings), a.feed, a.needed - a.journal.measured)
+        Assignment(
+            a,
+            partial(tasks.measure, settings, a.plan.layout.chunks),
+            a.feed,
+            a.needed - a.journal.measured,
+        )
         for a in arrays
         if (settings := a.plan.settings)
     ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,9 +11,11 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.choice import choose_backend
 from gpuzarr.errors import JobError, os_errors
 from gpuzarr.format.settings import Settings
+from gpuzarr.format.tiling import Shape
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.lanes import Lane, in_lanes
 from gpuzarr.pipelines.objects import Packer
+from gpuzarr.storage.pieces import Region
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.runs import Runs
 from gpuzarr.storage.shards import index_bytes, index_fault
@@ -48,11 +50,15 @@ def extremes_of(values: Array, settings: Settings) -> Extremes:
     return find_extremes(ordered, settings, choose_backend(None, 1, values))
 
 
-def measure(settings: Settings, feed: Feed, blocks: Runs) -> list[tuple[int, Extremes]]:
+def measure(
+    settings: Settings, unit: Shape, feed: Feed, blocks: Runs
+) -> list[tuple[int, Extremes]]:
     def step(lane: Lane, block: int) -> tuple[int, Extremes]:
-        values = lane.read(feed, block)
-        with lane.coding:
-            return block, extremes_of(values, settings)
+        found = []
+        for _, values in lane.strips(feed, block, unit):
+            with lane.coding:
+                found.append(extremes_of(values, settings))
+        return block, widest(found)
 
     return in_lanes(step, blocks, feed.block_bytes)
 
@@ -80,7 +86,8 @@ class ArrayWriter:
         """The key of an object that is not what the source gives now. Writes nothing."""
 
         def step(lane: Lane, block: int) -> str | None:
-            for number, parts in self.packer.pack(lane, block, lane.read(feed, block)).items():
+            strips = lane.strips(feed, block, self.packer.layout.chunks)
+            for number, parts in self.packer.pack(lane, block, strips).items():
                 key = self.packer.key(number)
                 if self._size_if_whole(number) and self.target.read(key) != b"".join(parts):
                     return key
@@ -92,10 +99,14 @@ class ArrayWriter:
     def write(self, feed: Feed, blocks: Runs) -> list[Written]:
         seen: list[Extremes] = []
 
+        def watched(lane: Lane, block: int) -> Iterator[tuple[Region, Array]]:
+            for region, values in lane.strips(feed, block, self.packer.layout.chunks):
+                seen.append(self._enough_extremes(values, widest(seen[-1:])))
+                yield region, values
+
         def step(lane: Lane, block: int) -> Written:
-            values, sizes = lane.read(feed, block), []
-            seen.append(self._enough_extremes(values, widest(seen)))
-            for number, parts in self.packer.pack(lane, block, values).items():
+            sizes = []
+            for number, parts in self.packer.pack(lane, block, watched(lane, block)).items():
                 if not (self.is_resuming and self._size_if_whole(number)):
                     self.target.write(self.packer.key(number), parts, self.permit)
                     sizes.append(sum(map(len, parts)))

@@ -59,13 +59,12 @@ def add_hdf5(source: Source, file: File) -> None:
     try:
         with hdf5_datasets.opened(file) as root:
             _add_tree(source, file, root)
-    except GPUZarrError:
+    except (GPUZarrError, PermissionError):
         raise
     except BlockingIOError as error:
         raise JobError(f"{source.name} is open for writing: close it first") from error
     except Exception as error:  # h5py has no class of its own
-        state = "truncated" if "truncated" in str(error) else "damaged or unreadable"
-        raise JobError(f"{source.name} is a {state} HDF5 file: {error}") from error
+        raise JobError(f"{source.name} is a truncated or damaged HDF5 file: {error}") from error
 
 
 def _add_tree(source: Source, file: File, root: Any) -> None:

@@ -6,7 +6,7 @@ import enum
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -20,6 +20,8 @@ from gpuzarr.storage.pieces import Pieces, Region
 from gpuzarr.storage.protocol import Entry, join
 from gpuzarr.storage.runs import Runs
 
+_PAGE_BYTES = 4096
+
 Scratch = np.ndarray[Any, np.dtype[np.uint8]] | None
 
 
@@ -28,6 +30,14 @@ class Reader(Protocol):
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
         """The values, which may lie in `scratch`, if that is given and large enough for them."""
+
+
+@runtime_checkable
+class RunReader(Reader, Protocol):
+    """One that takes values from files as they lie, and so may be asked for small regions."""
+
+    def run_bytes(self, shape: Shape) -> int:
+        """How much of a region of that shape lies in one piece. Zero if requests are dear."""
 
 
 class Inventory(Protocol):
@@ -128,6 +138,12 @@ class Source:
             raise JobError(f"{self.name} has two members that would be stored as {path}")
         self._paths.add(path)
         return path
+
+
+def aligned_bytes(count: int) -> Array:
+    """At the start of a page. On AMD's cores, a read to just past that runs at a third the speed."""
+    memory = np.empty(count + _PAGE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % _PAGE_BYTES :][:count]
 
 
 def carve(scratch: Scratch, shape: Shape, dtype: DType) -> Array:

@@ -11,7 +11,8 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
-from gpuzarr.sources.protocol import Scratch, carve
+from gpuzarr.sources.protocol import Scratch, aligned_bytes, carve
+from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.pieces import Region, shape_of
 
@@ -48,6 +49,16 @@ class StridedReader:
         self.read_into(region, values)
         return values
 
+    def run_bytes(self, shape: Shape) -> int:
+        if self.fortran_order or not isinstance(self.file.folder, LocalFolder):
+            return 0
+        run = self.dtype.itemsize
+        for length, stride in zip(shape[::-1], self.strides[::-1], strict=True):
+            if run != stride:
+                break
+            run *= length
+        return run
+
     def read_into(self, region: Region, out: Array) -> None:
         if self.fortran_order:
             region, out = region[::-1], out.T
@@ -59,7 +70,7 @@ class StridedReader:
             if extent == part.nbytes and part.flags.c_contiguous:
                 direct.append((offset, part.reshape(-1).view(np.uint8).data))
                 continue
-            detour = np.empty(extent, np.uint8)
+            detour = aligned_bytes(extent)
             self.file.folder.read_into(self.file.name, [(offset, detour.data)])
             part[...] = np.ndarray(part.shape, self.dtype, detour, 0, self.strides[-part.ndim :])
         if direct:

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType
+from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.protocol import Scratch, carve, fill_of
 from gpuzarr.sources.strided import StridedReader
 from gpuzarr.storage.local import LocalFolder
@@ -124,9 +125,12 @@ class RawChunkReader:
             elif entry.size != needed:
                 raise OSError(f"the chunk {key} has {entry.size} bytes, not {needed}")
             else:
-                file = File(self.folder, key)
-                reader = StridedReader.contiguous(
-                    file, 0, pieces.piece, self.dtype, self.fortran_order
-                )
-                reader.read_into(within(wanted, chunk)[:-1], out)  # type: ignore[arg-type]
+                self._chunk(key).read_into(within(wanted, chunk)[:-1], out)  # type: ignore[arg-type]
         return values
+
+    def run_bytes(self, shape: Shape) -> int:
+        return self._chunk("").run_bytes(tuple(map(min, shape, self.keys.pieces.piece)))
+
+    def _chunk(self, key: str) -> StridedReader:
+        file, shape = File(self.folder, key), self.keys.pieces.piece
+        return StridedReader.contiguous(file, 0, shape, self.dtype, self.fortran_order)

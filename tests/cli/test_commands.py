@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from gpuzarr.backends import selftest
 from gpuzarr.cli.main import main
 from tests import awkward
 from tests.checks import assert_within
-from tests.pipelines.test_compress_store import loopback_cluster
+from tests.stores import loopback_client
 
 
 @pytest.fixture(autouse=True)
@@ -34,8 +35,8 @@ def test_real_data_goes_to_a_store_that_plain_zarr_reads(corpus):
         "1e-3",
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert re.search(r"ratio +7\.\d+\nbound +\S+\nspeed +\S+ GB/s.*\nback end +cpu", done.stdout)
-    assert re.fullmatch(r"Measuring .* 1/1 .*\nCompressing .* 1/1 .*\n", done.stderr)
+    assert re.search(r"bound +\S+\nratio +7\.\d+\nspeed +\S+ GB/s.*\nback end +cpu", done.stdout)
+    assert re.fullmatch(r"Measuring +100% .*\nCompressing 100% .*\n", done.stderr)
 
     original = np.load(source).astype("f8")
     program = "import zarr; print(zarr.open('out.zarr')[:].mean())"
@@ -48,13 +49,15 @@ def test_flags_reach_the_store(array, capsys):
     flags = "--abs-error 0.1 --keep -1e20 --keep 3 --chunks 16,48 --shards 32,96 --workers 1 --json"
     assert main(["compress", "in.npy", "out.zarr", *flags.split()]) == 0
     report, stored = json.loads(capsys.readouterr().out), zarr.open_array("out.zarr")
-    assert (report["abs_error"], report["chunks"], report["shards"]) == (0.1, [16, 48], [32, 96])
+    [only] = report["arrays"]
+    assert (report["abs_error"], only["chunks"], only["shards"]) == (0.1, [16, 48], [32, 96])
     assert stored.serializer.keep == (-1e20, 3)
     assert_within(stored[...], array, 0.1)
 
 
 def test_a_running_scheduler_does_the_work(array):
-    with loopback_cluster(processes=False) as cluster:
+    with loopback_client(processes=False) as client:
+        cluster = client.cluster
         assert (
             main(
                 [
@@ -85,7 +88,23 @@ def test_a_running_scheduler_does_the_work(array):
         ("compress in.npy out --lossless --chunks 8x8", 2, "such as 64,64,64"),
         ("compress in.npy out --lossless --scheduler absent.json", 2, "no file, and no address"),
         ("compress absent.npy out --lossless", 2, "does not exist"),
-        ("compress in.npy s3://bucket/out --lossless", 2, "path on a file system"),
+        ("compress in.npy ftp://127.0.0.1/out --lossless", 2, "a path or an s3://"),
+        ("compress in.npy out --lossless --field T:abs=1", 2, "'T' matches nothing"),
+        ("compress in.npy out --field in=1", 2, "expected PATTERN:abs=E"),
+        ("compress in.npy out --field in:rel=1", 2, "two meanings"),
+        ("compress in.npy out --field in:abs=1,range=1", 2, "only one bound"),
+        ("compress in.npy out --recipe absent.toml", 2, "cannot read the recipe"),
+        ("compress text out --lossless --shape 2,3 --dtype f4", 1, "takes 24 bytes, not 5"),
+        ("compress text out --lossless --shape 5", 2, "both its shape and its dtype"),
+        ("compress text out --lossless --shape 5 --dtype real", 2, "such as f4"),
+        ("compress in.npy out --lossless --shape 5 --dtype u1", 2, "give no shape"),
+        ("verify in.npy", 1, "no Zarr store"),
+        ("verify out", 2, "does not exist"),
+        ("verify in.npy --plot out.png", 2, "need a source"),
+        ("info text", 1, "no format"),
+        ("estimate text", 1, "no format"),
+        ("decompress in.npy in.npy --overwrite", 2, "overlaps"),
+        ("decompress in.npy text --format npy --overwrite", 2, "is no npy file"),
         ("compress in.npy in.npy/out --lossless", 2, "overlaps"),
         ("compress text out --lossless", 1, "no format"),
         ("compress in.npy text/out --lossless", 1, "cannot write"),
@@ -101,6 +120,75 @@ def test_an_error_is_one_line_and_a_status(line, status, message, capsys, monkey
     assert re.fullmatch(f"gpuzarr: .*{message}.*\n", printed.err)
     assert not printed.out
     assert not (tmp_path / "out").exists()
+
+
+def run_json(line, capsys, status=0):
+    assert main([*line.split(), "--json"]) == status
+    return json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+
+
+def test_a_raw_file_goes_there_and_back(array, capsys):
+    array.astype(">f4").tofile("in.bin")
+    raw = "--shape 64,96 --dtype >f4"
+    run_json(f"compress in.bin out.zarr {raw} --field in:abs=0.25,keep=7", capsys)
+    verdict = run_json(f"verify out.zarr --against in.bin {raw}", capsys)
+    run_json("decompress out.zarr back.raw", capsys)
+    back = np.fromfile("back.raw", "<f4").reshape(array.shape)
+    assert verdict["max_error"] == np.abs(back.astype("f8") - array).max() <= 0.25
+
+
+def test_verify_fails_on_damage_and_names_it(capsys, tmp_path):
+    run_json("compress in.npy out.zarr --abs-error 0.1 --shards 32,96", capsys)
+    (tmp_path / "out.zarr/c/1/0").unlink()
+    assert run_json("verify out.zarr", capsys, 1)["arrays"][0]["missing"] == ["c/1/0"]
+    assert main(["verify", "out.zarr"]) == 1
+    assert re.search(r"problem +c/1/0 is missing\nresult +FAILED", capsys.readouterr().out)
+
+
+def test_info_tabulates_a_store(array, capsys, tmp_path):
+    run_json("compress in.npy out.zarr --abs-error 0.125 --chunks 16,48 --shards 32,96", capsys)
+    stored = sum(path.stat().st_size for path in tmp_path.glob("out.zarr/c/*/*"))
+    info = run_json("info out.zarr", capsys)
+    assert (info["ratio"], info["arrays"][0]["objects"]) == (array.nbytes / stored, 2)
+    assert main(["info", "out.zarr"]) == 0
+    assert re.search(r"float32 +64x96 +16x48 +32x96 +gpuzarr fast +0.125", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("stored_rows", [4096, 256])
+def test_an_estimate_from_a_sample_is_near_the_real_size(stored_rows, capsys):
+    array = zarr.create_array(
+        "in", shape=(4096, 8192), dtype="f8", chunks=(64, 8192), compressors=None
+    )
+    array[:stored_rows] = awkward.field((stored_rows, 8192), "f8")
+    estimate = run_json("estimate in", capsys)
+    assert estimate["arrays"][0]["sampled_nbytes"] <= array.nbytes / 2
+    ratios = [rung["ratio"] for rung in estimate["ladder"]]
+    assert ratios == sorted(ratios, reverse=True)
+    [rung] = (rung for rung in estimate["ladder"] if rung["range_error"] == 1e-3)
+    real = run_json("compress in out --range-error 1e-3", capsys)
+    assert rung["compressed_nbytes"] == pytest.approx(real["compressed_nbytes"], rel=0.05)
+
+
+def test_names_and_attributes_are_shown_as_text(array, capsys):
+    name = "[bold red]T[\\bold] $x^$ \x1b[2J"
+    group = zarr.create_group("in")
+    group.create_array("T", data=array, attributes={"units": "[/link]\x1b]0;x\x07", "n": np.nan})
+    Path("in/T").rename(f"in/{name}")
+    lines = ["compress in out --abs-error 1", "verify out --against in --plot p.png", "info out"]
+    for line in (*lines, "estimate in", "compress in out2", "compress in out2 --field x:abs=1"):
+        main(line.split())
+        printed = "".join(capsys.readouterr())
+        assert "\x1b" not in printed
+        assert "[bold red]T" in printed or line == "estimate in"
+        assert "[/link]\\x1b" in printed or line != "info out"
+    assert run_json("info out", capsys)["arrays"][0]["attributes"]["n"] is None
+
+
+def test_a_missing_extra_names_its_install_command(capsys, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    (tmp_path / "in.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
+    assert main(["info", "in.h5"]) == 1
+    assert "pip install '.[hdf5]'" in capsys.readouterr().err
 
 
 def test_the_demo_reports_an_error_within_its_bound(capsys):

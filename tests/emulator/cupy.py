@@ -22,10 +22,48 @@ class Machine:
     """(kernel, blocks, arguments) of each."""
     bytes_to_host: int = 0
     bytes_to_device: int = 0
+    largest_allocation: float = float("inf")
+    pinned: list = field(default_factory=list)
+    """Each pinned buffer that was allocated."""
+    streams: set = field(default_factory=set)
+    """Those that kernels were launched on."""
 
 
 machine = Machine()
 _current = contextvars.ContextVar("device", default=0)
+_stream = contextvars.ContextVar("stream", default=None)
+
+
+class Stream:
+    """A copy to the host that does not block is put off until the stream is waited for."""
+
+    def __init__(self, non_blocking=False):
+        self.copies = []
+
+    def __enter__(self):
+        self._token = _stream.set(self)
+
+    def __exit__(self, *_):
+        _stream.reset(self._token)
+
+    def synchronize(self):
+        while self.copies:
+            np.copyto(*self.copies.pop(0))
+
+
+def _pin(nbytes):
+    machine.pinned.append(np.full(nbytes, 0xA5, "u1"))
+    return machine.pinned[-1].data
+
+
+def _check_pinned_copy(host, device):
+    assert (host.shape, host.dtype) == (device.shape, device.dtype)
+    assert host.flags.c_contiguous, "CuPy would copy it to pageable memory first"
+    assert any(np.may_share_memory(host, buffer) for buffer in machine.pinned), "it is not pinned"
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(free_all_blocks=lambda: None)
 
 
 def _unwrap(value):
@@ -79,13 +117,26 @@ class ndarray:  # noqa: N801
         assert self.device.id == _current.get(), "the array is on another GPU"
         self._values[key] = _unwrap(value)
 
-    def get(self):
+    def get(self, out=None, blocking=True):
         machine.bytes_to_host += self.nbytes
-        return self._values.copy()
+        if out is None:
+            return self._values.copy()
+        _check_pinned_copy(out, self)
+        _stream.get().copies.append((out, self._values))
+        if blocking:
+            _stream.get().synchronize()
+        return out
+
+    def set(self, values):
+        _check_pinned_copy(values, self)
+        machine.bytes_to_device += self.nbytes
+        self._values[...] = values
 
 
 def empty(shape, dtype=float, order="C"):
     values = np.empty(shape, dtype, order)
+    if values.nbytes > machine.largest_allocation:
+        raise MemoryError(f"Out of memory allocating {values.nbytes} bytes")
     values.ravel("K").view("u1")[:] = 0xA5
     return _wrap(values)
 
@@ -137,6 +188,7 @@ class _Module:
         def call(blocks, threads, arguments):
             assert self._device == _current.get(), "the module was loaded on another GPU"
             machine.launches.append((kernel, blocks, [_describe(a) for a in arguments]))
+            machine.streams.add(_stream.get())
             packed, seed = list(map(_argument_bytes, arguments)), len(machine.launches)
             library.launch(self._library, kernel, blocks, *threads, packed, machine.schedule, seed)
 
@@ -165,6 +217,8 @@ def _device_count():
 cuda = SimpleNamespace(
     Device=_device,
     Module=_Module,
+    Stream=Stream,
+    alloc_pinned_memory=_pin,
     runtime=SimpleNamespace(
         deviceSynchronize=lambda: None,
         getDevice=_current.get,

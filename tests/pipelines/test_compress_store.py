@@ -1,61 +1,26 @@
-import json
+import os
 import subprocess
 import sys
+import warnings
 
-import distributed
 import numpy as np
 import pytest
 import zarr
 
 import gpuzarr
-from gpuzarr.pipelines.target import Target
 from tests import awkward
 from tests.cases import AWKWARD
 from tests.checks import assert_same_bits, assert_within
-
-
-def loopback_cluster(**options):
-    http = {"dashboard_address": "127.0.0.1:0"}
-    return distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=2,
-        host="127.0.0.1",
-        protocol="tcp",
-        dashboard_address=None,
-        scheduler_kwargs=http,
-        **options,
-    )
-
-
-@pytest.fixture(scope="module")
-def client():
-    with (
-        loopback_cluster(processes=False) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
-        yield client
-
-
-@pytest.fixture
-def source(tmp_path):
-    np.save(tmp_path / "in.npy", awkward.field((40, 64, 96)))
-    return tmp_path / "in.npy"
-
-
-@pytest.fixture
-def target(tmp_path):
-    return tmp_path / "out.zarr"
-
-
-def contents(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+from tests.stores import contents, loopback_client, spy_on_writes, zarr_objects
 
 
 @pytest.mark.parametrize(("array", "bound"), AWKWARD)
-def test_awkward_files_keep_the_bound(array, bound, source, target, client):
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_awkward_files_keep_the_bound(array, bound, zarr_format, source, target):
     np.save(source, array)
-    gpuzarr.compress_store(source, target, abs_error=bound, client=client)
+    gpuzarr.compress_store(source, target, abs_error=bound, zarr_format=zarr_format)
     assert_within(zarr.open_array(target)[...], array, bound)
+    assert gpuzarr.verify_store(target, source).problems == ()
 
 
 def test_the_report_describes_the_store(source, target):
@@ -81,57 +46,39 @@ def test_a_shard_is_what_zarr_itself_would_write(source, target, client, tmp_pat
     zarr.create_array(
         tmp_path / "theirs", data=np.load(source), serializer=codec, compressors=None, **layout
     )
-    assert contents(target) == contents(tmp_path / "theirs")
+    assert zarr_objects(target) == contents(tmp_path / "theirs")
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
-def test_small_source_chunks_all_arrive(zarr_format, target, client):
+def test_small_source_chunks_all_arrive(zarr_format, target, client, tmp_path):
     array = np.arange(1, 17 * 10 + 1).reshape(17, 10)
-    stored = zarr.create_array({}, data=array, chunks=(2, 2), zarr_format=zarr_format)
+    stored = zarr.create_array(tmp_path / "in", data=array, chunks=(2, 2), zarr_format=zarr_format)
     gpuzarr.compress_store(stored, target, chunks=(4, 4), shards=(8, 4), client=client)
     assert_same_bits(zarr.open_array(target)[...], array)
 
 
 def test_each_shard_is_written_once_and_the_metadata_last(source, target, client, monkeypatch):
-    array, keys, write = awkward.field((100, 100, 100)), [], Target.write
+    array, keys = awkward.field((100, 100, 100)), spy_on_writes(monkeypatch)
     np.save(source, array)
-    monkeypatch.setattr(
-        Target, "write", lambda self, key, parts: keys.append(key) or write(self, key, parts)
-    )
     gpuzarr.compress_store(
         source, target, abs_error=0.01, chunks=(25,) * 3, shards=(50,) * 3, client=client
     )
-    assert len(keys) == len(set(keys)) == 9
+    shards = [key for key in keys if key.startswith("c/")]
+    assert len(shards) == len(set(shards)) == 8
     assert keys[-1] == "zarr.json"
     assert_within(zarr.open_array(target)[...], array, 0.01)
 
 
 def test_worker_processes_give_the_same_store(source, target, client, tmp_path, monkeypatch):
     zarr.create_array(tmp_path / "in.zarr", data=np.load(source), chunks=(7, 64, 96))
-    settings = {"range_error": 1e-3, "shards": (8, 64, 96)}
+    settings = {"range_error": 1e-3, "chunks": (8, 32, 96), "shards": (8, 64, 96)}
     gpuzarr.compress_store(source, target, client=client, **settings)
-    with (
-        loopback_cluster() as cluster,
-        distributed.Client(cluster, set_as_default=False) as processes,
-    ):
+    with loopback_client() as processes:
         monkeypatch.chdir(tmp_path)  # the workers stay where they are
         gpuzarr.compress_store(
             zarr.open_array("in.zarr"), "other.zarr", client=processes, **settings
         )
-    assert contents(tmp_path / "other.zarr") == contents(target)
-
-
-def test_the_gpu_gives_the_same_store(cupy, source, target, client, tmp_path):
-    settings = {
-        "range_error": 1e-3,
-        "chunks": (16, 32, 40),
-        "shards": (32, 64, 80),
-        "client": client,
-    }
-    gpuzarr.compress_store(source, target, **settings)
-    report = gpuzarr.compress_store(source, tmp_path / "gpu.zarr", device="cuda", **settings)
-    assert report.backends[0].startswith("cuda")
-    assert contents(tmp_path / "gpu.zarr") == contents(target)
+    assert zarr_objects(tmp_path / "other.zarr") == zarr_objects(target)
 
 
 @pytest.mark.parametrize("zarr_format", [2, 3])
@@ -211,33 +158,57 @@ def test_a_group_that_would_misdescribe_the_array_is_refused(zarr_format, source
         gpuzarr.compress_store(source, target / "deep/a", abs_error=1, overwrite=True)
 
 
-def test_a_failed_job_leaves_a_target_that_does_not_open(target, client, tmp_path):
-    zarr.create_array(tmp_path / "in", data=awkward.field(), chunks=(16, 96))
-    (tmp_path / "in/c/2/0").write_bytes(b"spoilt")
-    with pytest.raises(gpuzarr.GPUZarrError, match=r"cannot read \[32:48, 0:96\] of"):
-        gpuzarr.compress_store(
-            tmp_path / "in", target, abs_error=0.1, shards=(16, 96), client=client
-        )
-    with pytest.raises(FileNotFoundError):
-        zarr.open(target, mode="r")
-    with pytest.raises(gpuzarr.GPUZarrError, match="unfinished"):
-        gpuzarr.compress_store(tmp_path / "in", target, abs_error=0.1, client=client)
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_finished_store_opens_with_no_warning(zarr_format, target):
+    group = zarr.create_group({}, attributes={"title": "test"})
+    group.create_array("deep/a", data=awkward.field())
+    group.create_array("names", shape=2, dtype=str)[:] = ["one", "two"]
+    gpuzarr.compress_store(group, target, abs_error=0.1, zarr_format=zarr_format)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for consolidated in (True, False):
+            opened = zarr.open_group(target, mode="r", use_consolidated=consolidated)
+            assert sorted(dict(opened.members(max_depth=None))) == ["deep", "deep/a", "names"]
+            assert opened["deep/a"].nchunks_initialized == 1
 
 
-def test_a_failed_job_leaves_the_store_that_it_was_to_replace(target, client, tmp_path):
-    for path in (target, tmp_path / "in"):
-        zarr.create_array(path, data=awkward.field(), chunks=(16, 96))
-    (tmp_path / "in/c/2/0").write_bytes(b"spoilt")
-    with pytest.raises(gpuzarr.GPUZarrError, match="cannot read"):
-        gpuzarr.compress_store(
-            tmp_path / "in",
-            target,
-            abs_error=1,
-            shards=np.array([16, 96]),
-            client=client,
-            overwrite=True,
-        )
-    assert_same_bits(zarr.open_array(target)[...], awkward.field())
+def test_a_dry_run_plans_and_writes_nothing(source, target):
+    report = gpuzarr.compress_store(
+        source, target, range_error=1e-3, shards=(8, 64, 96), dry_run=True
+    )
+    assert (report.status, report.arrays[0].objects) == ("planned", 5)
+    assert "0.001 of the range" in str(report)
+    assert not target.exists()
+
+
+def test_a_bound_as_large_as_the_range_is_pointed_out(source, target):
+    values = np.zeros((64, 64), "f4")
+    values[-1, -1] = 2  # far from where the search begins
+    np.save(source, values)
+    settings = {"chunks": (8, 8), "shards": (16, 64), "overwrite": True}
+    assert gpuzarr.compress_store(source, target, abs_error=1.9, **settings).warnings == ()
+    for bound in ({"abs_error": 2}, {"range_error": 1}):
+        [warning] = gpuzarr.compress_store(source, target, **bound, **settings).warnings
+        assert "as large as its range" in warning
+
+
+def test_a_lossy_source_is_pointed_out(source, target, tmp_path):
+    gpuzarr.compress_store(source, target, abs_error=0.1)
+    assert "already lossy (gpuzarr)" in str(
+        gpuzarr.compress_store(target, tmp_path / "a", abs_error=1)
+    )
+    assert gpuzarr.compress_store(target, tmp_path / "b", lossless=True).warnings == ()
+    assert gpuzarr.compress_store(tmp_path / "b", tmp_path / "c", abs_error=1).warnings == ()
+
+
+def test_overwriting_follows_no_link(source, target, tmp_path):
+    zarr.create_array(tmp_path / "elsewhere", data=np.ones(4))
+    zarr.create_group(target)
+    (target / "linked").symlink_to(tmp_path / "elsewhere")
+    before = contents(tmp_path / "elsewhere")
+    gpuzarr.compress_store(source, target, abs_error=0.1, overwrite=True)
+    assert contents(tmp_path / "elsewhere") == before
+    assert not (target / "linked").exists()
 
 
 def test_overwriting_leaves_nothing_of_the_old_store(source, target, client, tmp_path):
@@ -257,13 +228,16 @@ def test_overwriting_leaves_nothing_of_the_old_store(source, target, client, tmp
         ("store/a", "store", {"overwrite": True}, "overlaps the source"),
         ("store/a", "link/a", {"overwrite": True}, "overlaps the source"),
         ("store/a", "store/a/c/new", {}, "overlaps the source"),
-        ("store", "new", {}, "Zarr group: name one array in it, such as .*store/a"),
+        ("in.npy", "opened", {"overwrite": True}, "no Zarr store, such as thesis.tex"),
+        ("in.npy", "new", {"zarr_format": 2, "shards": (8, 8, 8)}, "format 2 has no shards"),
+        ("in.npy", "new", {"zarr_format": 4}, "2 or 3"),
+        ("in.npy", "new", {"client": "tcp://127.0.0.1:1"}, "must be a distributed.Client"),
         ("missing.npy", "new", {}, "does not exist"),
         ("notes", "new", {}, "no Zarr metadata"),
-        ("notes/a.txt", "new", {}, "no format that gpuzarr reads"),
+        ("notes/a.txt", "new", {}, "no format that gpuzarr knows"),
         ("cut.npy", "new", {}, "is truncated"),
         ("stub.npy", "new", {}, "damaged .npy header"),
-        ("objects.npy", "new", {}, "not object"),
+        ("objects.npy", "new", {}, "pickled Python objects"),
         ("in.npy", "new", {"abs_error": None}, "needs an error bound"),
         ("in.npy", "new", {"chunks": (8, 8)}, "one positive whole number for each axis"),
         ("in.npy", "new", {"chunks": (8, 8, 8), "shards": (12, 8, 8)}, "whole multiples"),
@@ -280,6 +254,9 @@ def test_a_refused_job_alters_nothing(
     (tmp_path / "link").symlink_to("store")
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes/a.txt").write_text("mine")
+    (tmp_path / "opened").mkdir()
+    (tmp_path / "opened/thesis.tex").write_text("mine")
+    zarr.open_group(tmp_path / "opened")
     (tmp_path / "cut.npy").write_bytes(source.read_bytes()[:-1])
     (tmp_path / "stub.npy").write_bytes(source.read_bytes()[:30])
     np.save(tmp_path / "objects.npy", np.array([None]))
@@ -292,24 +269,28 @@ def test_a_refused_job_alters_nothing(
     assert not (tmp_path / "new").exists()
 
 
-def test_a_second_job_on_the_same_target_is_refused(source, target, client):
-    with Target(target).claimed(), pytest.raises(gpuzarr.GPUZarrError, match="another job"):
-        gpuzarr.compress_store(source, target, abs_error=1, client=client, overwrite=True)
-
-
-def test_the_local_cluster_uses_loopback_alone(source, target):
-    program = """
-import json, sys, gpuzarr
-hosts = set()
+def test_the_local_cluster_uses_loopback_alone_and_needs_no_main_guard(source, target, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(f"""
+import os, sys
 def record(event, arguments):
     if event in ("socket.bind", "socket.connect") and isinstance(arguments[1], tuple):
-        hosts.add(arguments[1][0])
+        with open({str(tmp_path / "hosts")!r}, "a") as log:
+            print(os.getpid(), arguments[1][0], file=log)
         if arguments[1][0] != "127.0.0.1":
             raise OSError("not on loopback")
 sys.addaudithook(record)
-gpuzarr.compress_store(*sys.argv[1:], abs_error=1)
-print(json.dumps(sorted(hosts)))
-"""
-    assert json.loads(subprocess.check_output([sys.executable, "-c", program, source, target])) == [
-        "127.0.0.1"
-    ]
+""")
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys, gpuzarr\nprint('once')\n"
+        "gpuzarr.compress_store(*sys.argv[1:], abs_error=1, workers=2)"
+    )
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, script, source, target], env=environment, capture_output=True
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"once\n", b"")
+    processes, hosts = zip(
+        *map(str.split, (tmp_path / "hosts").read_text().splitlines()), strict=True
+    )
+    assert (len(set(processes)), set(hosts)) == (3, {"127.0.0.1"})

@@ -1,0 +1,166 @@
+"""Against moto's server on loopback, with dummy keys and no metadata look-ups."""
+
+import os
+import subprocess
+import sys
+import uuid
+
+import h5py
+import numpy as np
+import pytest
+import s3fs
+import xarray
+import zarr
+from moto.server import ThreadedMotoServer
+
+import gpuzarr
+from gpuzarr.cli.main import main
+from gpuzarr.pipelines.lock import Lock
+from gpuzarr.storage.locations import folder_at
+from gpuzarr.storage.s3 import S3Folder
+from tests import awkward
+from tests.checks import assert_within
+from tests.stores import is_data, spy_on_writes, zarr_objects
+
+SETTINGS = {"abs_error": 0.01, "shards": (8, 64, 96)}
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    environment = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "NO_PROXY": "127.0.0.1",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        yield s3fs.S3FileSystem(
+            endpoint_url=environment["AWS_ENDPOINT_URL"], use_listings_cache=False
+        )
+    s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()
+
+
+@pytest.fixture
+def bucket(s3):
+    name = uuid.uuid4().hex
+    s3.call_s3("create_bucket", Bucket=name)
+    return f"s3://{name}"
+
+
+def objects(s3, url):
+    keys = s3.find(url)
+    return {key.removeprefix(url[5:] + "/"): s3.cat_file(key) for key in keys}
+
+
+def test_worker_processes_take_a_store_from_s3_to_s3(s3, bucket, source, target):
+    zarr.create_array(f"{bucket}/in", data=np.load(source), chunks=(8, 32, 96))
+    flags = ["--abs-error", "0.01", "--shards", "8,64,96", "--workers", "2"]
+    command = [sys.executable, "-m", "gpuzarr", "compress", f"{bucket}/in", f"{bucket}/out", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (0, 1), done.stderr
+    gpuzarr.compress_store(source, target, **SETTINGS)
+    stored = objects(s3, f"{bucket}/out")
+    del stored[".gpuzarr.json"]
+    assert stored == zarr_objects(target)
+
+
+@pytest.mark.parametrize("kind", ["npy", "hdf5", "gzip", "netcdf3", "object"])
+def test_a_file_is_read_by_ranges(kind, s3, bucket, source, target, tmp_path):
+    values, file = np.load(source), tmp_path / "file"
+    if kind in ("hdf5", "gzip"):
+        with h5py.File(file, "w") as root:
+            root.create_dataset("a", data=values, compression="gzip" if kind == "gzip" else None)
+    elif kind == "netcdf3":
+        xarray.Dataset({"a": (("z", "y", "x"), values)}).to_netcdf(file, format="NETCDF3_64BIT")
+    if kind == "object":
+        given = zarr.create_array(f"{bucket}/in", data=values)
+    else:
+        s3.put_file(source if kind == "npy" else file, given := f"{bucket}/in")
+    report = gpuzarr.compress_store(given, target, abs_error=0.01, shards=(20, 32, 48))
+    assert_within(zarr.open_array(target / report.arrays[0].path)[...], values, 0.01)
+
+
+def test_an_interrupted_job_resumes(s3, bucket, source, monkeypatch):
+    url = f"{bucket}/out"
+    with monkeypatch.context() as patch:
+        spy_on_writes(patch, room=2, folder_class=S3Folder)
+        with pytest.raises(gpuzarr.GPUZarrError, match="No space"):
+            gpuzarr.compress_store(source, url, **SETTINGS)
+    with pytest.raises(FileNotFoundError):
+        zarr.open(url, mode="r")
+    keys = spy_on_writes(monkeypatch, folder_class=S3Folder)
+    assert gpuzarr.compress_store(source, url, **SETTINGS).status == "resumed"
+    assert sum(map(is_data, keys)) == 3
+    assert gpuzarr.compress_store(source, url, **SETTINGS).status == "already finished"
+    assert not any("unfinished" in key for key in objects(s3, url))
+    assert_within(zarr.open_array(url, mode="r")[...], np.load(source), 0.01)
+
+
+def test_refusals_alter_nothing(s3, bucket, source):
+    zarr.create_array(f"{bucket}/in", data=awkward.field())
+    s3.pipe_file(f"{bucket}/notes/a.txt", b"mine")
+    with Lock(folder_at(f"{bucket}/busy", "target")).held():
+        before = objects(s3, bucket)
+        for name, message in [
+            ("in/c", "overlaps the source"),
+            ("", "overlaps the source"),
+            ("notes", "no Zarr store"),
+            ("notes/a.txt", "is a file"),
+            ("busy", "another job"),
+        ]:
+            with pytest.raises(gpuzarr.GPUZarrError, match=message):
+                gpuzarr.compress_store(
+                    f"{bucket}/in", f"{bucket}/{name}", abs_error=1, overwrite=True
+                )
+        assert objects(s3, bucket).keys() == before.keys()
+
+
+def test_overwriting_spares_a_neighbour_with_the_same_prefix(s3, bucket, source):
+    zarr.create_array(f"{bucket}/out", data=np.ones((4, 4)), chunks=(1, 1), zarr_format=2)
+    s3.pipe_file(f"{bucket}/out2", b"mine")
+    gpuzarr.compress_store(source, f"{bucket}/out", abs_error=1, overwrite=True)
+    assert sorted(objects(s3, bucket)) == [
+        "out/.gpuzarr.json",
+        "out/c/0/0/0",
+        "out/zarr.json",
+        "out2",
+    ]
+
+
+def test_the_other_commands_take_urls(s3, bucket, source, capsys):
+    gpuzarr.compress_store(source, f"{bucket}/out", **SETTINGS)
+    for line in ("info {}/out", "estimate {}/out", "decompress {0}/out {0}/back.npy"):
+        assert main(line.format(bucket).split()) == 0
+    with s3.open(f"{bucket}/back.npy") as file:
+        assert_within(np.load(file), np.load(source), 0.01)
+    s3.rm_file(f"{bucket}/out/c/3/0/0")
+    s3.pipe_file(f"{bucket}/out/c/1/0/0", b"cut")
+    [verdict] = gpuzarr.verify_store(f"{bucket}/out", source).arrays
+    assert (verdict.missing, verdict.damaged) == (("c/3/0/0",), ("c/1/0/0",))
+
+
+def test_a_listing_goes_on_past_its_first_page(s3, bucket, monkeypatch):
+    s3.pipe({f"{bucket}/a/{n}": b"x" for n in range(7)})
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "3")
+    assert sorted(entry.key for entry in folder_at(f"{bucket}/a", "source").walk()) == list(
+        "0123456"
+    )
+
+
+@pytest.mark.parametrize("line", ["info s3://absent/in", "compress {} s3://absent/out --lossless"])
+def test_a_missing_bucket_is_one_line(line, s3, source, capsys):
+    assert main(line.format(source).split()) == 1
+    [message] = [line for line in capsys.readouterr().err.splitlines() if "HTTP/1.1" not in line]
+    assert "bucket does not exist" in message
