@@ -26,6 +26,8 @@ _TEXT_BYTES = 256
 _WHOLE_ROW = 2048
 # An uncompressed chunk is cut into slabs, each of them one run, unless tiles would be too flat.
 _THINNEST_SLAB = 16
+# An axis that can only be cut into more parts than this is the last to be cut.
+_GENTLE_CUT = 7
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,7 @@ def _split(piece: Shape, most: int, exact: Sequence[bool], in_slabs: bool = Fals
         axes = [a for a, count in enumerate(parts) if 1 < count <= math.prod(lengths) * 16 // most]
         if not axes:
             break
+        axes = [a for a in axes if parts[a] <= _GENTLE_CUT] or axes
         axis = max(axes, key=lambda a: lengths[a] * (a < len(piece) - 1 or piece[a] > _WHOLE_ROW))
         if in_slabs and lengths[axes[0]] // parts[axes[0]] >= _THINNEST_SLAB:
             axis = axes[0]

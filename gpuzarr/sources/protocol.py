@@ -141,7 +141,7 @@ class Source:
 
 
 def aligned_bytes(count: int) -> Array:
-    """At the start of a page. On AMD's cores, a read to just past that runs at a third the speed."""
+    """At the start of a page. On AMD's cores, a read to just past that is far slower."""
     memory = np.empty(count + _PAGE_BYTES, np.uint8)
     return memory[-memory.ctypes.data % _PAGE_BYTES :][:count]
 
