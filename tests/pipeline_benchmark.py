@@ -65,13 +65,14 @@ def make_source(folder, gib, kind):
 
 
 def compress(source, target, *flags):
-    bound = () if "--range-error" in flags else ("--abs-error", str(BOUND))
+    bound = () if flags[0].endswith("-error") else ("--abs-error", str(BOUND))
     return [sys.executable, "-m", "gpuzarr", "compress", source, target, *bound, *flags]
 
 
 def remove(target):
     shutil.rmtree(target, ignore_errors=True)
     os.sync()
+    time.sleep(3)  # a disk goes on discarding for a while
 
 
 def timed(command):
@@ -97,13 +98,14 @@ def speed(folder, gib=4, rounds=3):
     target = folder / "out.zarr"
     for kind in ("npy", "zarr"):
         source = make_source(folder, gib, kind)
+        peer = [sys.executable, "-c", PEER, source, target]
         commands = {
-            "gpuzarr": compress(source, target),
-            "gpuzarr --range-error": compress(source, target, "--range-error", "1e-4"),
-            **{
-                f"to_zarr, {codec}": [sys.executable, "-c", PEER, source, target, codec, str(BOUND)]
-                for codec in ("zstd", "zfpy")
-            },
+            "gpuzarr 0.1": compress(source, target, "--abs-error", "0.1"),
+            "zfpy 0.1": [*peer, "zfpy", "0.1"],
+            "gpuzarr 0.01": compress(source, target, "--abs-error", "0.01"),
+            "zfpy 0.01": [*peer, "zfpy", "0.01"],
+            "gpuzarr range 1e-3": compress(source, target, "--range-error", "1e-3"),
+            "zstd": [*peer, "zstd", "0"],
         }
         times, sizes = {name: [] for name in commands}, {}
         for _ in range(rounds):
@@ -111,12 +113,11 @@ def speed(folder, gib=4, rounds=3):
                 remove(target)
                 times[name].append(timed(command))
                 sizes[name] = sum(p.stat().st_size for p in target.rglob("*") if p.is_file())
-        ours = statistics.median(times["gpuzarr"])
         for name, all_seconds in times.items():
             seconds, nbytes = statistics.median(all_seconds), gib * 2**30
             print(
                 f"{source.name:10} {name:22} {seconds:6.2f} s {nbytes / seconds / 1e9:5.2f} GB/s "
-                f"{seconds / ours:5.1f} x our time, ratio {nbytes / sizes[name]:5.2f}",
+                f"ratio {nbytes / sizes[name]:5.2f}",
                 flush=True,
             )
 
