@@ -14,6 +14,9 @@ from gpuzarr.sources.protocol import Source
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"
 FILL = "_FillValue"
+MASKS = (FILL, "missing_value")
+DECODING = (*MASKS, "scale_factor", "add_offset", "_Unsigned")
+"""By these, a reader makes values of what is stored."""
 _ROUNDING_MARKS = ("_Quantize", "least_significant_digit", "quantization")
 
 

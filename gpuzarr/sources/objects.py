@@ -16,6 +16,7 @@ from gpuzarr.sources.attributes import (
     rounding_mark,
     with_encoded_fill,
 )
+from gpuzarr.sources.packing import checked_values
 from gpuzarr.sources.protocol import Origin, Scratch, Source, SourceArray
 from gpuzarr.storage.locations import file_at, folder_at
 from gpuzarr.storage.pieces import Region, whole, within
@@ -64,7 +65,8 @@ def _is(value: Any, module: str, *classes: str) -> bool:
 
 def add_object(source: Source, value: Any) -> None:
     if _is(value, "xarray", "DataArray"):
-        value = value.to_dataset(name="data" if value.name is None else value.name)
+        is_nameless = value.name is None or value.name in value.coords
+        value = value.to_dataset(name="data" if is_nameless else value.name)
     if _is(value, "xarray", "Dataset"):
         _add_dataset(source, "", value)
     elif _is(value, "xarray", "DataTree"):
@@ -152,18 +154,19 @@ def _add_dataset(source: Source, path: str, dataset: Any) -> None:
     """Encoded as xarray would store it: times as numbers, packed values as integers."""
     from xarray import conventions
 
+    is_lazy = not all(variable._in_memory for variable in dataset.variables.values())
     for encoding in (dataset.encoding, *(v.encoding for v in dataset.variables.values())):
-        _note_origin(source, encoding.get("source"))
+        _note_origin(source, encoding.get("source"), is_lazy=is_lazy)
     try:
         variables, attributes = conventions.encode_dataset_coordinates(dataset)
-        variables = {name: _lazy(variable) for name, variable in variables.items()}
-        variables, attributes = conventions.cf_encoder(variables, attributes)
+        given = {name: _lazy(variable) for name, variable in variables.items()}
+        variables, attributes = conventions.cf_encoder(given, attributes)
     except (ValueError, TypeError, NotImplementedError) as error:
         raise UsageError(f"xarray cannot store this dataset: {error}") from error
     source.groups[path] = json_attributes(attributes, source, path)
     for name, variable in variables.items():
         inner = source.path_for(path, str(name))
-        array = _array(source, inner, variable.data)
+        array = _array(source, inner, checked_values(inner, given[name], variable))
         own = json_attributes(variable.attrs, source, inner)
         source.arrays.append(
             replace(
@@ -183,8 +186,15 @@ def _lazy(variable: Any) -> Any:
     return variable.chunk("auto")
 
 
-def _note_origin(source: Source, location: Any) -> None:
-    if isinstance(location, str) and "://" not in location:
-        place = folder_at(location, "source")
-        if place.location not in source.folders and (file_at(place) or any(place.children())):
-            source.folders.append(place.location)
+def _note_origin(source: Source, location: Any, *, is_lazy: bool) -> None:
+    """A file that is yet to be read is stamped, so that a change to it shows."""
+    if not isinstance(location, str) or not location or "://" in location:
+        return
+    place = folder_at(location, "source")
+    if place.location in source.places:
+        return
+    file = file_at(place)
+    if file and is_lazy:
+        source.files.append(file)
+    elif file or any(place.children()):
+        source.folders.append(place.location)

@@ -103,3 +103,53 @@ def test_what_cannot_be_a_source_says_why(given, message, target):
     with pytest.raises(gpuzarr.GPUZarrError, match=message):
         gpuzarr.compress_store(given, target, abs_error=1)
     assert not target.exists()
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("value", "encoding"),
+    [
+        (1.23, {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -9}),
+        (1e6, {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -9}),
+        (-4.5, {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -9}),
+        (np.inf, {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -9}),
+        (np.nan, {"dtype": "i2"}),
+        (0.1, {"dtype": "f4"}),
+        (70000, {"dtype": "i2"}),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:saving variable", "ignore:invalid value")
+def test_an_encoding_that_would_change_a_value_is_refused(value, encoding, lazy, target):
+    dataset = xarray.Dataset({"a": ("x", [1, value])})
+    dataset.a.encoding = encoding
+    with pytest.raises(gpuzarr.GPUZarrError, match=r"encoding of a .* drop_encoding"):
+        gpuzarr.compress_store(dataset.chunk() if lazy else dataset, target, lossless=True)
+    assert not (target / "zarr.json").exists()
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": 999}, {"mask_and_scale": False}])
+@pytest.mark.parametrize("kind", [np.float32, np.float64])
+def test_packed_values_from_a_file_keep_their_integers(kind, options, target, tmp_path):
+    packed = np.arange(-32768, 32768, dtype="i2")
+    attributes = {"scale_factor": kind(0.0017), "add_offset": kind(273.15), "_FillValue": packed[0]}
+    variables = {"a": ("x", packed, attributes), "one": ((), packed[9], attributes)}
+    xarray.Dataset(variables).to_netcdf(tmp_path / "in.nc")
+    with xarray.open_dataset(tmp_path / "in.nc", **options) as dataset:
+        gpuzarr.compress_store(dataset, target)
+    np.testing.assert_array_equal(zarr.open_array(target / "a")[...], packed)
+
+
+def test_a_change_to_the_file_behind_a_lazy_dataset_shows(target, tmp_path):
+    def compress(values):
+        xarray.Dataset({"a": ("x", values)}).to_netcdf(tmp_path / "in.nc")
+        with xarray.open_dataset(tmp_path / "in.nc") as dataset:
+            gpuzarr.compress_store(dataset, target, shards=(1,))
+
+    compress(np.arange(40))
+    with pytest.raises(gpuzarr.GPUZarrError, match="has changed"):
+        compress(np.where(np.arange(40) == 1, 7, np.arange(40)))
+
+
+def test_a_coordinate_can_be_the_source(target):
+    gpuzarr.compress_store(xarray.Dataset({"x": [1, 2]}).x, target)
+    assert xarray.open_zarr(target)["data"].values.tolist() == [1, 2]
