@@ -99,10 +99,7 @@ def carry_out(job: Job, target: str, label: str, *, dry_run: bool = False) -> Re
     for array in job.arrays:
         name = field_name(plan.source, array.plan.source)
         warnings += warnings_from_values(name, array)
-        if strays := array.survey.strays:
-            not_carried.append(
-                f"objects of {name} such as {strays[0]}: they are none of its chunks"
-            )
+        not_carried += array.survey.not_carried(name)
     return replace(
         report,
         status=status,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuzarr.sources.attributes import FILL, numbers_in
+from gpuzarr.sources.attributes import MASKS, numbers_in
 from gpuzarr.sources.protocol import Source, SourceArray
 
 _TIME_UNITS = re.compile(r"\s*\w+\s+since\s", re.IGNORECASE)
@@ -73,11 +73,7 @@ def _named(names: Any, group: str, arrays: Mapping[str, SourceArray]) -> Iterato
 
 
 def missing_values(array: SourceArray) -> tuple[float, ...]:
-    return tuple(
-        float(value)
-        for key in (FILL, "missing_value")
-        for value in numbers_in(array.attributes, key)
-    )
+    return tuple(float(value) for key in MASKS for value in numbers_in(array.attributes, key))
 
 
 def valid_limits(array: SourceArray) -> tuple[float, float] | None:

@@ -198,7 +198,7 @@ def _fill_and_attributes(
     if plan.zarr_format == 2 and array.has_named_axes:
         attributes[DIMENSIONS] = list(array.dimension_names or ())
         mask = mask_value(attributes) if dtype.kind in "biuf" else None
-        if mask is not None and _fits(mask, dtype):
+        if mask is not None and fits(mask, dtype):
             fill = mask
             del attributes[FILL]
         elif array.fill_is_default or fill is None or fill == fill_of(None, dtype):
@@ -211,7 +211,7 @@ def _fill_and_attributes(
         plan.not_carried.append(
             f"the dimension names of /{array.path}: format 2 needs one for each"
         )
-    if dtype.kind in "iu" and fill is not None and not _fits(fill, dtype):
+    if dtype.kind in "iu" and fill is not None and not fits(fill, dtype):
         fill = None
     if fill is None and plan.zarr_format == 2:
         return None, attributes
@@ -220,8 +220,10 @@ def _fill_and_attributes(
     return dtype.type("nan") if dtype.kind == "f" and np.isnan(value) else value, attributes
 
 
-def _fits(number: Any, dtype: DType) -> bool:
-    return dtype.kind not in "iu" or bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max)
+def fits(number: Any, dtype: DType) -> bool:
+    if dtype.kind not in "iu":
+        return True
+    return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max and number == int(number))
 
 
 def _require_bounds(plan: Plan) -> None:

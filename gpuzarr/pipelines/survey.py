@@ -36,6 +36,12 @@ class Survey:
     links: set[str] = field(default_factory=set)
     """The folders that symbolic links lead into."""
 
+    def not_carried(self, name: str) -> list[str]:
+        return [
+            f"objects of {name} such as {key}: they are none of its chunks"
+            for key in self.strays[:1]
+        ]
+
     def merge(self, other: Survey) -> None:
         self.occupied |= other.occupied
         self.stored = (

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,14 +10,14 @@ from typing import Any
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.pipelines.checks import Checker, Findings
 from gpuzarr.pipelines.conventions import missing_values
+from gpuzarr.pipelines.descriptions import changes_from_copy, changes_from_source
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.layout import plan_layout
-from gpuzarr.pipelines.plan import stored_dtype
+from gpuzarr.pipelines.plan import field_name, stored_dtype
 from gpuzarr.pipelines.plot import Picture, check_plot, draw
 from gpuzarr.pipelines.run import Assignment, Runner
 from gpuzarr.pipelines.survey import survey_arrays
 from gpuzarr.pipelines.verdict import ArrayVerdict, Verdict
-from gpuzarr.sources.attributes import FILL
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
 from gpuzarr.sources.zarr_metadata import StoredArray
@@ -68,11 +67,18 @@ def verify_store(
         raise JobError(f"{store.name} is no Zarr store with arrays in it")
     problems = [*store.faults, *(f"{path} is missing" for path in store.lost)]
     warnings = [warning for array in stored for warning in _limits_of_proof(array)]
-    origin, originals = None, {}
+    origin, originals, changes = None, {}, list(changes_from_copy(store))
     if source is not None:
         origin = open_source(source, shape=shape, dtype=dtype, storage_options=storage_options)
+        if not set(store.places).isdisjoint(origin.places):
+            raise UsageError(
+                f"the source {origin.name} is the store itself, which proves nothing: "
+                "name what the store was made from"
+            )
         originals = _match(origin, store, problems)
-        warnings += _metadata_changes(origin, store, originals)
+        changes += changes_from_source(origin, store, originals)
+    for change in changes:
+        (problems if change.is_problem else warnings).append(change.text)
     if plot is not None and origin is not None:
         check_plot(plot, [*store.places, *origin.places])
 
@@ -132,28 +138,6 @@ def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, Sour
     return originals
 
 
-def _metadata_changes(
-    origin: Source, store: Source, originals: dict[str, SourceArray]
-) -> Iterator[str]:
-    """No failures, as users edit attributes on purpose."""
-    nodes = [(path, ours, store.groups.get(path, ours)) for path, ours in origin.groups.items()]
-    for array in store.arrays:
-        if (original := originals.get(array.path)) is None:
-            yield f"/{array.path} was not compared, as the source has none like it"
-            continue
-        nodes.append((array.path, original.attributes, array.attributes))
-        if (
-            any(original.dimension_names or ())
-            and original.dimension_names != array.dimension_names
-        ):
-            yield f"the dimension names of /{array.path} differ from the source's"
-    for path, ours, theirs in nodes:
-        # A mask has another form in each format, and is compared by the values.
-        for name in (name for name in ours if name != FILL):
-            if name not in theirs or json.dumps(ours[name]) != json.dumps(theirs[name]):
-                yield f"the attribute {name} of /{path} differs from the source's"
-
-
 def _not_carried(origin: Source) -> Iterator[str]:
     yield from origin.not_carried
     for array in origin.arrays:
@@ -205,6 +189,7 @@ def _choose_blocks(
     surveys = survey_arrays(runner, origin, arrays_of_origin, strict=True)
     for (pair, original), survey in zip(compared, surveys, strict=True):
         pair.blocks |= survey.occupied
+        origin.not_carried += survey.not_carried(field_name(origin, original))
         pair.feed = Feed.of(pair.feed.label, original, pair.feed.blocks, survey.stored)
 
 

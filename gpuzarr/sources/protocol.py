@@ -118,6 +118,8 @@ class Source:
     """Nodes that do not open. Only `verify` goes on in spite of them."""
     lost: list[str] = field(default_factory=list)
     """The paths of nodes that consolidated metadata lists, but that are not there."""
+    consolidated: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """That metadata's copy of each node's, with its attributes, by path."""
     _paths: set[str] = field(default_factory=set)
 
     @property

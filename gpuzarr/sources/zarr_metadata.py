@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,8 @@ class StoredArray(SourceArray):
     """In the order of encoding, those inside shards too."""
     shards: Shape | None = None
     has_record: bool = False
+    document: Mapping[str, Any] = field(default_factory=dict)
+    """Its metadata as stored, with its attributes."""
     inventory: ZarrInventory | None = None
 
     @property
@@ -114,6 +116,7 @@ def describe_array(
         steps=steps,
         shards=array.shards if keys else None,
         has_record=record is not None,
+        document={**document, "attributes": dict(array.attrs)},
     )
 
 

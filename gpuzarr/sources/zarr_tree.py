@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -56,7 +55,7 @@ def _add_node(
             return
         attributes = document.get("attributes") if name == "zarr.json" else _load(folder, ".zattrs")
         source.groups[path] = dict(attributes or {})
-        promised = list(_consolidated_paths(folder, document))
+        promised = _consolidated(folder, document)
     except Exception as error:  # Zarr and its codecs raise many kinds
         source.faults.append(f"{source.label(path)} does not open in Zarr: {error}")
         return
@@ -72,6 +71,7 @@ def _add_node(
             _add_node(source, child, inner, origin, (*above, folder.location))
         else:
             source.not_carried.append(f"{join(path, member)}: it is no Zarr array or group")
+    source.consolidated |= {join(path, inner): copy for inner, copy in promised.items()}
     source.lost += [join(path, inner) for inner in promised if not is_node(folder.child(inner))]
 
 
@@ -93,9 +93,12 @@ def _load(folder: Listing, name: str) -> dict[str, Any] | None:
         raise JobError(f"its {name} is damaged: {error}") from error
 
 
-def _consolidated_paths(folder: Listing, document: dict[str, Any]) -> Iterator[str]:
-    listed = list((document.get("consolidated_metadata") or {}).get("metadata", ()))
+def _consolidated(folder: Listing, document: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The copy of each member's metadata, by its path."""
+    copies = (document.get("consolidated_metadata") or {}).get("metadata", {})
     if document.get("zarr_format") == 2:
-        keys = (_load(folder, ".zmetadata") or {}).get("metadata", ())
-        listed = [key.rpartition("/")[0] for key in keys if key.endswith(NODE_FILES)]
-    return (path for path in listed if path and ".." not in path.split("/"))
+        files, copies = (_load(folder, ".zmetadata") or {}).get("metadata", {}), {}
+        for key in (key for key in files if key.endswith(NODE_FILES)):
+            path = key.rpartition("/")[0]
+            copies[path] = {**files[key], "attributes": files.get(join(path, ".zattrs"))}
+    return {p: dict(copy) for p, copy in copies.items() if p and ".." not in p.split("/")}

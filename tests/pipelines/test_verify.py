@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import matplotlib.image
@@ -158,3 +159,43 @@ def test_a_store_that_has_lost_an_object_is_not_decompressed(store, tmp_path, ca
     assert main(["decompress", str(store), str(tmp_path / "back.h5")]) == 1
     assert "has lost 1 of its objects" in capsys.readouterr().err
     assert not list(tmp_path.glob("*back*"))
+
+
+def test_a_store_is_no_proof_of_itself(store):
+    for itself in (store, zarr.open_group(store, mode="r"), store / "g" / ".."):
+        with pytest.raises(gpuzarr.GPUZarrError, match="is the store itself"):
+            gpuzarr.verify_store(store, itself)
+
+
+@pytest.mark.parametrize(
+    "edit", [{"_FillValue": -8}, {"_FillValue": None}, {"scale_factor": 2}, {"add_offset": 1}]
+)
+def test_a_changed_mask_or_packing_fails(edit, target, tmp_path):
+    attributes = {"_FillValue": -9, "scale_factor": 0.5}
+    source = zarr.create_array(tmp_path / "in", data=np.array([1, -9]), attributes=attributes)
+    gpuzarr.compress_store(source, target)
+    zarr.open_array(target).attrs.update(edit)
+    [name] = edit
+    problem = f"the attribute {name} of / differs from the source's"
+    assert gpuzarr.verify_store(target, source).problems == (problem,)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("-999\n", "-998\n"), ('"abs_error": 0.01', '"abs_error": 0.03')]
+)
+def test_damage_to_the_consolidated_metadata_fails(old, new, store):
+    copy = store / ("zarr.json" if (store / "zarr.json").exists() else ".zmetadata")
+    copy.write_text(json.dumps(json.loads(copy.read_text()), indent=1).replace(old, new))
+    [problem] = gpuzarr.verify_store(store).problems
+    assert problem.startswith("/g/a and its consolidated metadata differ in ")
+
+
+def test_lost_attributes_fail(group, target):
+    gpuzarr.compress_store(group, target, abs_error=0.01, zarr_format=2)
+    (target / "g/a/.zattrs").unlink()
+    assert "differ in missing_value" in gpuzarr.verify_store(target).problems[0]
+
+
+def test_a_file_among_the_chunks_of_the_source_is_named(store, group, tmp_path):
+    (tmp_path / "in/ids/notes.txt").write_text("only here")
+    assert "notes.txt" in gpuzarr.verify_store(store, group).not_carried[0]
