@@ -42,12 +42,13 @@ class Job:
             self._target.check_place(self.plan.source.places)
             self._target.lock.refuse_if_held()
             try:
-                journal = self._target.journal(self.plan)
-                return journal or (None if self._overwrite else self._target.records(self.plan))
+                if journal := self._target.journal(self.plan):
+                    return journal
             except OtherContentError:
                 if not self._overwrite:
                     raise
-        return None
+            self._target.check_clearing()
+            return None if self._overwrite else self._target.records(self.plan)
 
     def run(self, label: str) -> str:
         """Returns "written", "resumed" or "already finished"."""
@@ -62,6 +63,7 @@ class Job:
                         f"the source {self.plan.source.name} has changed since "
                         f"{target.folder.location} was begun, or is another ({change})"
                     )
+                target.check_clearing()
                 earlier = None
                 self._start_afresh(files, surveys)
             self._is_published = isinstance(earlier, dict)

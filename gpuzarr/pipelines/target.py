@@ -24,6 +24,7 @@ from gpuzarr.storage.record import (
     Record,
     is_node,
     read_record,
+    unfinished_parent,
 )
 
 _KEPT = (WORK_FOLDER, "lost+found")
@@ -60,12 +61,19 @@ class Target:
         if file_at(self.folder):
             raise UsageError(f"the target {location} is a file: choose another name")
         self._check_parents()
+        if not self.folder.stat(JOURNAL):
+            self._refuse(_strangers(self.folder, ""))
+
+    def check_clearing(self) -> None:
+        """A job resumes beside a file that was put into its target, but must not delete it."""
         if self.folder.stat(JOURNAL):
-            return
-        if stranger := next(_strangers(self.folder, ""), None):
+            self._refuse(_strangers_in_unfinished(self.folder))
+
+    def _refuse(self, strangers: Iterator[str]) -> None:
+        if stranger := next(strangers, None):
             raise UsageError(
-                f"the target {location} holds files that are no Zarr store, such as {stranger}: "
-                "choose another name"
+                f"the target {self.folder.location} holds files that are no Zarr store, "
+                f"such as {stranger}: choose another name"
             )
 
     def state(self) -> list[bytes | None]:
@@ -143,6 +151,11 @@ class Target:
 
     def _check_parents(self) -> None:
         """A store may join a format 3 group, unless that keeps a copy of its members' metadata."""
+        if unfinished := unfinished_parent(self.folder):
+            raise UsageError(
+                f"the target {self.folder.location} lies in the unfinished store "
+                f"{unfinished.location}: choose a place outside it"
+            )
         try:
             parents = list(itertools.takewhile(is_node, self.folder.parents()))
         except PermissionError:
@@ -198,3 +211,14 @@ def _strangers(folder: Folder, path: str) -> Iterator[str]:
                 yield from _strangers(child, join(path, name))
         else:
             yield join(path, name)
+
+
+def _strangers_in_unfinished(folder: Folder) -> Iterator[str]:
+    """With no metadata to say which folders are arrays, the names of the objects have to do."""
+    for top, is_folder in folder.children():
+        if top in _KEPT:
+            continue
+        for key in (join(top, e.key) for e in folder.child(top).walk()) if is_folder else [top]:
+            name = key.rpartition("/")[2]
+            if not (name in _LITTER or name in METADATA_FILES or _CHUNK_NAME.fullmatch(name)):
+                yield key

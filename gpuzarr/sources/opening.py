@@ -16,7 +16,7 @@ from gpuzarr.sources.objects import add_object
 from gpuzarr.sources.protocol import Origin, Source
 from gpuzarr.storage.locations import File, StorageOptions, file_at, folder_at
 from gpuzarr.storage.protocol import Folder
-from gpuzarr.storage.record import JOURNAL
+from gpuzarr.storage.record import unfinished_parent
 
 _MAGICS = {"npy": (npy.MAGIC,), "netcdf3": netcdf3.MAGICS, "zip": (b"PK\x03\x04",)}
 _READERS: dict[str | None, Callable[[Source, File], None]] = {
@@ -105,13 +105,8 @@ def _refuse(source: Source, file: File) -> None:
 def _add_folder(source: Source, folder: Folder) -> None:
     from gpuzarr.sources.zarr_tree import add_zarr
 
-    for parent in folder.parents():
-        try:
-            unfinished = parent.stat(JOURNAL)
-        except PermissionError:
-            break
-        if unfinished:
-            raise JobError(f"{source.name} lies in {parent.location}, which is unfinished")
+    if parent := unfinished_parent(folder):
+        raise JobError(f"{source.name} lies in {parent.location}, which is unfinished")
     add_zarr(source, folder, Origin.STAMPED)
 
 

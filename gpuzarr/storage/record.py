@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from dataclasses import dataclass
 
 from gpuzarr.errors import JobError
 from gpuzarr.format.tiling import Shape
-from gpuzarr.storage.protocol import Listing
+from gpuzarr.storage.protocol import Folder, Listing
 from gpuzarr.storage.runs import Runs
 
 NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
@@ -57,3 +58,9 @@ def read_record(array: Listing) -> Record | None:
 
 def is_node(folder: Listing) -> bool:
     return any(folder.stat(name) for name in NODE_FILES)
+
+
+def unfinished_parent(folder: Folder) -> Folder | None:
+    with contextlib.suppress(PermissionError):
+        return next((parent for parent in folder.parents() if parent.stat(JOURNAL)), None)
+    return None

@@ -306,3 +306,18 @@ def test_an_object_is_synced_before_it_has_its_name_and_its_folders_after(
         assert {folder.stat().st_ino for folder in shard.parents[:4]} <= set(
             events[named:published]
         )
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "c/1/notes.txt"])
+def test_a_file_put_into_an_unfinished_target_is_not_deleted(name, interrupted, source, target):
+    interrupted(source)
+    (target / name).parent.mkdir(exist_ok=True)
+    (target / name).write_text("mine")
+    assert_refused(source, target, f"such as {name}", range_error=0.1, overwrite=True)
+    np.save(source, VALUES + 1)
+    assert_refused(source, target, f"such as {name}", overwrite=True)
+
+
+def test_a_target_inside_an_unfinished_store_is_refused(interrupted, source, target):
+    interrupted(source)
+    assert_refused(source, target / "inner", "lies in the unfinished store")
