@@ -60,9 +60,9 @@ def add_json(group: Any) -> None:
 
 
 def client_of(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[Any]:
-    from gpuzarr.cluster.clients import connect
+    from gpuzarr.cluster.clients import connected
 
-    return connect(arguments.scheduler) if arguments.scheduler else contextlib.nullcontext()
+    return connected(arguments.scheduler) if arguments.scheduler else contextlib.nullcontext()
 
 
 def show(result: Any, arguments: argparse.Namespace) -> None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import logging
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +31,47 @@ def default_client() -> Any:
     return None
 
 
-def connect(scheduler: str) -> Any:
+@contextlib.contextmanager
+def connected(scheduler: str) -> Iterator[Any]:
     """To a running scheduler, by its address or its scheduler file."""
     import distributed
 
-    is_file = Path(scheduler).is_file()
-    if not is_file and ":" not in scheduler:
+    address = _address(scheduler)
+    make_client: Any = distributed.Client
+    with _quiet():
+        try:
+            client = make_client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise JobError(f"cannot reach the scheduler {scheduler}: {error}") from error
+        try:
+            yield client
+        finally:
+            with contextlib.suppress(OSError):  # the scheduler may have gone
+                client.close()
+
+
+def _address(scheduler: str) -> str:
+    """Dask would wait long on a file that names none, and then fail with no cause."""
+    if Path(scheduler).is_file():
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            return str(json.loads(Path(scheduler).read_bytes())["address"])
+        raise UsageError(
+            f"{scheduler} has no scheduler's address: give what `--scheduler-file` has written"
+        )
+    if ":" not in scheduler:
         raise UsageError(
             f"the scheduler {scheduler} is no file, and no address such as tcp://host:8786"
         )
-    where = {"scheduler_file" if is_file else "address": scheduler}
-    make_client: Any = distributed.Client
+    return scheduler
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """A client logs tracebacks when it loses its scheduler, which the job reports itself."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
     try:
-        return make_client(**where, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, RuntimeError) as error:
-        raise JobError(f"cannot reach the scheduler {scheduler}: {error}") from error
+        yield
+    finally:
+        logger.setLevel(level)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,11 +14,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuzarr.backends.cpu import usable_cores
-from gpuzarr.errors import JobError, import_extra
+from gpuzarr.errors import JobError, UsageError, import_extra
 
 _WORKER_BYTES = 768 << 20
 _MAX_RESTARTS = 8
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+
+
+def check_dashboard(port: int) -> None:
+    """Dask would warn, and take another port than the one that a tunnel leads to."""
+    import_extra("bokeh", "dashboard", "the dashboard")
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except (OSError, OverflowError, TypeError) as error:
+        raise UsageError(
+            f"the dashboard cannot have the port {port} ({error}): name another, or none"
+        ) from error
 
 
 class LocalCluster:
@@ -36,8 +48,6 @@ class LocalCluster:
             raise
 
     def _start(self, workers: int | None, dashboard: int | None) -> None:
-        if dashboard is not None:
-            import_extra("bokeh", "dashboard", "the dashboard")
         import dask.system
         import distributed
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 
 from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.cluster.clients import check_client, default_client
-from gpuzarr.cluster.local import LocalCluster
+from gpuzarr.cluster.local import LocalCluster, check_dashboard
 from gpuzarr.errors import GPUZarrError, JobError, UnreadableSourceError, UsageError
 from gpuzarr.format.settings import check_count
 from gpuzarr.pipelines.feed import Feed
@@ -78,6 +78,8 @@ class Runner:
                 raise UsageError(
                     "workers and dashboard are for a local cluster, not for a client or scheduler"
                 )
+        if dashboard is not None:
+            check_dashboard(dashboard)
         has_graphs = any(isinstance(array.reader, DaskReader) for array in source.arrays)
         if client is None and has_graphs:
             client = default_client()
@@ -193,10 +195,13 @@ class Runner:
             return self._workers or usable_cores()
         if time.monotonic() > self._counted[0] + _RESIZE_SECONDS:  # workers come and go
             try:
-                self._counted = time.monotonic(), max(sum(self._client.nthreads().values()), 1)
+                count = sum(self._client.nthreads().values())
             except (OSError, RuntimeError) as error:
                 raise JobError(f"the scheduler has gone: {error}") from error
-        return self._counted[1]
+            if self._progress and self._counted[1] and not count:
+                print(f"{'Waiting':12}for the cluster to have workers", file=sys.stderr, flush=True)
+            self._counted = time.monotonic(), count
+        return max(self._counted[1], 1)
 
     def _next(self, ended: queue.SimpleQueue[Any]) -> Any:
         try:
@@ -239,8 +244,8 @@ class _Call:
 def _result(future: Any, task: Task) -> Any:
     try:
         return future.result()
-    except CancelledError as error:
-        return JobError(f"the scheduler has gone, or has cancelled the job: {error}")
+    except CancelledError:
+        return JobError("the scheduler has gone, or has cancelled the job")
     except Exception as error:
         if not hasattr(future, "release"):
             raise

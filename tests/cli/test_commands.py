@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -221,3 +222,18 @@ def test_help_imports_neither_zarr_nor_dask():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--range-error" in done.stdout
     assert not re.search(r"\| +(zarr|dask|distributed)\n", done.stderr)
+
+
+@pytest.mark.parametrize("content", ["", "[]", "{}"])
+def test_a_scheduler_file_with_no_address_is_a_wrong_call(content, capsys):
+    Path("file.json").write_text(content)
+    assert main(["compress", "in.npy", "out", "--lossless", "--scheduler", "file.json"]) == 2
+    assert "has no scheduler's address" in capsys.readouterr().err
+
+
+def test_a_dashboard_port_that_cannot_be_had_is_a_wrong_call(capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for port in (taken.getsockname()[1], 99999):
+            assert main(["compress", "in.npy", "out", "--lossless", "--dashboard", str(port)]) == 2
+            assert f"cannot have the port {port}" in capsys.readouterr().err
+    assert not Path("out").exists()

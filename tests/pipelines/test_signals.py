@@ -128,3 +128,25 @@ def test_a_second_command_is_refused_while_the_first_runs(clean, target):
         job.communicate()
     assert (job.returncode, second.returncode) == (0, 1)
     assert contents(target) == contents(clean / "out")
+
+
+def test_a_scheduler_that_dies_ends_the_job_with_one_line(clean, target, tmp_path):
+    file = tmp_path / "scheduler.json"
+    serve = [sys.executable, "-m", "dask", "scheduler", "--host", "127.0.0.1", "--port", "0"]
+    serve += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
+    command = [sys.executable, "-m", "gpuzarr", "compress", clean / "in.npy", target]
+    command += ["--range-error", "1e-3", "--shards", "2,1024", "--scheduler", file]
+    with subprocess.Popen(serve, stderr=subprocess.DEVNULL) as scheduler:
+        try:
+            while not (file.exists() and file.stat().st_size) and scheduler.poll() is None:
+                time.sleep(0.05)
+            job = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+            first = job.stderr.readline()
+        finally:
+            scheduler.kill()
+    with job:
+        errors = job.stderr.read()
+    assert re.fullmatch("Waiting +for the cluster to have workers\n", first)
+    assert re.fullmatch("gpuzarr: .*resumes the job\n", errors)
+    assert job.returncode == 1
+    assert_resumes(clean, target)
