@@ -94,7 +94,8 @@ class Report:
     def __str__(self) -> str:
         is_plan, only = self.status == "planned", self.arrays[0]
         size = "" if is_plan else f", {text.size_text(self.compressed_nbytes)}"
-        what = f"{len(self.arrays)} arrays" if only.path else f"{only.dtype} {only.shape}"
+        count = f"{len(self.arrays)} array{'s' * (len(self.arrays) > 1)}"
+        what = count if only.path else f"{only.dtype} {only.shape}"
         rows = [
             ("source", f"{self.source}, {what}, {text.size_text(self.nbytes)}"),
             ("target", f"{self.target}, {self.format}{size}"),

@@ -237,3 +237,9 @@ def test_a_dashboard_port_that_cannot_be_had_is_a_wrong_call(capsys):
             assert main(["compress", "in.npy", "out", "--lossless", "--dashboard", str(port)]) == 2
             assert f"cannot have the port {port}" in capsys.readouterr().err
     assert not Path("out").exists()
+
+
+def test_a_name_that_the_locale_cannot_show_is_escaped(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    command = [sys.executable, "-m", "gpuzarr", "compress", "in.npy", "é", "--lossless"]
+    assert rb"\xe9" in subprocess.run(command, capture_output=True, check=True).stdout
