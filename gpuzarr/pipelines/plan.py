@@ -203,7 +203,9 @@ def _fill_and_attributes(
             del attributes[FILL]
         elif array.fill_is_default or fill is None or fill == fill_of(None, dtype):
             fill = None
-        elif fill == fill:
+        elif fill == fill and not (
+            isinstance(fill, str) and fill == attributes.get("missing_value")
+        ):
             plan.warnings.append(
                 f"in format 2, xarray masks the fill value {fill} of /{array.path}"
             )

@@ -149,7 +149,8 @@ def _add_dataset(
         _attributes(source, path, dataset, conventions),
     )
     further = dataset.dtype.shape
-    fill = _fill_value(dataset, dtype)
+    if (fill := _fill_value(dataset, dtype)) is None:
+        fill = conventions.padding(dataset)
     reader = hdf5_datasets.reader_for(file, member.address, dataset, dtype, fill)
     if stored_shape != dataset.shape:
         reader = Hdf5Reader(file, member.address, dtype, fill)

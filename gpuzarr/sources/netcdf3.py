@@ -29,7 +29,7 @@ MAGICS = (b"CDF\x01", b"CDF\x02", b"CDF\x05")
 
 _DIMENSIONS, _VARIABLES, _ATTRIBUTES = 10, 11, 12
 _TYPES = ("i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")
-_DEFAULT_FLOAT_FILL = 15 * 2.0**119
+DEFAULT_FLOAT_FILL = 15 * 2.0**119
 _MAX_RANK = 64
 
 
@@ -167,7 +167,7 @@ def _array(
         shape,
         dtype,
         StridedReader(file, variable.offset, dtype, strides),
-        fill_value=_DEFAULT_FLOAT_FILL if fill is None and dtype.kind == "f" else fill,
+        fill_value=DEFAULT_FLOAT_FILL if fill is None and dtype.kind == "f" else fill,
         fill_is_default=fill is None,
         attributes=with_encoded_fill(attributes, dtype),
         dimension_names=tuple(name for name, _ in variable.dimensions),

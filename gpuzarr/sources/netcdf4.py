@@ -8,12 +8,18 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.format.tiling import Shape
-from gpuzarr.sources.attributes import as_text
+from gpuzarr.sources.attributes import FILL, as_text
+from gpuzarr.sources.netcdf3 import DEFAULT_FLOAT_FILL
 
 _OF_SCALES = {"DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"}
 _OF_NETCDF = {"_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates"}
 ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _NOT_A_COORDINATE = "_nc4_non_coord_"
+_DEFAULT_FILLS = {
+    **dict.fromkeys(("f4", "f8"), DEFAULT_FLOAT_FILL),
+    **{f"u{size}": 256**size - 1 - (size == 8) for size in (1, 2, 4, 8)},
+    **{f"i{size}": 1 - 256**size // 2 + (size == 8) for size in (1, 2, 4, 8)},
+}
 
 
 class Conventions:
@@ -54,6 +60,13 @@ class Conventions:
             else length
             for scale, length in axes
         )
+
+    def padding(self, dataset: Any) -> Any:
+        """What the records that a variable lacks read as, if it was written without filling."""
+        default = _DEFAULT_FILLS.get(dataset.dtype.str[1:])
+        if default is None or self.shape(dataset) == dataset.shape:
+            return None
+        return dataset.dtype.type(np.ravel(dataset.attrs.get(FILL, default))[0])
 
     def dimension_names(self, dataset: Any) -> tuple[str | None, ...] | None:
         names = tuple(

@@ -140,6 +140,8 @@ def _attributes(array: Any) -> tuple[dict[str, Any], tuple[str | None, ...] | No
         raise JobError(f"it has {array.ndim} axes, but its {DIMENSIONS} is {names!r}")
     if array.fill_value is not None and array.dtype.kind in "biuf":
         attributes[FILL] = array.fill_value.item()
+    elif isinstance(array.fill_value, str):
+        attributes[FILL] = str(array.fill_value)
     return with_encoded_fill(attributes, array.dtype), tuple(map(str, names))
 
 

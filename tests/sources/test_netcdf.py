@@ -174,3 +174,22 @@ def test_a_name_cannot_lead_out_of_the_target(tmp_path):
     assert zarr.open_group(tmp_path / "a/b/out")["..%2F..%2Fup"][...] == 5
     assert "is no name for a Zarr node" in report.warnings[0]
     assert [path.name for path in (tmp_path / "a").iterdir()] == ["b"]
+
+
+def test_records_that_an_unfilled_variable_lacks_read_as_in_netcdf(target, tmp_path):
+    with netCDF4.Dataset(tmp_path / "in.nc", "w") as root:
+        root.createDimension("t", None)
+        root.createVariable("t", "i4", "t")[:3] = [1, 2, 3]
+        for kind in ("f4", "f8", *(sign + size for sign in "iu" for size in "1248")):
+            root.createVariable(kind, kind, "t", fill_value=False)[:1] = 1
+    report = gpuzarr.compress_store(tmp_path / "in.nc", target, lossless=True)
+    assert_same_dataset(tmp_path / "in.nc", target, report)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_text_that_a_format_2_store_masks_stays_masked(zarr_format, target, tmp_path):
+    dataset = xarray.Dataset({"a": ("x", np.array(["one", "NA"], object))})
+    dataset.to_zarr(tmp_path / "in", zarr_format=2, encoding={"a": {"_FillValue": "NA"}})
+    report = gpuzarr.compress_store(tmp_path / "in", target, zarr_format=zarr_format)
+    assert xarray.open_zarr(target).a.isnull().values.tolist() == [False, True]
+    assert (report.warnings, gpuzarr.verify_store(target, tmp_path / "in").warnings) == ((), ())
