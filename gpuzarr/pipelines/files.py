@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import io
 import math
 import os
 import tempfile
@@ -25,6 +24,7 @@ from gpuzarr.pipelines.report import Report, planned
 from gpuzarr.pipelines.run import Assignment, Runner
 from gpuzarr.pipelines.survey import survey_arrays
 from gpuzarr.pipelines.target import check_apart
+from gpuzarr.sources.npy import header_for
 from gpuzarr.sources.opening import format_of
 from gpuzarr.sources.protocol import fill_of
 from gpuzarr.sources.strided import c_strides
@@ -131,16 +131,13 @@ def _check_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) 
 
 def _lay_out_single(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
     [array] = plan.arrays
-    header = io.BytesIO()
-    if file_format == "npy":
-        fields = {"descr": np.lib.format.dtype_to_descr(array.dtype), "fortran_order": False}
-        np.lib.format.write_array_header_2_0(header, fields | {"shape": array.layout.shape})
+    header = header_for(array.layout.shape, array.dtype) if file_format == "npy" else b""
     with draft.open("r+b") as file:
-        file.write(header.getvalue())
-        file.truncate(header.tell() + math.prod(array.layout.shape) * array.dtype.itemsize)
+        file.write(header)
+        file.truncate(len(header) + math.prod(array.layout.shape) * array.dtype.itemsize)
     if array.attributes or array.source.dimension_names or any(plan.source.groups.values()):
         plan.not_carried.append(f"attributes and dimension names: {file_format} files have none")
-    return {array.path: header.tell()}
+    return {array.path: len(header)}
 
 
 @contextlib.contextmanager

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import io
 import math
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from gpuzarr.errors import JobError, UnsupportedTypeError
+from gpuzarr.format.elements import DType
+from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.sources.strided import StridedReader
 from gpuzarr.storage.locations import File
 
 MAGIC = b"\x93NUMPY"
+_ALIGNMENT = 64
+_MAX_HEADER_BYTES = 1 << 20
 
 
 def add_npy(source: Source, file: File) -> None:
     with file.open() as stream:
         try:
-            old = np.lib.format.read_magic(stream) == (1, 0)
-            read_header = (
-                np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-            )
-            shape, fortran_order, dtype = read_header(stream)
+            shape, fortran_order, dtype = _read_header(stream)
         except Exception as error:  # NumPy lets its tokenizer's errors through, among others
             raise JobError(f"{source.name} has a damaged .npy header: {error}") from error
         offset = stream.tell()
@@ -37,3 +39,25 @@ def add_npy(source: Source, file: File) -> None:
         )
     reader = StridedReader.contiguous(file, offset, shape, dtype, fortran_order)
     source.arrays.append(SourceArray("", shape, dtype, reader, fortran_order=fortran_order))
+
+
+def header_for(shape: Shape, dtype: DType) -> bytes:
+    """Of version 2, in C order. NumPy's own writer of it fails on names beyond Latin-1."""
+    fields = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    start, text = MAGIC + b"\2\0", ascii(fields).encode()
+    padding = -(len(start) + len(_sized(text)) + 1) % _ALIGNMENT
+    return start + _sized(text + b" " * padding + b"\n")
+
+
+def _read_header(stream: BinaryIO) -> tuple[Any, ...]:
+    version = np.lib.format.read_magic(stream)
+    if version == (1, 0):
+        return np.lib.format.read_array_header_1_0(stream)
+    if version == (3, 0):  # version 2 in UTF-8, for which NumPy has no public reader
+        size = min(int.from_bytes(stream.read(4), "little"), _MAX_HEADER_BYTES)
+        stream = io.BytesIO(_sized(stream.read(size).decode().encode("ascii", "backslashreplace")))
+    return np.lib.format.read_array_header_2_0(stream)
+
+
+def _sized(text: bytes) -> bytes:
+    return len(text).to_bytes(4, "little") + text

@@ -98,3 +98,13 @@ def test_a_failure_leaves_the_old_file_and_no_other(store, target, tmp_path):
         decompress_store(target, tmp_path / "all.npy")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["back.npy", "out.zarr"]
     assert np.load(tmp_path / "back.npy").tolist() == [1]
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+def test_the_names_of_a_record_survive_npy_both_ways(target, tmp_path):
+    values = np.array([(1, 2)], [("é€", "f4"), ("温度", "i2")])
+    np.save(tmp_path / "in.npy", values)
+    gpuzarr.compress_store(tmp_path / "in.npy", target)
+    decompress_store(target, tmp_path / "back.npy")
+    back = np.load(tmp_path / "back.npy", mmap_mode="r")
+    assert (back.dtype, back.tolist(), back.offset % 64) == (values.dtype, [(1, 2)], 0)
