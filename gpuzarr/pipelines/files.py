@@ -19,6 +19,7 @@ from gpuzarr.format.elements import DType
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.hdf5_output import lay_out_hdf5
 from gpuzarr.pipelines.lanes import Lane, in_lanes
+from gpuzarr.pipelines.netcdf_output import within_netcdf
 from gpuzarr.pipelines.plan import Plan
 from gpuzarr.pipelines.report import Report, planned
 from gpuzarr.pipelines.run import Assignment, Runner
@@ -66,6 +67,7 @@ class _Slot:
 def write_file(
     plan: Plan, runner: Runner, place: Folder, name: str, file_format: str, overwrite: bool
 ) -> Report:
+    plan = within_netcdf(plan) if file_format == "netcdf" else plan
     source, start = plan.source, time.perf_counter()
     with os_errors(f"cannot write {name}"):
         _check_target(plan, place, file_format, overwrite)

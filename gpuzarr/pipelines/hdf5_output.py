@@ -12,10 +12,11 @@ import numpy as np
 
 from gpuzarr.errors import JobError
 from gpuzarr.pipelines.feed import Feed
+from gpuzarr.pipelines.netcdf_output import shadows_a_dimension
 from gpuzarr.pipelines.plan import ArrayPlan, Plan
 from gpuzarr.sources.attributes import FILL, mask_value
 from gpuzarr.sources.hdf5_datasets import import_h5py
-from gpuzarr.sources.netcdf4 import ONLY_A_DIMENSION
+from gpuzarr.sources.netcdf4 import NOT_A_COORDINATE, ONLY_A_DIMENSION
 from gpuzarr.sources.protocol import fill_of
 
 # CF wants these in the variable's own type, which JSON has forgotten.
@@ -33,7 +34,8 @@ _TIME_UNITS = {
 
 def lay_out_hdf5(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
     """Returns the offset of each array that is yet to be written, by its path."""
-    offsets, datasets = {}, []
+    offsets, datasets, is_netcdf = {}, [], file_format == "netcdf"
+    shadows = shadows_a_dimension(plan) if is_netcdf else set()
     try:
         # Through a file object, as HDF5 would want the lock that the job holds.
         with draft.open("r+b") as file, import_h5py().File(file, "w", track_order=True) as root:
@@ -41,21 +43,23 @@ def lay_out_hdf5(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
                 group = root.create_group(path, track_order=True) if path else root
                 _set_attributes(plan, group, attributes)
             for array in plan.arrays:
-                dataset = _dataset(plan, root, array)
+                folder, name = posixpath.split(array.path)
+                name = NOT_A_COORDINATE * (array.path in shadows) + name
+                dataset = _dataset(plan, root, array, posixpath.join(folder, name))
                 datasets.append((array, dataset))
                 if dataset.shape and dataset.size and not dataset.dtype.hasobject:
                     offsets[array.path] = dataset.id.get_offset()
                 else:
                     _copy(plan, array, dataset)
-            _name_axes(root, datasets, is_netcdf=file_format == "netcdf")
+            _name_axes(root, datasets, is_netcdf=is_netcdf)
     except (ValueError, TypeError, RuntimeError) as error:
         raise JobError(f"HDF5 cannot hold {plan.source.name}: {error}") from error
     return offsets
 
 
-def _dataset(plan: Plan, root: Any, array: ArrayPlan) -> Any:
+def _dataset(plan: Plan, root: Any, array: ArrayPlan, path: str) -> Any:
     h5py, dtype, attributes = import_h5py(), array.dtype, dict(array.source.attributes)
-    name = array.path or PurePosixPath(plan.source.name).stem or "data"
+    name = path or PurePosixPath(plan.source.name).stem or "data"
     options: dict[str, Any] = {"shape": array.layout.shape, "track_order": True}
     if dtype.kind in "UTO":
         text_type = h5py.string_dtype("ascii" if dtype.kind == "O" else "utf-8")

@@ -14,7 +14,7 @@ from gpuzarr.sources.netcdf3 import DEFAULT_FLOAT_FILL
 _OF_SCALES = {"DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST"}
 _OF_NETCDF = {"_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates"}
 ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
-_NOT_A_COORDINATE = "_nc4_non_coord_"
+NOT_A_COORDINATE = "_nc4_non_coord_"
 _DEFAULT_FILLS = {
     **dict.fromkeys(("f4", "f8"), DEFAULT_FLOAT_FILL),
     **{f"u{size}": 256**size - 1 - (size == 8) for size in (1, 2, 4, 8)},
@@ -50,7 +50,7 @@ class Conventions:
         return scale in self._lengths
 
     def name(self, stored_name: str) -> str:
-        return stored_name.removeprefix(_NOT_A_COORDINATE) if self.is_netcdf else stored_name
+        return stored_name.removeprefix(NOT_A_COORDINATE) if self.is_netcdf else stored_name
 
     def shape(self, dataset: Any) -> Shape:
         axes = zip(self._scales(dataset), dataset.shape, strict=True)

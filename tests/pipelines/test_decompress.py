@@ -108,3 +108,21 @@ def test_the_names_of_a_record_survive_npy_both_ways(target, tmp_path):
     decompress_store(target, tmp_path / "back.npy")
     back = np.load(tmp_path / "back.npy", mmap_mode="r")
     assert (back.dtype, back.tolist(), back.offset % 64) == (values.dtype, [(1, 2)], 0)
+
+
+def test_netcdf_reads_what_it_has_no_form_for(target, tmp_path):
+    group = zarr.create_group(tmp_path / "in", attributes={"on": True, "table": [[1, 2], [3, 4]]})
+    arrays = {
+        "half": (["x"], np.array([0.1, 2, 3], "f2")),
+        "wet": (["x"], np.array([True, False, True])),
+        "x": (["x", "s"], np.ones((3, 2))),
+        "s": (["x"], np.arange(3)),
+    }
+    for name, (axes, values) in arrays.items():
+        group.create_array(name, data=values, dimension_names=axes)
+    gpuzarr.compress_store(group, target, lossless=True)
+    assert len(decompress_store(target, tmp_path / "back.nc").warnings) == 2
+    expected = xarray.Dataset(arrays, attrs={"on": 1, "table": "[[1, 2], [3, 4]]"})
+    back = xarray.load_dataset(tmp_path / "back.nc", engine="netcdf4")
+    xarray.testing.assert_identical(back, expected)
+    assert (back.half.dtype, back.wet.dtype) == ("f4", bool)
