@@ -68,10 +68,9 @@ def _address(scheduler: str) -> str:
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
     """A client logs tracebacks when it loses its scheduler, which the job reports itself."""
-    logger = logging.getLogger("distributed")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        logging.disable(level)
