@@ -56,9 +56,7 @@ def changes_from_source(
 def _array_attributes(original: SourceArray, array: SourceArray) -> Iterator[Change]:
     is_mask_lost = bool(_masks(original) - _masks(array))
     for name in _differing(original.attributes, array.attributes):
-        if name in DECODING and name not in MASKS:
-            yield _attribute(name, array.path, is_problem=True)
-        elif name in MASKS and is_mask_lost:
+        if name in DECODING and (name not in MASKS or is_mask_lost):
             yield _attribute(name, array.path, is_problem=True)
         elif name != FILL and name in original.attributes:  # it has another form in each format
             yield _attribute(name, array.path)
