@@ -195,6 +195,11 @@ def _fill_and_attributes(
 ) -> tuple[Any, dict[str, Any]]:
     """To xarray, a format 2 array's fill value is its mask, and a format 3 array's is not."""
     fill, attributes = array.fill_value, dict(array.attributes)
+    if dtype.kind in "SO" and array.has_named_axes and "missing_value" in attributes:
+        plan.not_carried.append(
+            f"the mask of /{array.path}: JSON has no bytes, so its missing_value is text, "
+            "by which xarray masks nothing"
+        )
     if plan.zarr_format == 2 and array.has_named_axes:
         attributes[DIMENSIONS] = list(array.dimension_names or ())
         mask = mask_value(attributes) if dtype.kind in "biuf" else None

@@ -69,8 +69,11 @@ def with_encoded_fill(attributes: dict[str, Any], dtype: DType) -> dict[str, Any
     encoded = dict(attributes)
     if dtype.kind not in "biuf":
         # xarray fails on a `_FillValue` of text there, but masks by this synonym.
-        if value := encoded.pop(FILL):
-            encoded.setdefault("missing_value", value)
+        value = encoded.pop(FILL)
+        others = encoded.setdefault("missing_value", value)
+        others = others if isinstance(others, list) else [others]
+        if encoded["missing_value"] != value and value not in others:
+            encoded["missing_value"] = [*others, value]
     elif dtype.kind == "f" and (value := mask_value(attributes)) is not None:
         encoded[FILL] = base64.b64encode(struct.pack("<d", value)).decode()
     return encoded

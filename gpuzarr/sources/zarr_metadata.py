@@ -12,7 +12,7 @@ import zarr
 
 from gpuzarr.errors import JobError
 from gpuzarr.format.tiling import Shape
-from gpuzarr.sources.attributes import DIMENSIONS, FILL, rounding_mark, with_encoded_fill
+from gpuzarr.sources.attributes import DIMENSIONS, FILL, as_text, rounding_mark, with_encoded_fill
 from gpuzarr.sources.protocol import Origin, Reader, SourceArray
 from gpuzarr.sources.zarr_arrays import Keys, RawChunkReader, ZarrInventory, ZarrReader
 from gpuzarr.storage.local import LocalFolder
@@ -140,8 +140,8 @@ def _attributes(array: Any) -> tuple[dict[str, Any], tuple[str | None, ...] | No
         raise JobError(f"it has {array.ndim} axes, but its {DIMENSIONS} is {names!r}")
     if array.fill_value is not None and array.dtype.kind in "biuf":
         attributes[FILL] = array.fill_value.item()
-    elif isinstance(array.fill_value, str):
-        attributes[FILL] = str(array.fill_value)
+    elif isinstance(array.fill_value, str | bytes):
+        attributes[FILL] = as_text(array.fill_value)
     return with_encoded_fill(attributes, array.dtype), tuple(map(str, names))
 
 

@@ -193,3 +193,18 @@ def test_text_that_a_format_2_store_masks_stays_masked(zarr_format, target, tmp_
     report = gpuzarr.compress_store(tmp_path / "in", target, zarr_format=zarr_format)
     assert xarray.open_zarr(target).a.isnull().values.tolist() == [False, True]
     assert (report.warnings, gpuzarr.verify_store(target, tmp_path / "in").warnings) == ((), ())
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.filterwarnings("ignore:variable 'two' has multiple fill values")
+def test_the_mask_of_text_is_carried_or_named(zarr_format, target, tmp_path):
+    with netCDF4.Dataset(tmp_path / "in.nc", "w") as root:
+        root.createDimension("x", 3)
+        root.createVariable("blank", str, "x", fill_value="")[0] = "a"
+        two = root.createVariable("two", str, "x", fill_value="NA")
+        two[0], two[1], two.missing_value = "a", "?", "?"
+        root.createVariable("letters", "S1", "x", fill_value=b"-")[0] = b"a"
+    report = gpuzarr.compress_store(tmp_path / "in.nc", target, zarr_format=zarr_format)
+    masks = xarray.open_zarr(target).isnull()
+    assert masks.blank.values.tolist() == masks.two.values.tolist() == [False, True, True]
+    assert [note.partition(":")[0] for note in report.not_carried] == ["the mask of /letters"]
