@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import gc
 import io
+import logging
 import re
 import signal
 import sys
@@ -100,6 +101,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def run_and_exit() -> NoReturn:
     """The program itself. With Dask loaded, collecting garbage takes a third of a short job."""
     gc.set_threshold(100_000)
+    # Dask logs each lost connection, even after its cluster has closed. The job names the cause.
+    logging.disable(logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the locale's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     status = main()

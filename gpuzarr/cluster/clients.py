@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import logging
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,16 +37,15 @@ def connected(scheduler: str) -> Iterator[Any]:
 
     address = _address(scheduler)
     make_client: Any = distributed.Client
-    with _quiet():
-        try:
-            client = make_client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise JobError(f"cannot reach the scheduler {scheduler}: {error}") from error
-        try:
-            yield client
-        finally:
-            with contextlib.suppress(OSError):  # the scheduler may have gone
-                client.close()
+    try:
+        client = make_client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise JobError(f"cannot reach the scheduler {scheduler}: {error}") from error
+    try:
+        yield client
+    finally:
+        with contextlib.suppress(OSError):  # the scheduler may have gone
+            client.close()
 
 
 def _address(scheduler: str) -> str:
@@ -63,14 +61,3 @@ def _address(scheduler: str) -> str:
             f"the scheduler {scheduler} is no file, and no address such as tcp://host:8786"
         )
     return scheduler
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """A client logs tracebacks when it loses its scheduler, which the job reports itself."""
-    level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        yield
-    finally:
-        logging.disable(level)
