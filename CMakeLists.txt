@@ -28,7 +28,7 @@ add_instruction_set(portable)
 include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" GPUZARR_TARGETS_X86_64)
 if(GPUZARR_TARGETS_X86_64)
-  add_instruction_set(avx2 -mavx2 -mbmi -mbmi2 -mpopcnt -mtune=skylake)
+  add_instruction_set(avx2 -mavx2 -mbmi -mbmi2 -mpopcnt -mtune=generic)
   target_compile_definitions(cpu PRIVATE GPUZARR_HAS_AVX2)
 endif()
 

@@ -24,7 +24,9 @@ class StreamInfo:
     dtype: DType
     mode: str
     abs_error: float | None
-    """The bound on every value, also if it was given as `range_error`. None if all are exact."""
+    """The bound on every value, also if it was given as `range_error`."""
+    pointwise_error: float | None
+    """Both are None if all values are exact."""
     keep: tuple[float, ...]
     limits: tuple[float, float] | None
     format_version: int
@@ -34,7 +36,7 @@ class StreamInfo:
 
     @property
     def lossless(self) -> bool:
-        return self.abs_error is None
+        return self.abs_error is None and self.pointwise_error is None
 
     @property
     def ratio(self) -> float:
@@ -46,6 +48,7 @@ def compress(
     *,
     abs_error: float | None = None,
     range_error: float | None = None,
+    pointwise_error: float | None = None,
     lossless: bool = False,
     mode: str = "fast",
     keep: Keep = (),
@@ -55,15 +58,17 @@ def compress(
 ) -> Any:
     """Compress an array so that every value comes back within a bound.
 
-    Floats need exactly one of `abs_error`, `range_error` and `lossless`. Integers and booleans
-    need none, and are always exact. NaN and infinities always come back as they were.
+    Floats need exactly one of `abs_error`, `range_error`, `pointwise_error` and `lossless`. For
+    complex numbers it holds for each part. Integers and booleans need none, and are always exact.
+    NaN and infinities always come back as they were.
 
     Args:
         array: A NumPy or CuPy array, or anything with the buffer, CUDA array or DLPack protocol.
         abs_error: The most that any value may change.
         range_error: The same, as a share of the range of the finite values that are not kept.
+        pointwise_error: The same, as a share of each value. Zeros and signs are exact.
         lossless: Keep every bit.
-        mode: "fast".
+        mode: "fast", or "dense", which decodes to the same values and is smaller and slower.
         keep: Values, such as a fill value, that come back exactly and that nothing else becomes.
         limits: (low, high). What lies in [low, high) stays there. Either may be None.
         device: "cpu" or "cuda". By default, where the array is. The bytes are the same.
@@ -75,13 +80,16 @@ def compress(
     settings = check_settings(
         abs_error=abs_error,
         range_error=range_error,
+        pointwise_error=pointwise_error,
         lossless=lossless,
         mode=mode,
         keep=keep,
         limits=limits,
     )
     array = as_array(array)
-    settings.require_bound(element_of(array.dtype), "abs_error, range_error or lossless=True")
+    settings.require_bound(
+        element_of(array.dtype), "abs_error, range_error, pointwise_error or lossless=True"
+    )
     backend = choose_backend(device, threads, array)
     placed = backend.place(array)
     if settings.range_error is not None:
@@ -137,7 +145,8 @@ def inspect(stream: Any) -> StreamInfo:
         shape=header.array_shape,
         dtype=header.dtype,
         mode=header.mode,
-        abs_error=header.abs_error or None,
+        abs_error=None if header.is_pointwise else header.bound or None,
+        pointwise_error=header.bound if header.is_pointwise else None,
         keep=header.keep,
         limits=header.limits,
         format_version=FORMAT_VERSION,

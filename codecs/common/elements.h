@@ -24,6 +24,7 @@ struct Element {
   using UnsignedCode = typename CodeOf<sizeof(Bits)>::Unsigned;
   static constexpr u32 kSize = sizeof(Bits);
   static constexpr u32 kPlanes = sizeof(Code) / 4;
+  static constexpr bool kIsPointwise = false;
 };
 
 template <class Stored, class Value>
@@ -54,6 +55,7 @@ struct Float : Element<Stored> {
 struct F64 : Float<u64, i64> {
   using Real = double;
   static constexpr u64 kInfinity = 0x7FF0000000000000;
+  static constexpr u32 kFractionBits = 52;
   static GPUZARR_INLINE double widen(u64 bits) { return bit_cast<double>(bits); }
   static GPUZARR_INLINE u64 narrow(double real) { return bit_cast<u64>(real); }
 };
@@ -61,6 +63,7 @@ struct F64 : Float<u64, i64> {
 struct F32 : Float<u32, i32> {
   using Real = float;
   static constexpr u32 kInfinity = 0x7F800000;
+  static constexpr u32 kFractionBits = 23;
   static GPUZARR_INLINE float widen(u32 bits) { return bit_cast<float>(bits); }
   static GPUZARR_INLINE u32 narrow(float real) { return bit_cast<u32>(real); }
 };
@@ -69,6 +72,7 @@ struct F32 : Float<u32, i32> {
 struct F16 : Float<u16, i16> {
   using Real = float;
   static constexpr u16 kInfinity = 0x7C00;
+  static constexpr u32 kFractionBits = 10;
 
   static GPUZARR_INLINE float widen(u16 bits) {
     const u32 size = bits & kMagnitude;
@@ -90,6 +94,31 @@ struct F16 : Float<u16, i16> {
   static constexpr u32 kRebias = (127u - 15u) << 23;
 };
 
+// The upper half of a float32, in which it works.
+struct B16 : Float<u16, i16> {
+  using Real = float;
+  static constexpr u16 kInfinity = 0x7F80;
+  static constexpr u32 kFractionBits = 7;
+
+  static GPUZARR_INLINE float widen(u16 bits) { return bit_cast<float>(u32(bits) << 16); }
+
+  // Rounds to nearest, ties to even. No grid point is NaN.
+  static GPUZARR_INLINE u16 narrow(float real) {
+    const u32 bits = bit_cast<u32>(real);
+    return u16((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+  }
+};
+
+// A float under a pointwise bound, whose grid is one of ranks.
+template <class Plain>
+struct Pointwise : Plain {
+  static constexpr bool kIsPointwise = true;
+};
+using PF16 = Pointwise<F16>;
+using PB16 = Pointwise<B16>;
+using PF32 = Pointwise<F32>;
+using PF64 = Pointwise<F64>;
+
 // Unsigned integers of 32 and 64 bits share the signed ones' code, and bool shares U8's.
 using I8 = Integer<u8, i8>;
 using U8 = Integer<u8, u8>;
@@ -98,7 +127,9 @@ using U16 = Integer<u16, u16>;
 using I32 = Integer<u32, i32>;
 using I64 = Integer<u64, i64>;
 
-#define GPUZARR_ELEMENTS(X) X(F16) X(F32) X(F64) X(I8) X(U8) X(I16) X(U16) X(I32) X(I64)
+#define GPUZARR_ELEMENTS(X) \
+  X(F16)                    \
+  X(B16) X(F32) X(F64) X(PF16) X(PB16) X(PF32) X(PF64) X(I8) X(U8) X(I16) X(U16) X(I32) X(I64)
 
 // A code as the 32-bit planes hold it: high * 2^32 + low, both signed. `high` is 0 for small
 // codes of either sign, so the high plane of a 64-bit tile is nearly always flat.

@@ -16,19 +16,24 @@ constexpr u32 kMinTileWords = 3;
 
 enum TileKind : u32 { kGridTile = 0, kBitsTile = 1, kRawTile = 2 };
 
+// The first word of a dense span, which is no tile's.
+constexpr u32 kDenseSpan = 3;
+
 // A predictor byte gives the order of differencing along each axis, or says "flat":
 //
 //     7      6     5 4     3 2     1 0
 //   | flat | 0 | slices | rows | columns |
 constexpr u32 kNoPredictor = 0;
 constexpr u32 kFlat = 0x80;
+constexpr u32 kShared = 0xC0;  // in a stub: the plane is in the span's
 
 GPUZARR_INLINE constexpr u32 predictor_of(u32 z, u32 y, u32 x) { return z << 4 | y << 2 | x; }
 GPUZARR_INLINE u32 order_x(u32 predictor) { return predictor & 3; }
 GPUZARR_INLINE u32 order_y(u32 predictor) { return predictor >> 2 & 3; }
 GPUZARR_INLINE u32 order_z(u32 predictor) { return predictor >> 4 & 3; }
 
-GPUZARR_INLINE bool is_predictor(u32 byte) {
+GPUZARR_INLINE bool is_predictor(u32 byte, bool in_stub) {
+  if (in_stub) return byte == kFlat || byte == kShared;
   return byte == kFlat || (byte < 64 && (byte & byte >> 1 & 0x15) == 0);
 }
 
@@ -50,17 +55,32 @@ struct Descriptor {
   GPUZARR_INLINE void set_patch_width(u32 width) { word |= width << 8; }
   GPUZARR_INLINE void set_predictor(u32 plane, u32 byte) { word |= byte << (16 + 8 * plane); }
 
+  // Marks a plane as shared, and returns true, unless it is flat.
+  GPUZARR_INLINE bool share_plane(u32 plane) {
+    if (predictor(plane) == kFlat) return false;
+    word &= ~(255u << (16 + 8 * plane));
+    set_predictor(plane, kShared);
+    return true;
+  }
+
   // Whether a tile of element type E may start so, in a stream with or without a grid.
   template <class E>
-  GPUZARR_INLINE bool is_valid(bool has_grid) const {
+  GPUZARR_INLINE bool is_valid(bool has_grid, bool in_stub) const {
     if (kind() == kRawTile) return word == kRawTile;
-    if (!is_predictor(predictor(0))) return false;
-    if (E::kPlanes == 2 ? !is_predictor(predictor(1)) : predictor(1) != 0) return false;
+    if (!is_predictor(predictor(0), in_stub)) return false;
+    if (E::kPlanes == 2 ? !is_predictor(predictor(1), in_stub) : predictor(1) != 0) return false;
     if (masks() > (E::kIsFloat ? kMaxMasks : 0)) return false;
     if (kind() == kBitsTile) return patch_width() == 0;
     return kind() == kGridTile && E::kIsFloat && has_grid && patch_width() <= 32 * E::kPlanes;
   }
 };
+
+// In place of the function by which a tile hands its planes to a dense span, or gets them from it.
+struct Unshared {};
+template <class Function>
+constexpr bool kIsShared = true;
+template <>
+inline constexpr bool kIsShared<Unshared> = false;
 
 // The index is 16 bits a tile, padded to a word, and a checksum.
 GPUZARR_INLINE u64 index_words(u64 tile_count) { return (tile_count + 1) / 2 + 1; }

@@ -6,7 +6,7 @@
 
 namespace gpuzarr {
 
-constexpr u32 kInterfaceVersion = 1;
+constexpr u32 kInterfaceVersion = 2;
 constexpr u32 kMaxKeep = 32;
 
 enum Axis : u32 { kZ = 0, kY = 1, kX = 2, kComponent = 3 };
@@ -17,9 +17,11 @@ struct Plan {
   u64 tile_count;
   u32 tile_shape[3];
   u32 element;  // position in GPUZARR_ELEMENTS
+  u32 item_size;
+  u32 is_dense;
 
   // Each number below is exact in the element's working precision.
-  double step;  // 0 if the stream has no grid
+  double step;  // 0 if the stream has no grid; in ranks for a pointwise bound
   double prescale, inverse;
   double bound;       // negative if every value is to be exact
   double clear[2];    // in this closed interval, only the bound can make a value exact

@@ -32,8 +32,16 @@ struct Precision<double> {
 
 template <class E>
 GPUZARR_INLINE typename E::Bits grid_value(Halves code, typename E::Real step) {
-  if constexpr (E::kPlanes == 1) return E::narrow(float(i32(code.low)) * step);
-  else return E::narrow((double(i32(code.high)) * 0x1p32 + double(i32(code.low))) * step);
+  if constexpr (E::kIsPointwise) {
+    using U = typename E::UnsignedCode;
+    const U negative = U(join<E>(code) >> (8 * sizeof(U) - 1));
+    const U size = (U(join<E>(code)) ^ negative) * U(typename E::Code(step));
+    return typename E::Bits((size & E::kMagnitude) | (negative & ~U(E::kMagnitude)));
+  } else if constexpr (E::kPlanes == 1) {
+    return E::narrow(float(i32(code.low)) * step);
+  } else {
+    return E::narrow((double(i32(code.high)) * 0x1p32 + double(i32(code.low))) * step);
+  }
 }
 
 template <class E>
@@ -54,33 +62,65 @@ GPUZARR_INLINE typename E::Bits patched(typename E::Bits grid, typename E::Unsig
   return E::from_rank(typename E::Code(U(E::rank(grid)) + unzigzag(patch)));
 }
 
-// Conditions are joined with & and |, so that loops over these functions have no branches.
+// What holds under any kind of bound. Here and in each Grid, conditions are joined with & and |, so
+// that loops over these functions have no branches.
 template <class E>
-class Grid {
- public:
+class GridRules {
   using Bits = typename E::Bits;
-  using Code = typename E::Code;
   using Real = typename E::Real;
 
+ public:
   struct Glance {
-    Code code;
+    typename E::Code code;
     u32 served;  // 0 says only that `judge` must decide; a bool would not vectorise
   };
 
   struct Verdict {
-    Code code;
+    typename E::Code code;
     Bits nearest;  // the grid value of `code`
     u32 standing;
   };
 
-  GPUZARR_INLINE explicit Grid(const Plan& plan)
-      : step_(Real(plan.step)),
-        prescale_(Real(plan.prescale)),
-        inverse_(Real(plan.inverse)),
-        bound_(Real(plan.bound)),
-        clear_{Real(plan.clear[0]), Real(plan.clear[1])},
+  // A kept value is special, and nothing else may decode to it.
+  static GPUZARR_INLINE u32 with_keep(u32 standing, Bits bits, Bits nearest, Real keep) {
+    const u32 collides = E::widen(nearest) == keep ? kNear : kServed;
+    return E::widen(bits) == keep ? u32(kSpecial) : greater(standing, collides);
+  }
+
+ protected:
+  GPUZARR_INLINE explicit GridRules(const Plan& plan)
+      : clear_{Real(plan.clear[0]), Real(plan.clear[1])},
         guarded_{Real(plan.guarded[0]), Real(plan.guarded[1])},
         allowed_{Real(plan.allowed[0]), Real(plan.allowed[1])} {}
+
+  GPUZARR_INLINE bool is_clear(Real value) const {
+    return (value >= clear_[0]) & (value <= clear_[1]);
+  }
+
+  GPUZARR_INLINE bool is_allowed(Real value, Real decoded) const {
+    const bool guarded = (value >= guarded_[0]) & (value < guarded_[1]);
+    return ((decoded >= allowed_[0]) & (decoded < allowed_[1])) | !guarded;
+  }
+
+ private:
+  Real clear_[2], guarded_[2], allowed_[2];
+};
+
+template <class E>
+class Grid : public GridRules<E> {
+  using Bits = typename E::Bits;
+  using Code = typename E::Code;
+  using Real = typename E::Real;
+  using Glance = typename GridRules<E>::Glance;
+  using Verdict = typename GridRules<E>::Verdict;
+
+ public:
+  GPUZARR_INLINE explicit Grid(const Plan& plan)
+      : GridRules<E>(plan),
+        step_(Real(plan.step)),
+        prescale_(Real(plan.prescale)),
+        inverse_(Real(plan.inverse)),
+        bound_(Real(plan.bound)) {}
 
   // The cheap test that nearly all values pass. When it says served, `judge` agrees.
   GPUZARR_INLINE Glance glance(Bits bits) const {
@@ -88,7 +128,7 @@ class Grid {
     const Real value = E::widen(bits);
     const Real shifted = scale(value) + P::kRounder;
     const Bits nearest = E::narrow((shifted - P::kRounder) * step_);
-    const bool clear = (value >= clear_[0]) & (value <= clear_[1]);
+    const bool clear = this->is_clear(value);
     const bool close = stands_for(nearest, value);
     return {Code(bit_cast<U>(shifted) - bit_cast<U>(P::kRounder)), u32(clear & close)};
   }
@@ -106,19 +146,10 @@ class Grid {
     else verdict.code = bit_cast<i64>(position + P::kRounder) - bit_cast<i64>(P::kRounder);
     verdict.nearest = grid_value<E>(split(verdict.code), step_);
 
-    const Real decoded = E::widen(verdict.nearest);
-    const bool guarded = (value >= guarded_[0]) & (value < guarded_[1]);
-    const bool allowed = (decoded >= allowed_[0]) & (decoded < allowed_[1]);
-    const bool close = stands_for(verdict.nearest, value);
-    const bool served = on_grid & close & (allowed | !guarded);
+    const bool allowed = this->is_allowed(value, E::widen(verdict.nearest));
+    const bool served = on_grid & stands_for(verdict.nearest, value) & allowed;
     verdict.standing = u32(!served) + u32(!near) + u32(!is_finite<E>(bits));
     return verdict;
-  }
-
-  // A kept value is special, and nothing else may decode to it.
-  static GPUZARR_INLINE u32 with_keep(u32 standing, Bits bits, Bits nearest, Real keep) {
-    const u32 collides = E::widen(nearest) == keep ? kNear : kServed;
-    return E::widen(bits) == keep ? u32(kSpecial) : greater(standing, collides);
   }
 
  private:
@@ -130,7 +161,8 @@ class Grid {
   static GPUZARR_INLINE Real round(Real scaled) { return (scaled + P::kRounder) - P::kRounder; }
 
   // The subtraction is exact wherever its rounding could matter (FORMAT.md, "Why the bound
-  // holds"). A float16 can be coarser than the grid, so it must also be seen to decode to itself.
+  // holds"). A 16-bit float can be coarser than the grid, so it must also be seen to decode to
+  // itself.
   GPUZARR_INLINE bool stands_for(Bits nearest, Real value) const {
     const Real decoded = E::widen(nearest);
     bool holds = magnitude(value - decoded) <= bound_;
@@ -141,7 +173,6 @@ class Grid {
   }
 
   Real step_, prescale_, inverse_, bound_;
-  Real clear_[2], guarded_[2], allowed_[2];
 };
 
 // A tile's planes hold ranks in place of grid codes when most values would need a patch.

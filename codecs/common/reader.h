@@ -18,6 +18,7 @@ class Reader {
     return words_ + (taken_ += count) - count;
   }
 
+  GPUZARR_INLINE u32 remaining() const { return count_ - lesser(taken_, count_); }
   GPUZARR_INLINE bool finished() const { return taken_ == count_; }
 
  private:

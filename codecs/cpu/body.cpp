@@ -3,6 +3,7 @@
 #include <cstring>
 #include <limits>
 #include <memory>
+#include <new>
 #include <numeric>
 
 #include "../common/checksum.h"
@@ -12,18 +13,18 @@
 namespace gpuzarr {
 namespace {
 
-// Enough work to hide the cost of taking a job, and little enough to share out evenly.
-constexpr u32 kSpanTiles = 32;
-
-u64 span_count(const Plan& plan) { return (plan.tile_count + kSpanTiles - 1) / kSpanTiles; }
+u64 span_count(const Plan& plan) { return gpuzarr::span_count(plan.tile_count); }
 
 Span span_at(const Plan& plan, u64 number) {
   const u64 first = number * kSpanTiles;
   return {first, u32(lesser<u64>(kSpanTiles, plan.tile_count - first))};
 }
 
-// Not make_unique, which would zero it.
-std::unique_ptr<Workspace> new_workspace() { return std::unique_ptr<Workspace>(new Workspace); }
+constexpr std::align_val_t kCacheLine{64};
+
+unsigned char* new_bytes(size_t count) {
+  return static_cast<unsigned char*>(::operator new(count, kCacheLine));
+}
 
 u32 index_checksum(const Job& job, const std::vector<u16>& index) {
   return job.kernels.checksum(index.data(), index.size() / 2 - 1, kIndexSeed);
@@ -40,6 +41,13 @@ std::vector<u64> span_starts(const Plan& plan, const std::vector<u16>& index) {
 }
 
 }  // namespace
+
+Workspace::Workspace(const Plan& plan)
+    : tile(new_bytes(kTileMemoryBytes +
+                     (plan.is_dense ? kSpanMemoryBytes + 4 * size_t(Scratch(plan).end) : 0))),
+      span(tile + kTileMemoryBytes) {}
+
+Workspace::~Workspace() { ::operator delete(tile, kCacheLine); }
 
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
@@ -58,6 +66,7 @@ bool is_valid(const Plan& plan, u64 item_size) {
   constexpr u32 kSizes[] = {GPUZARR_ELEMENTS(GPUZARR_SIZE)};
 #undef GPUZARR_SIZE
   if (plan.element >= std::size(kSizes) || kSizes[plan.element] != item_size) return false;
+  if (plan.item_size != item_size) return false;
   u64 tiles = plan.extent[kComponent], slots = 1;
   for (const Axis axis : {kZ, kY, kX}) {
     const u32 length = plan.tile_shape[axis];
@@ -75,7 +84,8 @@ EncodedBody::EncodedBody(const Job& job)
       spans_(span_count(job.plan)) {
   const u64 room = u64(span_at(job.plan, 0).count) * kMaxTileWords + kDraftWords;
   run_jobs(spans_.size(), job.threads, [&] {
-    return [&, workspace = new_workspace(), draft = std::unique_ptr<u32[]>(new u32[room])](u64 n) {
+    return [&, workspace = std::make_unique<Workspace>(job.plan),
+            draft = std::unique_ptr<u32[]>(new u32[room])](u64 n) {
       const Span span = span_at(job.plan, n);
       const u64 words = job.kernels.encode(job.plan, job.view, span, *workspace,
                                            &index_[span.first], draft.get());
@@ -110,7 +120,7 @@ u64 decode_body(const Job& job, const u8* body, u64 bytes) {
   std::mutex mutex;
   u64 verdict = kIntact;
   run_jobs(span_count(job.plan), job.threads, [&] {
-    return [&, workspace = new_workspace()](u64 n) {
+    return [&, workspace = std::make_unique<Workspace>(job.plan)](u64 n) {
       const Span span = span_at(job.plan, n);
       const u64 found = job.kernels.decode(job.plan, job.view, span, *workspace, &index[span.first],
                                            body + 4 * starts[n]);
@@ -126,7 +136,7 @@ std::pair<i64, i64> rank_range(const Job& job) {
   const std::pair<i64, i64> none{std::numeric_limits<i64>::max(), std::numeric_limits<i64>::min()};
   std::vector<std::pair<i64, i64>> ranges(span_count(job.plan), none);
   run_jobs(ranges.size(), job.threads, [&] {
-    return [&, workspace = new_workspace()](u64 n) {
+    return [&, workspace = std::make_unique<Workspace>(job.plan)](u64 n) {
       job.kernels.widen_range(job.plan, job.view, span_at(job.plan, n), *workspace, ranges[n].first,
                               ranges[n].second);
     };

@@ -1,6 +1,7 @@
 // One tile, from its words to the array.
 #pragma once
 
+#include "../common/span.h"
 #include "exact.h"
 #include "pack.h"
 #include "predict.h"
@@ -18,11 +19,12 @@ inline bool decode_plane(Reader& reader, const Tile tile, u32 predictor, u32 bas
 }
 
 // Decodes a tile without its checksum. Returns false if it is malformed.
-template <class E>
+// For a stub, `all_codes` has its shared planes already.
+template <bool kStub, class E>
 bool decode_values(const Plan& plan, const Tile tile, const Window view, const u32* words,
-                   u32 length, Slots<E>& slots) {
+                   u32 length, Slots<E>& slots, Codes<E>& all_codes) {
   const Descriptor descriptor{words[0]};
-  if (!descriptor.is_valid<E>(plan.step > 0)) return false;
+  if (!descriptor.is_valid<E>(plan.step > 0, kStub)) return false;
   if (descriptor.kind() == kRawTile) {
     if (length != tile.raw_words(E::kSize)) return false;
     Tile stored = tile;
@@ -42,20 +44,23 @@ bool decode_values(const Plan& plan, const Tile tile, const Window view, const u
     const u32* base = reader.take(1);
     if (!base) return false;
     low_only = plane == 1 && predictor == kFlat && *base == 0;
-    if (!low_only &&
-        !decode_plane(reader, tile, predictor, *base, slots.codes.plane[plane].slots()))
-      return false;
+    u32* codes = all_codes.plane[plane].slots();
+    const u32 gap = predictor == kShared ? *base : 0;
+    for (size_t i = 0, count = gap ? tile.slots() : 0; i < count; ++i)
+      codes[i] = widen_gap(codes[i], gap);
+    if (low_only || predictor == kShared) continue;
+    if (!decode_plane(reader, tile, predictor, *base, codes)) return false;
   }
   if (!reader.finished()) return false;
 
   if (!descriptor.has_exact_section()) {
-    restore(plan, tile, view, descriptor.kind(), low_only, slots.codes);
+    restore(plan, tile, view, descriptor.kind(), low_only, all_codes);
   } else if constexpr (E::kIsFloat) {
     // All the slots as one row, padding too.
     const Tile line{
         reinterpret_cast<u64>(slots.values), 1, 1, tile.slots(), tile.groups, tile.groups};
     restore(plan, line, View{line.address, {0, 0, E::kSize, 0}}, descriptor.kind(), low_only,
-            slots.codes);
+            all_codes);
     if (!apply_exact<E>(Reader(exact, exact_words), tile, descriptor, slots.values)) return false;
     write_tile(tile, view, slots.values);
   }
@@ -75,7 +80,8 @@ u64 decode_tile(const Plan& plan, const View& view, u64 number, const u8* stored
     return damage(kTileChecksum, number);
   }
   const Window window(plan, view, tile, number);
-  const bool sound = decode_values(plan, tile, window, words, length - 1, slots);
+  const bool sound =
+      decode_values<false>(plan, tile, window, words, length - 1, slots, slots.codes);
   return sound ? kIntact : damage(kTileLayout, number);
 }
 

@@ -7,13 +7,23 @@
 
 namespace gpuzarr::GPUZARR_ISA {
 
-// Writes one plane, whose codes it uses up, and returns the predictor.
-inline u32 encode_plane(u32* codes, const Tile tile, PackedGroups& scratch, u32*& out) {
+struct CodeRange {
+  i32 least, most;
+};
+
+inline CodeRange range_of(const u32* codes, size_t count) {
   i32 least = i32(codes[0]), most = least;
-  for (size_t i = 0, count = tile.slots(); i < count; ++i) {
+  for (size_t i = 0; i < count; ++i) {
     least = lesser(least, i32(codes[i]));
     most = greater(most, i32(codes[i]));
   }
+  return {least, most};
+}
+
+// Writes one plane, whose codes it uses up, and returns the predictor.
+inline u32 encode_plane(u32* codes, const Tile tile, CodeRange range, PackedGroups& scratch,
+                        u32*& out) {
+  const auto [least, most] = range;
   const u32 predictor = least == most ? kFlat : choose_predictor(codes, tile, u32(least));
   const u32 base = predictor == kNoPredictor ? u32(least) : codes[0];
   *out++ = base;
@@ -34,9 +44,10 @@ void write_raw(const Plan& plan, Slots<E>& slots, Tile tile, u32* words) {
 }
 
 // Returns the tile's length in words. `words` has room for kDraftWords.
-template <class E>
+// `share(plane, tile, descriptor, least code, greatest code)` sees each plane that is not flat.
+template <class E, class Share = Unshared>
 u32 encode_tile(const Plan& plan, const View& view, u64 number, Slots<E>& slots,
-                PackedGroups& scratch, u32* words) {
+                PackedGroups& scratch, u32* words, [[maybe_unused]] Share share = {}) {
   const Tile tile = locate_tile(plan, view, number);
   const Window window(plan, view, tile, number);
   Descriptor descriptor{E::kIsFloat ? kGridTile : kBitsTile};
@@ -50,7 +61,11 @@ u32 encode_tile(const Plan& plan, const View& view, u64 number, Slots<E>& slots,
   }
   for (u32 plane = 0; plane < E::kPlanes; ++plane) {
     u32* codes = slots.codes.plane[plane].slots();
-    descriptor.set_predictor(plane, encode_plane(codes, tile, scratch, out));
+    const CodeRange range = range_of(codes, tile.slots());
+    if constexpr (kIsShared<Share>) {
+      if (range.least != range.most) share(plane, tile, descriptor, range.least, range.most);
+    }
+    descriptor.set_predictor(plane, encode_plane(codes, tile, range, scratch, out));
   }
   words[0] = descriptor.word;
 

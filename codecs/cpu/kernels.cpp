@@ -2,9 +2,9 @@
 #include "kernels.h"
 
 #include <new>
+#include <numeric>
 
-#include "decode.h"
-#include "encode.h"
+#include "span.h"
 
 namespace gpuzarr::GPUZARR_ISA {
 namespace {
@@ -23,8 +23,8 @@ template <class Work>
 void with_element(const Plan& plan, Workspace& workspace, Work work) {
   u32 position = 0;
 #define GPUZARR_TRY(E)                                  \
-  static_assert(sizeof(Memory<E>) <= sizeof workspace); \
-  if (plan.element == position++) work(E{}, *new (&workspace) Memory<E>);
+  static_assert(sizeof(Memory<E>) <= kTileMemoryBytes); \
+  if (plan.element == position++) work(E{}, *new (workspace.tile) Memory<E>);
   GPUZARR_ELEMENTS(GPUZARR_TRY)
 #undef GPUZARR_TRY
 }
@@ -33,6 +33,11 @@ u64 encode_span(const Plan& plan, const View& view, Span span, Workspace& worksp
                 u32* out) {
   u64 total = 0;
   with_element(plan, workspace, [&](auto, auto& memory) {
+    if (plan.is_dense) {
+      total = SpanCoder(plan, view, span, workspace.span)
+                  .encode(memory.slots, memory.packed, lengths, out);
+      return;
+    }
     for (u32 i = 0; i < span.count; ++i) {
       total += lengths[i] =
           u16(encode_tile(plan, view, span.first + i, memory.slots, memory.packed, out + total));
@@ -44,7 +49,13 @@ u64 encode_span(const Plan& plan, const View& view, Span span, Workspace& worksp
 u64 decode_span(const Plan& plan, const View& view, Span span, Workspace& workspace,
                 const u16* lengths, const u8* stored) {
   u64 verdict = kIntact;
+  const u32 length = std::accumulate(lengths, lengths + span.count, 0u);
+  const bool is_dense = plan.is_dense && length >= kMinSpanWords && load<u32>(stored) == kDenseSpan;
   with_element(plan, workspace, [&](auto, auto& memory) {
+    if (is_dense) {
+      verdict = SpanCoder(plan, view, span, workspace.span).decode(memory.slots, stored, length);
+      return;
+    }
     for (u32 i = 0; i < span.count && verdict == kIntact; stored += 4 * lengths[i++]) {
       verdict =
           decode_tile(plan, view, span.first + i, stored, lengths[i], memory.slots, memory.words);

@@ -3,8 +3,7 @@
 
 #include <cstddef>
 
-#include "../common/format.h"
-#include "../common/plan.h"
+#include "../common/span.h"
 
 namespace gpuzarr {
 
@@ -17,9 +16,18 @@ struct Span {
   u32 count;
 };
 
-// One thread's working memory. It need not be initialised.
-struct alignas(64) Workspace {
-  unsigned char bytes[160 << 10];
+constexpr size_t kTileMemoryBytes = 160 << 10, kSpanMemoryBytes = 640 << 10;
+
+// One thread's working memory. It is not initialised.
+class Workspace {
+ public:
+  explicit Workspace(const Plan& plan);
+  ~Workspace();
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+
+  unsigned char* const tile;
+  unsigned char* const span;  // for the dense mode: kSpanMemoryBytes, and then a Scratch
 };
 
 struct Kernels {

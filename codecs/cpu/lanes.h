@@ -15,6 +15,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "gpuzarr needs a little
 namespace gpuzarr::GPUZARR_ISA {
 
 using Lanes = u32 __attribute__((vector_size(4 * kGroupSlots)));
+using ShortLanes = i16 __attribute__((vector_size(2 * kGroupSlots)));
 
 template <class T>
 GPUZARR_INLINE T load(const void* from) {
@@ -58,6 +59,33 @@ class RunningSum {
   Lanes carry_{};
 };
 
+GPUZARR_INLINE void transpose(Lanes (&square)[kGroupSlots]) {
+  __m256i pairs[8], quads[8];
+  GPUZARR_UNROLL
+  for (u32 i = 0; i < 8; i += 2) {
+    pairs[i] = _mm256_unpacklo_epi32(__m256i(square[i]), __m256i(square[i + 1]));
+    pairs[i + 1] = _mm256_unpackhi_epi32(__m256i(square[i]), __m256i(square[i + 1]));
+  }
+  GPUZARR_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 from = i / 2 * 4 + i % 2;
+    quads[2 * i] = _mm256_unpacklo_epi64(pairs[from], pairs[from + 2]);
+    quads[2 * i + 1] = _mm256_unpackhi_epi64(pairs[from], pairs[from + 2]);
+  }
+  GPUZARR_UNROLL
+  for (u32 i = 0; i < 4; ++i) {
+    square[i] = Lanes(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x20));
+    square[i + 4] = Lanes(_mm256_permute2x128_si256(quads[i], quads[i + 4], 0x31));
+  }
+}
+
+// Each lane fits a signed half.
+GPUZARR_INLINE ShortLanes narrow(Lanes v) {
+  const __m256i both = __m256i(v);
+  return ShortLanes(
+      _mm_packs_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
+}
+
 // Bit `bit` of each of 32 bytes.
 GPUZARR_INLINE u32 gather_bits(const u8* bytes, u32 bit) {
   return _mm256_movemask_epi8(__m256i(load<Lanes>(bytes) << (7 - bit)));
@@ -76,6 +104,17 @@ class RunningSum {
  private:
   u32 carry_ = 0;
 };
+
+GPUZARR_INLINE void transpose(Lanes (&square)[kGroupSlots]) {
+  for (u32 i = 0; i < kGroupSlots; ++i) {
+    for (u32 k = 0; k < i; ++k) {
+      const u32 held = square[i][k];
+      square[i][k] = square[k][i], square[k][i] = held;
+    }
+  }
+}
+
+GPUZARR_INLINE ShortLanes narrow(Lanes v) { return __builtin_convertvector(v, ShortLanes); }
 
 GPUZARR_INLINE u32 gather_bits(const u8* bytes, u32 bit) {
   u32 word = 0;

@@ -106,6 +106,17 @@ PyObject* find_range(PyObject*, PyObject* args) {
   });
 }
 
+PyObject* span_scratch(PyObject*, PyObject* args) {
+  const char* bytes;
+  Py_ssize_t size;
+  if (!PyArg_ParseTuple(args, "y#", &bytes, &size)) return nullptr;
+  if (size != sizeof(Plan)) return PyErr_Format(PyExc_ValueError, "this is no plan");
+  Plan plan;
+  std::memcpy(&plan, bytes, sizeof plan);
+  const Scratch scratch(plan);
+  return Py_BuildValue("II", scratch.end, scratch.numbers);
+}
+
 PyObject* instruction_sets(PyObject*, PyObject*) {
   const std::vector<const Kernels*> usable = usable_kernels();
   PyObject* names = PyTuple_New(Py_ssize_t(usable.size()));
@@ -120,6 +131,8 @@ PyMethodDef methods[] = {
     {"encode", encode, METH_VARARGS, "(isa, plan, array, threads, header) -> the stream"},
     {"decode", decode, METH_VARARGS, "(isa, plan, array, threads, body) -> the verdict"},
     {"rank_range", find_range, METH_VARARGS, "(isa, plan, array, threads) -> (least, most)"},
+    {"span_scratch", span_scratch, METH_VARARGS,
+     "(plan) -> words to encode, and to decode, a span"},
     {"instruction_sets", instruction_sets, METH_NOARGS, "Those that can run here, best first."},
     {nullptr, nullptr, 0, nullptr},
 };

@@ -1,7 +1,7 @@
 // Stage "quantise": a tile's values to codes, and back. Every loop here vectorises.
 #pragma once
 
-#include "../common/quantise.h"
+#include "../common/pointwise.h"
 #include "tiles.h"
 
 namespace gpuzarr::GPUZARR_ISA {

@@ -1,7 +1,7 @@
 // Stage "quantise", done on the way from global memory to the planes.
 #pragma once
 
-#include "../common/quantise.h"
+#include "../common/pointwise.h"
 #include "tiles.cuh"
 
 namespace gpuzarr {

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuzarr.backends.cuda.gpu import import_cupy
 from gpuzarr.errors import UnsupportedTypeError, UsageError
+from gpuzarr.format.header import Header
 
 Array: TypeAlias = Any
 """A NumPy array, or a CuPy one."""
@@ -73,6 +74,12 @@ def as_stream(value: Any) -> Array:
             "pass what compress returned"
         )
     return (stream if stream.flags.c_contiguous else stream.copy()).view(np.uint8)
+
+
+def as_bits(array: Array, header: Header) -> Array:
+    """As unsigned integers, which any library moves unchanged. A complex number's are a last axis."""
+    element = header.element
+    return (array[..., None] if element.parts > 1 else array).view(f"u{element.part_size}")
 
 
 def wait_for(data: Any) -> None:

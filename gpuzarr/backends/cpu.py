@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from gpuzarr.backends.arrays import Array, is_on_gpu, to_host
+from gpuzarr.backends.arrays import Array, as_bits, is_on_gpu, to_host
 from gpuzarr.backends.native import cpu_module
 from gpuzarr.backends.plan import check_verdict, extremes_of_ranks, pack_plan
 from gpuzarr.errors import DeviceError
@@ -82,7 +82,7 @@ class CpuBackend:
         return (
             self.instruction_set,
             pack_plan(header),
-            array.reshape(header.view),
+            as_bits(array, header).reshape(header.view),
             min(threads, 1024),
         )
 

@@ -6,15 +6,18 @@ import struct
 from functools import lru_cache
 
 from gpuzarr.errors import CorruptStreamError
-from gpuzarr.format.grid import make_grid
+from gpuzarr.format.grid import make_grid, make_rank_grid
 from gpuzarr.format.header import Header
 from gpuzarr.format.rounding import value_of_rank
 from gpuzarr.format.settings import MAX_KEEP
 
-KERNEL_ELEMENTS = ("F16", "F32", "F64", "I8", "U8", "I16", "U16", "I32", "I64")
+KERNEL_ELEMENTS = (
+    *("F16", "B16", "F32", "F64", "PF16", "PB16", "PF32", "PF64"),
+    *("I8", "U8", "I16", "U16", "I32", "I64"),
+)
 INTACT = 2**64 - 1
 
-_PLAN = struct.Struct(f"<8Q4I10dQ{MAX_KEEP}d")
+_PLAN = struct.Struct(f"<8Q6I10dQ{MAX_KEEP}d")
 _FAULTS = {
     1: "the stream's index is damaged: its checksum does not match",
     2: "the stream is truncated or has bytes added: its length is not what its index says",
@@ -25,13 +28,16 @@ _FAULTS = {
 
 @lru_cache(maxsize=256)
 def pack_plan(header: Header) -> bytes:
-    grid = make_grid(header.element, header.abs_error, header.step, header.keep, header.limits)
+    make = make_rank_grid if header.is_pointwise and header.step else make_grid
+    grid = make(header.element, header.bound, header.step, header.keep, header.limits)
     return _PLAN.pack(
         *header.view,
         *header.tiling.counts(header.shape)[:3],
         header.tile_count,
         *header.tiling.tile_shape,
-        KERNEL_ELEMENTS.index(header.element.kernel),
+        KERNEL_ELEMENTS.index(header.kernel),
+        header.element.part_size,
+        header.mode == "dense",
         grid.step,
         grid.prescale,
         grid.inverse,
@@ -54,4 +60,4 @@ def extremes_of_ranks(header: Header, least: int, most: int) -> tuple[float, flo
     """The values of the least and greatest rank that a kernel found, if it found any."""
     if least > most:
         return None
-    return value_of_rank(least, header.element.dtype), value_of_rank(most, header.element.dtype)
+    return value_of_rank(least, header.element.stored), value_of_rank(most, header.element.stored)

@@ -10,8 +10,8 @@ from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import Settings, check_settings
 
 CODEC_NAME = "gpuzarr"
-CODEC_BOUNDS = "the codec abs_error or lossless=True"
-_KEYS = ("abs_error", "lossless", "mode", "keep", "limits")
+CODEC_BOUNDS = "the codec abs_error, pointwise_error or lossless=True"
+_KEYS = ("abs_error", "pointwise_error", "lossless", "mode", "keep", "limits")
 
 
 def codec_settings(given: Mapping[str, Any]) -> Settings:
@@ -31,5 +31,8 @@ def codec_settings(given: Mapping[str, Any]) -> Settings:
 def to_json(settings: Settings) -> dict[str, Any]:
     """Leaves out what is not set. JSON has no infinity, so an open limit is null."""
     limits = settings.limits and [x if math.isfinite(x) else None for x in settings.limits]
-    values = settings.abs_error, settings.lossless, settings.mode, list(settings.keep), limits
-    return {key: value for key, value in zip(_KEYS, values, strict=True) if value}
+    values = {key: getattr(settings, key) for key in _KEYS} | {
+        "keep": list(settings.keep),
+        "limits": limits,
+    }
+    return {key: value for key, value in values.items() if value}

@@ -26,6 +26,7 @@ class GPUZarr(Codec):  # type: ignore[misc]
     codec_id = CODEC_NAME
 
     abs_error = property(attrgetter("_settings.abs_error"))
+    pointwise_error = property(attrgetter("_settings.pointwise_error"))
     lossless = property(attrgetter("_settings.lossless"))
     mode = property(attrgetter("_settings.mode"))
     keep = property(attrgetter("_settings.keep"))
@@ -35,6 +36,7 @@ class GPUZarr(Codec):  # type: ignore[misc]
         self,
         *,
         abs_error: float | None = None,
+        pointwise_error: float | None = None,
         lossless: bool = False,
         mode: str = "fast",
         keep: Keep = (),
@@ -43,6 +45,7 @@ class GPUZarr(Codec):  # type: ignore[misc]
     ) -> None:
         known = {
             "abs_error": abs_error,
+            "pointwise_error": pointwise_error,
             "lossless": lossless,
             "mode": mode,
             "keep": keep,

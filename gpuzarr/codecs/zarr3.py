@@ -33,6 +33,7 @@ class GPUZarrCodec(ArrayBytesCodec):
     is_fixed_size = False
 
     abs_error: float | None
+    pointwise_error: float | None
     lossless: bool
     mode: str
     keep: tuple[float, ...]
@@ -42,6 +43,7 @@ class GPUZarrCodec(ArrayBytesCodec):
         self,
         *,
         abs_error: float | None = None,
+        pointwise_error: float | None = None,
         lossless: bool = False,
         mode: str = "fast",
         keep: Keep = (),
@@ -50,6 +52,7 @@ class GPUZarrCodec(ArrayBytesCodec):
     ) -> None:
         known = {
             "abs_error": abs_error,
+            "pointwise_error": pointwise_error,
             "lossless": lossless,
             "mode": mode,
             "keep": keep,

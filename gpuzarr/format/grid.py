@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuzarr.format.elements import Element
@@ -30,8 +31,8 @@ class Grid(NamedTuple):
 
 def _working_bound(abs_error: float, element: Element) -> float:
     """Never above the user's bound, and small enough that the step's inverse is a normal number."""
-    cap = 2.0**1020 if element.dtype.itemsize == 8 else 2.0**124
-    return round_down(min(abs_error, cap), element.working_dtype)
+    cap = 2.0**1020 if element.part_size == 8 else 2.0**124
+    return round_down(min(abs_error, cap), element.working)
 
 
 def grid_step(abs_error: float, element: Element) -> float:
@@ -39,7 +40,15 @@ def grid_step(abs_error: float, element: Element) -> float:
     bound = _working_bound(abs_error, element)
     if math.frexp(bound)[0] == 0.5:
         return 2 * bound  # arithmetic with a power of two is exact, and needs no room
-    return round_down(2 * bound * _SHRINK, element.working_dtype)
+    return round_down(2 * bound * _SHRINK, element.working)
+
+
+def rank_step(pointwise_error: float, element: Element) -> float:
+    """The same for a pointwise bound, in representable values. 0 if not even one may be skipped."""
+    reach = math.floor(math.ldexp(pointwise_error, element.stored.digits - 1))
+    # A power of two keeps round numbers as they are, and costs next to nothing if it is large.
+    is_round = reach >= 16 and reach & (reach - 1) == 0
+    return float(reach and 2 * reach + (not is_round))
 
 
 def make_grid(
@@ -51,29 +60,53 @@ def make_grid(
 ) -> Grid:
     if step == 0:
         return Grid()
-    real, stored = element.working_dtype, element.dtype
     bound = _working_bound(abs_error, element)
-    tiny, served_steps = (2.0**-1000, 2.0**51) if real.itemsize == 8 else (2.0**-100, 2.0**22)
+    tiny, served_steps = (2.0**-1000, 2.0**51) if element.part_size == 8 else (2.0**-100, 2.0**22)
     prescale = 2.0**64 if step < tiny else 1.0
+    inverse = round_nearest(1 / (step * prescale), element.working)
+    reach = min(step * served_steps * _SHRINK, largest(element.stored))
+    intervals = _intervals(element, reach, keep, limits, lambda _: 2 * bound)
+    return Grid(step, prescale, inverse, bound, *intervals)
 
-    # `clear` is the stretch around zero that is on the grid and far from every special value.
-    high = min(step * served_steps * _SHRINK, largest(stored))
-    low = -high
+
+def make_rank_grid(
+    element: Element,
+    pointwise_error: float,
+    step: float,
+    keep: tuple[float, ...],
+    limits: Interval | None,
+) -> Grid:
+    def margin(value: float) -> float:
+        """From any farther, the error falls short of the value."""
+        return abs(value) * min(2 * pointwise_error / (1 - pointwise_error), 2.0**60)
+
+    intervals = _intervals(element, largest(element.stored), keep, limits, margin)
+    return Grid(step, 1.0, round_nearest(1 / step, element.working), 0.0, *intervals)
+
+
+def _intervals(
+    element: Element,
+    reach: float,
+    keep: tuple[float, ...],
+    limits: Interval | None,
+    margin: Callable[[float], float],
+) -> tuple[Interval, Interval, Interval]:
+    """`clear` is the stretch around zero that is on the grid and far from every special value."""
+    low, high, stored = -reach, reach, element.stored
     for value in keep:
         if value > 0:
-            high = min(high, math.nextafter(value - 2 * bound, -math.inf))
+            high = min(high, math.nextafter(value - margin(value), -math.inf))
         else:
-            low = max(low, math.nextafter(value + 2 * bound, math.inf))
+            low = max(low, math.nextafter(value + margin(value), math.inf))
     guarded = allowed = _EMPTY
     if limits is not None:
         # Rounding outwards and inwards keeps the promise whether a user compares with the limits
         # as given, or as NumPy does, with them rounded to the array's type.
         guarded = round_down(limits[0], stored), round_up(limits[1], stored)
-        allowed = round_up(limits[0], stored), round_down(limits[1], stored)
+        least, most = allowed = round_up(limits[0], stored), round_down(limits[1], stored)
         # No positive value decodes to a negative one, so a limit of zero needs no margin.
-        low = max(low, allowed[0] and math.nextafter(allowed[0] + 2 * bound, math.inf))
-        high = min(high, math.nextafter(allowed[1] - 2 * bound, -math.inf))
-
-    inverse = round_nearest(1 / (step * prescale), real)
-    clear = round_up(low, real), round_down(high, real)
-    return Grid(step, prescale, inverse, bound, clear, guarded, allowed)
+        if least > -math.inf:
+            low = max(low, least and math.nextafter(least + margin(least), math.inf))
+        if most < math.inf:
+            high = min(high, math.nextafter(most - margin(most), -math.inf))
+    return (round_up(low, element.working), round_down(high, element.working)), guarded, allowed

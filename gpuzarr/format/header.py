@@ -12,7 +12,7 @@ from functools import cached_property, lru_cache
 
 from gpuzarr.errors import CorruptStreamError, GPUZarrError, UsageError
 from gpuzarr.format.elements import ELEMENTS, DType, Element, element_of
-from gpuzarr.format.grid import grid_step
+from gpuzarr.format.grid import grid_step, rank_step
 from gpuzarr.format.rounding import round_nearest
 from gpuzarr.format.settings import MAX_KEEP, MODES, Settings
 from gpuzarr.format.tiling import Shape, Tiling, choose_tiling
@@ -26,9 +26,10 @@ _MAGIC = b"\x89GPZ"
 _PREAMBLE = struct.Struct("<4sHH")  # the same in every version, as is the closing checksum
 _FIELDS = struct.Struct("<10B3H2d")
 _CHECKSUM = struct.Struct("<I")
-_EXACT, _ABSOLUTE = 0, 1
+_EXACT, _ABSOLUTE, _POINTWISE = 0, 1, 2
 _BIG_ENDIAN, _TRANSPOSED, _LIMITS = 1, 2, 4
 _MIN_TILE_BYTES = 12
+SPAN_TILES = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,8 +40,9 @@ class Header:
     shape: Shape
     tiling: Tiling
     mode: str
-    abs_error: float
+    bound: float
     """0 if every value is exact."""
+    is_pointwise: bool
     step: float
     keep: tuple[float, ...]
     limits: tuple[float, float] | None
@@ -59,11 +61,21 @@ class Header:
 
     @cached_property
     def view(self) -> tuple[int, int, int, int]:
-        return self.tiling.view(self.shape)
+        """The parts of a complex number are components."""
+        *others, components = self.tiling.view(self.shape)
+        return others[0], others[1], others[2], components * self.element.parts
+
+    @property
+    def kernel(self) -> str:
+        return "P" * (self.is_pointwise and self.step > 0) + self.element.kernel
+
+    @property
+    def span_count(self) -> int:
+        return -(-self.tile_count // SPAN_TILES)
 
     @cached_property
     def tile_count(self) -> int:
-        return math.prod(self.tiling.counts(self.shape))
+        return math.prod(self.tiling.counts(self.shape)) * self.element.parts
 
     @cached_property
     def index_words(self) -> int:
@@ -76,14 +88,14 @@ class Header:
         content = _FIELDS.pack(
             MODES.index(self.mode),
             self.element.code,
-            _ABSOLUTE if self.abs_error else _EXACT,
+            _POINTWISE if self.is_pointwise else _ABSOLUTE if self.bound else _EXACT,
             flags | _LIMITS * (self.limits is not None),
             len(self.shape),
             len(self.keep),
             *self.tiling.merged,
             0,
             *self.tiling.tile_shape,
-            self.abs_error,
+            self.bound,
             self.step,
         ) + struct.pack(f"<{len(self.shape)}Q{len(reals)}d", *self.shape, *reals)
         length = _PREAMBLE.size + len(content) + _CHECKSUM.size
@@ -93,14 +105,15 @@ class Header:
 
 @lru_cache(maxsize=256)
 def make_header(shape: Shape, dtype: DType, settings: Settings, transposed: bool = False) -> Header:
-    """The header for an array. Without `abs_error` in the settings, every value is exact."""
+    """The header for an array. With no `abs_error` or `pointwise_error`, every value is exact."""
     element = element_of(dtype)
-    abs_error = step = 0.0
+    bound = step = 0.0
     keep: tuple[float, ...] = ()
+    is_pointwise = element.is_float and settings.pointwise_error is not None
     if element.is_float:
-        abs_error = settings.abs_error or 0.0
-        step = grid_step(abs_error, element)
-        rounded = {round_nearest(value, element.dtype) + 0.0 for value in settings.keep}
+        bound = settings.abs_error or settings.pointwise_error or 0.0
+        step = (rank_step if is_pointwise else grid_step)(bound, element)
+        rounded = {round_nearest(value, element.stored) + 0.0 for value in settings.keep}
         keep = tuple(sorted(filter(math.isfinite, rounded)))
         if len(keep) > MAX_KEEP:
             raise UsageError(f"at most {MAX_KEEP} values can be kept, counting the fill value")
@@ -109,10 +122,11 @@ def make_header(shape: Shape, dtype: DType, settings: Settings, transposed: bool
         shape=shape,
         tiling=choose_tiling(shape),
         mode=settings.mode,
-        abs_error=abs_error,
+        bound=bound,
+        is_pointwise=is_pointwise,
         step=step,
         keep=keep,
-        limits=settings.limits if abs_error else None,
+        limits=settings.limits if bound else None,
         big_endian=dtype.byteorder == ">",
         transposed=transposed,
     )
@@ -129,7 +143,8 @@ def read_header(first_bytes: Callable[[int], bytes], stream_bytes: int) -> Heade
     if stream_bytes < _PREAMBLE.size or stream_bytes < (length := _PREAMBLE.unpack_from(start)[2]):
         raise CorruptStreamError(f"the stream ends inside its header, after {stream_bytes} bytes")
     header = _parse(start[:length] if length <= len(start) else first_bytes(length))
-    least = length + 4 * header.index_words + _MIN_TILE_BYTES * header.tile_count
+    pieces = header.span_count if header.mode == "dense" else header.tile_count
+    least = length + 4 * header.index_words + _MIN_TILE_BYTES * pieces
     if stream_bytes < least or stream_bytes % 4:
         raise CorruptStreamError(
             f"the stream is truncated or has bytes added: {stream_bytes} bytes cannot hold "
@@ -164,7 +179,7 @@ def _unpack(content: bytes) -> Header:
         raise _needs_upgrade(f"mode {mode}")
     if code not in ELEMENTS:
         raise _needs_upgrade(f"element type {code}")
-    if bound_kind > _ABSOLUTE:
+    if bound_kind > _POINTWISE:
         raise _needs_upgrade(f"bound kind {bound_kind}")
     rest = struct.unpack(f"<{rank}Q{kept + 2 * bool(flags & _LIMITS)}d", content[_FIELDS.size :])
     return Header(
@@ -172,7 +187,8 @@ def _unpack(content: bytes) -> Header:
         shape=rest[:rank],
         tiling=Tiling((y, x, c), tuple(tile)),
         mode=MODES[mode],
-        abs_error=bound,
+        bound=bound,
+        is_pointwise=bound_kind == _POINTWISE,
         step=step,
         keep=rest[rank : rank + kept],
         limits=(rest[-2], rest[-1]) if flags & _LIMITS else None,
@@ -185,16 +201,21 @@ def _is_consistent(header: Header) -> bool:
     element, rank = header.element, len(header.shape)
     if rank > MAX_RANK or not header.tiling.is_valid(rank):
         return False
-    if math.prod(filter(None, header.shape)) * element.dtype.itemsize > sys.maxsize:
+    if math.prod(filter(None, header.shape)) * element.itemsize > sys.maxsize:
         return False
     if not element.is_float:
-        return not (header.abs_error or header.step or header.keep or header.limits)
+        return not (
+            header.bound or header.is_pointwise or header.step or header.keep or header.limits
+        )
+    if header.is_pointwise:
+        is_sound = 0 < header.bound < 1 and header.step == rank_step(header.bound, element)
+    else:
+        is_sound = 0 <= header.bound < math.inf and 0 <= header.step <= 2 * header.bound
     return (
-        0 <= header.abs_error < math.inf
-        and 0 <= header.step <= 2 * header.abs_error
+        is_sound
         and len(header.keep) <= MAX_KEEP
-        and round_nearest(header.step, element.working_dtype) == header.step < math.inf
-        and all(math.isfinite(v) and round_nearest(v, element.dtype) == v for v in header.keep)
+        and round_nearest(header.step, element.working) == header.step < math.inf
+        and all(math.isfinite(v) and round_nearest(v, element.stored) == v for v in header.keep)
         and list(header.keep) == sorted(set(header.keep))
         and (header.limits is None or header.limits[0] < header.limits[1])
     )

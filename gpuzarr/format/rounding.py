@@ -8,47 +8,58 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-
-from gpuzarr.format.elements import DType
-
-# Item size: significant bits, and the exponents of the least denormal and of overflow.
-_FORMATS = {2: (11, -24, 16), 4: (24, -149, 128), 8: (53, -1074, 1024)}
+from typing import NamedTuple
 
 
-def _rounded(value: float, dtype: DType, to_integer: Callable[[float], int]) -> float:
+class Precision(NamedTuple):
+    digits: int
+    """Significant bits."""
+    least_exponent: int
+    """That of the least denormal."""
+    overflow: int
+    """The exponent of the least power of two that is too large."""
+
+
+FLOAT16 = Precision(11, -24, 16)
+BFLOAT16 = Precision(8, -133, 128)
+FLOAT32 = Precision(24, -149, 128)
+FLOAT64 = Precision(53, -1074, 1024)
+
+
+def _rounded(value: float, precision: Precision, to_integer: Callable[[float], int]) -> float:
     """Round as if exponents had no upper limit."""
-    if dtype.itemsize == 8 or not math.isfinite(value):
+    if precision is FLOAT64 or not math.isfinite(value):
         return value
-    digits, least_exponent, overflow = _FORMATS[dtype.itemsize]
+    digits, least_exponent, overflow = precision
     value = min(max(value, -(2.0**overflow)), 2.0**overflow)
     exponent = max(math.frexp(value)[1] - digits, least_exponent)
     return math.ldexp(to_integer(math.ldexp(value, -exponent)), exponent)
 
 
-def largest(dtype: DType) -> float:
-    digits, _, overflow = _FORMATS[dtype.itemsize]
+def largest(precision: Precision) -> float:
+    digits, _, overflow = precision
     return math.ldexp(1 - 2.0**-digits, overflow)
 
 
-def round_down(value: float, dtype: DType) -> float:
-    rounded = _rounded(value, dtype, math.floor)
-    if rounded < -largest(dtype):
+def round_down(value: float, precision: Precision) -> float:
+    rounded = _rounded(value, precision, math.floor)
+    if rounded < -largest(precision):
         return -math.inf
-    return rounded if value == math.inf else min(rounded, largest(dtype))
+    return rounded if value == math.inf else min(rounded, largest(precision))
 
 
-def round_up(value: float, dtype: DType) -> float:
-    return -round_down(-value, dtype)
+def round_up(value: float, precision: Precision) -> float:
+    return -round_down(-value, precision)
 
 
-def round_nearest(value: float, dtype: DType) -> float:
-    rounded = _rounded(value, dtype, round)
-    return rounded if abs(rounded) <= largest(dtype) else math.copysign(math.inf, value)
+def round_nearest(value: float, precision: Precision) -> float:
+    rounded = _rounded(value, precision, round)
+    return rounded if abs(rounded) <= largest(precision) else math.copysign(math.inf, value)
 
 
-def value_of_rank(rank: int, dtype: DType) -> float:
+def value_of_rank(rank: int, precision: Precision) -> float:
     """The finite float that lies `rank` representable values above +0, with -1 for -0."""
-    digits, least_exponent, _ = _FORMATS[dtype.itemsize]
+    digits, least_exponent, _ = precision
     exponent, fraction = divmod(rank if rank >= 0 else ~rank, 1 << (digits - 1))
     significand = fraction + (1 << (digits - 1) if exponent else 0)
     size = math.ldexp(significand, least_exponent + max(exponent - 1, 0))

@@ -14,8 +14,8 @@ import numpy as np
 from gpuzarr.errors import MissingBoundError, UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import Element
 
-MODES = ("fast",)
-BOUNDS = ("abs_error", "range_error", "lossless")
+MODES = ("fast", "dense")
+BOUNDS = ("abs_error", "range_error", "pointwise_error", "lossless")
 MAX_KEEP = 32
 
 Keep = float | Iterable[float] | None
@@ -24,10 +24,11 @@ Limits = Iterable[float | None] | None
 
 @dataclass(frozen=True)
 class Settings:
-    """At most one of the three bounds is set. Build one with `check_settings`."""
+    """At most one of the four bounds is set. Build one with `check_settings`."""
 
     abs_error: float | None = None
     range_error: float | None = None
+    pointwise_error: float | None = None
     lossless: bool = False
     mode: str = "fast"
     keep: tuple[float, ...] = ()
@@ -36,7 +37,7 @@ class Settings:
 
     @property
     def is_lossy(self) -> bool:
-        return bool(self.abs_error or self.range_error)
+        return bool(self.abs_error or self.range_error or self.pointwise_error)
 
     @property
     def has_bound(self) -> bool:
@@ -45,13 +46,15 @@ class Settings:
     def require_bound(self, element: Element, offered: str) -> None:
         """Floats are never rounded unless asked. `offered` lists the caller's ways to ask."""
         if element.is_float and not self.has_bound:
-            raise MissingBoundError(f"{element.dtype} data needs an error bound: give {offered}")
+            raise MissingBoundError(f"{element.name} data needs an error bound: give {offered}")
 
     def with_fill_value(self, fill_value: Any) -> Settings:
         """Keep a store's fill value. Zero is on the grid: to keep it would bar rounding to it."""
-        if not fill_value or not math.isfinite(fill_value):
+        if not fill_value:
             return self
-        return replace(self, keep=tuple(sorted({*self.keep, float(fill_value)})))
+        number = complex(fill_value)
+        parts = (part for part in (number.real, number.imag) if part and math.isfinite(part))
+        return replace(self, keep=tuple(sorted({*self.keep, *parts})))
 
     def for_range(self, extremes: tuple[float, float] | None) -> Settings:
         """Turn `range_error` into `abs_error`, given the least and greatest value, if any."""
@@ -67,6 +70,7 @@ def check_settings(
     *,
     abs_error: float | None = None,
     range_error: float | None = None,
+    pointwise_error: float | None = None,
     lossless: bool = False,
     mode: str = "fast",
     keep: Keep = (),
@@ -74,13 +78,19 @@ def check_settings(
 ) -> Settings:
     if not isinstance(lossless, bool | np.bool_):
         raise UnsupportedTypeError(f"lossless must be True or False, not {lossless!r}")
-    given = {"abs_error": abs_error, "range_error": range_error, "lossless": lossless or None}
-    names = [name for name, value in given.items() if value is not None]
+    given = abs_error, range_error, pointwise_error, lossless or None
+    names = [name for name, value in zip(BOUNDS, given, strict=True) if value is not None]
     if len(names) > 1:
         raise UsageError(f"give only one bound, not {' and '.join(names)}")
     if mode not in MODES:
         raise UsageError(f"mode must be {' or '.join(map(repr, MODES))}, not {mode!r}")
+    share = _check_bound("pointwise_error", pointwise_error)
+    if share and share >= 1:
+        raise UsageError(
+            f"pointwise_error is a share of each value, so must be under 1, not {pointwise_error}"
+        )
     return Settings(
+        pointwise_error=share,
         abs_error=_check_bound("abs_error", abs_error),
         range_error=_check_bound("range_error", range_error),
         lossless=bool(lossless),
@@ -126,12 +136,18 @@ def _check_bound(name: str, value: float | None) -> float | None:
     return _double_not_above(number)
 
 
+def _parts(value: Any) -> tuple[float, ...]:
+    if isinstance(value, complex | np.complexfloating):
+        return float(value.real), float(value.imag)
+    return (float(_number("each keep value", value)),)
+
+
 def _check_keep(keep: Any) -> tuple[float, ...]:
     if keep is None:
         return ()
     if isinstance(keep, str) or not isinstance(keep, Iterable) or getattr(keep, "ndim", 1) == 0:
         keep = [keep]
-    values = [float(_number("each keep value", value)) for value in keep]
+    values = [part for value in keep for part in _parts(value)]
     # NaN and infinities are always kept. Adding zero turns -0.0 into 0.0, which equals it.
     finite = sorted({value + 0.0 for value in values if math.isfinite(value)})
     if len(finite) > MAX_KEEP:

@@ -1,0 +1,94 @@
+// Stage "fit": samples a plane, and adds up the products that its filters are solved from.
+#pragma once
+
+#include "../common/fit.h"
+#include "frames.h"
+
+namespace gpuzarr::GPUZARR_ISA {
+
+// The products of this many terms add up in 32 bits.
+constexpr u32 kBatchSamples = 256;
+
+class Fitter {
+ public:
+  // `holes` has a bit for each lane whose slot is masked, or is null if none is.
+  Fitter(const SharedPlane& plane, const u32* holes) : plane_(plane), holes_(holes) {}
+
+  void fit(Filter& filter, u32 kind) {
+    const Frame& frame = plane_.frame;
+    const u32 taps = filter.list_taps(kind);
+    const Sampler sampler(frame, kind);
+    fit_ = {};
+    Lanes samples = {}, loud_samples = {}, loud_bits = {};
+    for (u32 sample = 0; sample < sampler.count(); ++sample) {
+      const Position at = sampler[sample];
+      const auto slot_of = [&](Tap tap) {
+        return plane_.codes +
+               (tap.row(frame, at.z, at.y) + tap.column(frame, at.x)) * plane_.vectors;
+      };
+      const Lanes* terms[kMaxTerms];
+      for (u32 i = 0; i < taps; ++i) terms[i] = slot_of(filter.taps[i]);
+      terms[taps] = slot_of({0, 0, 0});
+      const Lanes* reference = slot_of(reference_of(kind));
+      const u32 usable = usable_lanes(at);
+      for (u32 v = 0; v < plane_.vectors; ++v) {
+        if (!(usable >> kVectorLanes * v & 255)) continue;
+        const Lanes live = lanes_marked(usable >> kVectorLanes * v);
+        const Lanes bits = add_sample(terms, taps, reference[v], v, live);
+        const Lanes loud = Lanes(bits > 2) & live;
+        samples -= live, loud_samples -= loud, loud_bits += bits & loud;
+        if (filled_ == kBatchSamples) add_batch(taps);
+      }
+    }
+    add_batch(taps);
+    fit_.samples = lane_sum(samples);
+    fit_.loud_samples = lane_sum(loud_samples), fit_.loud_bits = lane_sum(loud_bits);
+    fit_.solve(filter, taps, positions_of(frame, kind) * count_bits(plane_.lanes));
+  }
+
+ private:
+  u32 usable_lanes(Position at) const {
+    const Frame& frame = plane_.frame;
+    u32 lanes = 0;
+    for (u32 lane = 0; lane < plane_.vectors * kVectorLanes; ++lane) {
+      lanes |= u32(at.is_well_inside(frame, plane_.extents[lane])) << lane;
+    }
+    return holes_ ? lanes & ~holes_[(at.z * frame.rows + at.y) * frame.columns + at.x] : lanes;
+  }
+
+  GPUZARR_INLINE Lanes add_sample(const Lanes* const* terms, u32 taps, Lanes reference, u32 v,
+                                  Lanes live) {
+    Lanes differences[kMaxTerms], sizes = {};
+    for (u32 i = 0; i <= taps; ++i) {
+      const Lanes difference = differences[i] = (terms[i][v] - reference) & live;
+      sizes |= difference ^ shift_signed(difference, 31);
+    }
+    const Lanes bits = sample_bits(sizes);
+    for (u32 i = 0; i <= taps; ++i) {
+      store(batch_[i] + filled_, narrow(scaled_term(differences[i], bits)));
+    }
+    filled_ += kVectorLanes;
+    return bits;
+  }
+
+  void add_batch(u32 taps) {
+    if (filled_ == 0) return;
+    for (u32 i = 0; i <= taps; ++i) {
+      std::memset(batch_[i] + filled_, 0, sizeof(i16) * (kBatchSamples - filled_));
+      for (u32 k = 0; k <= i; ++k) {
+        i32 sum = 0;
+        for (size_t s = 0; s < kBatchSamples; ++s) sum += batch_[i][s] * batch_[k][s];
+        fit_.sums[i][k] += sum;
+      }
+    }
+    filled_ = 0;
+  }
+
+  const SharedPlane& plane_;
+  const u32* holes_;
+  Fit fit_;
+  alignas(64) i16 batch_[kMaxTerms][kBatchSamples];
+  u32 filled_ = 0;
+};
+
+}  // namespace gpuzarr::GPUZARR_ISA
