@@ -18,21 +18,26 @@ from gpuzarr.format.settings import Settings
 
 
 def main(cupy, cells=256, copies=64, rounds=9):
+    for mode in ("fast", "dense"):
+        measure(cupy, mode, cells, copies, rounds)
+
+
+def measure(cupy, mode, cells, copies, rounds):
     field = np.log(lognormal_density(cells))
     bound = 1e-3 * float(np.ptp(field))
     array = cupy.concatenate([cupy.asarray(field)] * copies)
     out = cupy.empty(array.shape, array.dtype)
-    stream = gpuzarr.compress(array, abs_error=bound)
+    stream = gpuzarr.compress(array, abs_error=bound, mode=mode)
 
     backend, depth = choose_backend("cuda", None), cells // 16
     chunks, outs = ([a[z : z + depth] for z in range(0, len(a), depth)] for a in (array, out))
-    header = make_header(chunks[0].shape, array.dtype, Settings(abs_error=bound))
+    header = make_header(chunks[0].shape, array.dtype, Settings(abs_error=bound, mode=mode))
     bodies = [each[len(header.encoded) :] for each in backend.encode(header, chunks)]
 
     batch = f"{len(chunks)} chunks of {chunks[0].nbytes / 2**20:.3g} MiB"
     calls = {
         "device copy": lambda: out.__setitem__(..., array),
-        "compress, one array": lambda: gpuzarr.compress(array, abs_error=bound),
+        "compress, one array": lambda: gpuzarr.compress(array, abs_error=bound, mode=mode),
         "decompress, one array": lambda: gpuzarr.decompress(stream, out=out),
         f"compress, {batch}": lambda: backend.encode(header, chunks),
         f"decompress, {batch}": lambda: backend.decode(header, bodies, outs),
@@ -50,7 +55,7 @@ def main(cupy, cells=256, copies=64, rounds=9):
     error = np.abs(out[-cells:].get().astype("f8") - field).max()
     assert error <= bound, f"the error {error} is over the bound {bound}"
     size, ratio = array.nbytes / 2**30, array.nbytes / stream.size
-    print(f"{backend.name}: {size:.3g} GiB at 1e-3 of its range, ratio {ratio:.2f}")
+    print(f"{backend.name}, {mode}: {size:.3g} GiB at 1e-3 of its range, ratio {ratio:.2f}")
     for name, times in seconds.items():
         print(f"{name:40}{array.nbytes / statistics.median(times) / 1e9:8.0f} GB/s")
 

@@ -34,11 +34,11 @@ stage speed 45 "$python" -m tests.gpu_speed
 declare -A sanitizers
 for tool in memcheck racecheck synccheck initcheck; do
     GPUZARR_TEST_NO_POOL=1 timeout 270 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-        "${pytest[@]}" -m "gpu and small" tests/backends/test_cuda.py >"$work/$tool.log" 2>&1 &
+        "${pytest[@]}" -m "gpu and small" tests/backends/test_cuda*.py >"$work/$tool.log" 2>&1 &
     sanitizers[$tool]=$!
 done
 
-suites=(tests/backends/test_cuda.py)
+suites=(tests/backends/test_cuda*.py)
 if "$python" -c "import zarr, distributed" 2>/dev/null; then
     suites+=(tests/codecs tests/pipelines/test_gpu_workers.py tests/cli/test_commands.py)
 else

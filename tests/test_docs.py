@@ -12,7 +12,7 @@ PAGES = [
     ROOT / "README.md",
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("*/README.md")),
-    ROOT / "codecs/FORMAT.md",
+    *sorted(ROOT.glob("codecs/*.md")),
 ]
 
 

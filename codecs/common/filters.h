@@ -14,6 +14,15 @@ constexpr u32 kMinShift = 2, kMaxShift = 10;
 
 GPUZARR_INLINE u32 kind_at(u32 z, u32 y, u32 x) { return (z > 0) << 2 | (y > 0) << 1 | (x > 0); }
 
+struct Position {
+  u32 z, y, x;
+
+  // Whether a lane has this slot, and all its neighbours.
+  GPUZARR_INLINE bool is_well_inside(const Frame& frame, const Extent& extent) const {
+    return lesser(x + 3, frame.columns - 1) < extent.columns_at(z, lesser(y + 1, frame.rows - 1));
+  }
+};
+
 // A neighbour, by its distance. One beyond the frame is taken from the frame's edge.
 struct Tap {
   i8 z, y, x;

@@ -13,15 +13,6 @@ constexpr u32 kMaxSampledPositions = 96;
 constexpr u32 kMaxTerms = kMaxTaps + 1;  // the taps, and then the code itself
 constexpr u32 kTermBits = 11;
 
-struct Position {
-  u32 z, y, x;
-
-  // Whether a lane has this slot, and all its neighbours.
-  GPUZARR_INLINE bool is_well_inside(const Frame& frame, const Extent& extent) const {
-    return lesser(x + 3, frame.columns - 1) < extent.columns_at(z, lesser(y + 1, frame.rows - 1));
-  }
-};
-
 // The same positions are sampled in every lane.
 class Sampler {
  public:

@@ -15,7 +15,10 @@ constexpr u32 kMinSpanWords = kSpanHeadWords + 3;
 // More than the model of any plane takes, with its first word and its states.
 constexpr u32 kMaxModelWords = 4096;
 
-GPUZARR_INLINE u64 span_count(u64 tiles) { return (tiles + kSpanTiles - 1) / kSpanTiles; }
+template <class Count>
+GPUZARR_INLINE Count span_count(Count tiles) {
+  return (tiles + kSpanTiles - 1) / kSpanTiles;
+}
 
 // A span's length is shared out evenly among its tiles' entries in the index.
 GPUZARR_INLINE u32 index_share(u32 words, u32 tiles, u32 tile) {
@@ -117,6 +120,11 @@ GPUZARR_INLINE u32 size_of(u32 code) { return code ^ u32(i32(code) >> 31); }
 
 GPUZARR_INLINE u32 widen_gap(u32 code, u32 amount) {
   return size_of(code) ? (size_of(code) + amount) ^ u32(i32(code) >> 31) : code;
+}
+
+template <class E>
+GPUZARR_INLINE bool may_have_gap(Descriptor descriptor) {
+  return E::kIsPointwise || descriptor.kind() == kBitsTile;
 }
 
 // `least_size` is the least of `size_of(code) - 1`, so that zeros do not count.

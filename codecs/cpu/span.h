@@ -40,7 +40,7 @@ class SpanCoder {
     for (u32 lane = 0; lane < span_.count; ++lane) {
       const auto share = [&](u32 plane, const Tile& tile, Descriptor descriptor, i32 least,
                              i32 most) {
-        const bool has_gap = !E::kIsFloat || E::kIsPointwise || descriptor.kind() == kBitsTile;
+        const bool has_gap = may_have_gap<E>(descriptor);
         stage(plane, lane, tile, slots.codes.plane[plane].slots(),
               tiles[lane % kVectorLanes].plane[plane].slots(), has_gap, least, most);
         if (descriptor.masks()) add_holes(lane, tile, slots.standing);

@@ -8,12 +8,9 @@
 
 namespace gpuzarr {
 
-// Leaves the codes, less `base`, in the plane.
+// Leaves the codes, less their base, in the plane.
 GPUZARR_INLINE bool decode_plane(TileBlock& block, const TileLayout& tile, Reader& reader,
-                                 u32 predictor, Plane& plane, u32& base) {
-  const u32* stored = reader.take(1);
-  if (!stored) return false;
-  base = __ldg(stored);
+                                 u32 predictor, Plane& plane) {
   if (predictor == kFlat) {
     OwnSlots{}.store(plane);
     return true;
@@ -41,19 +38,26 @@ GPUZARR_INLINE void decode_raw(const TileLayout& tile, const View& view, const u
 
 // Decodes a tile of planes, without its checksum. Returns false, to every thread, if it is
 // malformed.
-template <class E>
+template <class E, class Fetch>
 GPUZARR_INLINE bool decode_planes(const Plan& plan, TileBlock& block, const TileLayout& tile,
                                   const View& view, Descriptor descriptor, Reader reader,
-                                  Slots<E>& slots) {
+                                  Slots<E>& slots, Fetch fetch) {
   const u32* start = reader.take(descriptor.has_exact_section() ? 2 : 1);
   const u32 exact_words = descriptor.has_exact_section() ? __ldg(start + 1) : 0;
   const u32* exact = reader.take(exact_words);
   Halves base{};
 #pragma unroll 1
   for (u32 plane = 0; plane < E::kPlanes; ++plane) {
-    u32 stored;
-    if (!decode_plane(block, tile, reader, descriptor.predictor(plane), slots.plane[plane], stored))
+    const u32* word = reader.take(1);
+    if (!word) return false;
+    u32 stored = __ldg(word);
+    const u32 predictor = descriptor.predictor(plane);
+    if constexpr (kIsShared<Fetch>) {
+      if (predictor == kShared) fetch(plane, stored), stored = 0;
+      else OwnSlots{}.store(slots.plane[plane]);
+    } else if (!decode_plane(block, tile, reader, predictor, slots.plane[plane])) {
       return false;
+    }
     if (plane == 0) base.low = stored;
     else base.high = stored;
   }
@@ -84,6 +88,21 @@ GPUZARR_INLINE bool decode_planes(const Plan& plan, TileBlock& block, const Tile
   return true;
 }
 
+// The same for any tile. For a stub, `fetch(plane, gap)` fills in a shared plane.
+template <class E, class Fetch = Unshared>
+GPUZARR_INLINE bool decode_values(const Plan& plan, TileBlock& block, const TileLayout& tile,
+                                  const View& view, const u32* words, u32 length, Slots<E>& slots,
+                                  Fetch fetch = {}) {
+  const Descriptor descriptor{__ldg(words)};
+  if (!descriptor.is_valid<E>(plan.step > 0, kIsShared<Fetch>)) return false;
+  if (descriptor.kind() != kRawTile) {
+    return decode_planes(plan, block, tile, view, descriptor, Reader(words, length), slots, fetch);
+  }
+  if (length != tile.raw_words(E::kSize)) return false;
+  decode_raw(tile, view, words, slots);
+  return true;
+}
+
 template <class E>
 GPUZARR_INLINE u64 decode_tile(const Plan& plan, TileBlock& block, const View& view, u32 number,
                                const u32* words, u32 length, Slots<E>& slots) {
@@ -98,14 +117,7 @@ GPUZARR_INLINE u64 decode_tile(const Plan& plan, TileBlock& block, const View& v
   }
   if (block.reduce<Sum>(sum) != __ldg(words + length - 1)) return damage(kTileChecksum, number);
 
-  const Descriptor descriptor{__ldg(words)};
-  bool sound = descriptor.is_valid<E>(plan.step > 0);
-  if (sound && descriptor.kind() == kRawTile) {
-    sound = length == tile.raw_words(E::kSize) + 1;
-    if (sound) decode_raw(tile, view, words, slots);
-  } else if (sound) {
-    sound = decode_planes(plan, block, tile, view, descriptor, Reader(words, length - 1), slots);
-  }
+  const bool sound = decode_values(plan, block, tile, view, words, length - 1, slots);
   return sound ? kIntact : damage(kTileLayout, number);
 }
 

@@ -56,6 +56,21 @@ GPUZARR_INLINE void write_raw(const Plan& plan, TileLayout tile, const View& vie
   Runs<E>::write_bits(tile, body, slots);
 }
 
+// Fills the planes, and writes the exact section. Returns this thread's masked slots.
+template <class E>
+GPUZARR_INLINE u32 quantise_tile(const Plan& plan, TileBlock& block, const TileLayout& tile,
+                                 const View& view, Slots<E>& slots, Writer& writer,
+                                 Descriptor& descriptor) {
+  descriptor = {E::kIsFloat ? kGridTile : kBitsTile};
+  if constexpr (!E::kIsFloat) {
+    Runs<E>::stage(tile, view, slots, [](typename E::Bits value) { return split(E::rank(value)); });
+    __syncthreads();
+  } else if (!glance(plan, tile, view, slots)) {
+    return write_exact(plan, block, tile, view, slots, writer, descriptor);
+  }
+  return 0;
+}
+
 // Returns the tile's length in words, counting the checksum that is still to come.
 template <class E>
 GPUZARR_INLINE u32 encode_tile(const Plan& plan, TileBlock& block, const View& view, u32 number,
@@ -63,13 +78,8 @@ GPUZARR_INLINE u32 encode_tile(const Plan& plan, TileBlock& block, const View& v
   const TileLayout tile(locate_tile(plan, view, number));
   Writer writer(words, tile.raw_words(E::kSize));
   writer.take(1);
-  Descriptor descriptor{E::kIsFloat ? kGridTile : kBitsTile};
-  if constexpr (!E::kIsFloat) {
-    Runs<E>::stage(tile, view, slots, [](typename E::Bits value) { return split(E::rank(value)); });
-    __syncthreads();
-  } else if (!glance(plan, tile, view, slots)) {
-    write_exact(plan, block, tile, view, slots, writer, descriptor);
-  }
+  Descriptor descriptor{};
+  quantise_tile(plan, block, tile, view, slots, writer, descriptor);
 #pragma unroll 1
   for (u32 plane = 0; plane < E::kPlanes; ++plane) {
     descriptor.set_predictor(plane, encode_plane(block, tile, slots.plane[plane], writer));

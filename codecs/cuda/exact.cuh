@@ -94,10 +94,11 @@ GPUZARR_INLINE void fill_holes(TileBlock& block, Slots<E>& slots, u32 real) {
 }
 
 // Writes the exact section, settles the tile's kind, and leaves the planes ready for `predict`.
+// Returns this thread's masked slots.
 template <class E>
-GPUZARR_INLINE void write_exact(const Plan& plan, TileBlock& block, const TileLayout& tile,
-                                const View& view, Slots<E>& slots, Writer& writer,
-                                Descriptor& descriptor) {
+GPUZARR_INLINE u32 write_exact(const Plan& plan, TileBlock& block, const TileLayout& tile,
+                               const View& view, Slots<E>& slots, Writer& writer,
+                               Descriptor& descriptor) {
   Runs<E>::stage(tile, view, slots,
                  [](typename E::Bits value) { return Slots<E>::from_bits(value); });
   __syncthreads();
@@ -133,6 +134,7 @@ GPUZARR_INLINE void write_exact(const Plan& plan, TileBlock& block, const TileLa
 
   if (unmasked < kTileSlots) fill_holes(block, slots, tile.own_live() & ~masked);
   __syncthreads();
+  return masked;
 }
 
 // Lays masks and then patches over this thread's values. Returns false if the section is malformed.

@@ -3,16 +3,14 @@
 #pragma once
 
 #include "../common/checksum.h"
-#include "../common/format.h"
+#include "../common/span.h"
 #include "block.cuh"
 
 namespace gpuzarr {
 
 constexpr u32 kIndexThreads = 512;
-constexpr u32 kSpanTiles = kLanes;
+static_assert(kSpanTiles == kLanes);
 using IndexBlock = Block<kIndexThreads>;
-
-GPUZARR_INLINE u32 span_count(u32 tiles) { return ceil_div(tiles, kSpanTiles); }
 
 struct IndexSummary {
   u64 body_words;

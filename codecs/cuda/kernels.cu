@@ -5,31 +5,20 @@
 //   decompress:  check_index -> decode_tiles
 //
 // No block ever waits for another, so no result depends on the order in which blocks run.
+#include "batch.cuh"
 #include "decode.cuh"
 #include "encode.cuh"
 #include "index.cuh"
 
 namespace gpuzarr {
 
-using E = GPUZARR_ELEMENT;
-
 // Blocks on one multiprocessor, which caps a thread's registers: at 72 for float32, and otherwise
 // at 96. Under a lower cap the other types spill.
 #if __CUDA_ARCH__ >= 800
-constexpr u32 kResidentTiles = E::kIsFloat && E::kSize == 4 ? 7 : 5;
+constexpr u32 kResidentTiles = E::kIsFloat && E::kSize == 4 && !E::kIsPointwise ? 7 : 5;
 #else
 constexpr u32 kResidentTiles = 1;
 #endif
-
-struct TileMemory {
-  Slots<E> slots;
-  TileBlock::Memory exchange;
-};
-
-// A stream's index and tiles.
-struct Body {
-  u64 address, words;
-};
 
 GPUZARR_INLINE u64 chunk() { return blockIdx.y; }
 
@@ -84,6 +73,12 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
 
   const TileExtent tile = find_tile(index, starts + chunk() * span_count(tiles), number);
   const u32* draft = drafts + (chunk() * tiles + number) * draft_words;
+  const u32* span_draft = draft - number % kSpanTiles * draft_words;
+  if (__ldg(span_draft) == kDenseSpan) {  // its words lie together there, checksum and all
+    span_draft += tile.start - starts[chunk() * span_count(tiles) + number / kSpanTiles];
+    for (u32 i = lane(); i < tile.length; i += kLanes) body[tile.start + i] = __ldg(span_draft + i);
+    return;
+  }
   u32 sum = 0;
 #pragma unroll 4
   for (u32 i = lane(); i < tile.length - 1; i += kLanes) {

@@ -9,7 +9,6 @@ import numpy as np
 
 from gpuzarr.backends.cuda.gpu import import_cupy
 from gpuzarr.errors import UnsupportedTypeError, UsageError
-from gpuzarr.format.header import Header
 
 Array: TypeAlias = Any
 """A NumPy array, or a CuPy one."""
@@ -76,10 +75,11 @@ def as_stream(value: Any) -> Array:
     return (stream if stream.flags.c_contiguous else stream.copy()).view(np.uint8)
 
 
-def as_bits(array: Array, header: Header) -> Array:
-    """As unsigned integers, which any library moves unchanged. A complex number's are a last axis."""
-    element = header.element
-    return (array[..., None] if element.parts > 1 else array).view(f"u{element.part_size}")
+def as_bits(array: Array) -> Array:
+    """As unsigned integers, which nothing flushes to zero. A complex number's make a last axis."""
+    if array.dtype.kind == "c":
+        return array[..., None].view(f"u{array.itemsize // 2}")
+    return array.view(f"u{array.itemsize}")
 
 
 def wait_for(data: Any) -> None:

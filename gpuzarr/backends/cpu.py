@@ -82,7 +82,7 @@ class CpuBackend:
         return (
             self.instruction_set,
             pack_plan(header),
-            as_bits(array, header).reshape(header.view),
+            as_bits(array).reshape(header.view),
             min(threads, 1024),
         )
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from importlib.util import find_spec
+from itertools import product
 
 import numpy as np
 
@@ -11,14 +13,14 @@ from gpuzarr.backends.arrays import Array, as_stream, to_host
 from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.errors import CorruptStreamError
-from gpuzarr.format.elements import Element
-from gpuzarr.format.header import make_header
-from gpuzarr.format.settings import Settings
+from gpuzarr.format.elements import ELEMENTS, Element
+from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.settings import MODES, Settings
 
 
-def _probes(element: Element) -> Iterator[tuple[str, Array, Settings]]:
+def _probes(element: Element, is_pointwise: bool) -> Iterator[tuple[str, Array, Settings]]:
     """They take every kind of tile, and would show flushed denormals or fused arithmetic."""
-    dtype = element.dtype
+    dtype = np.dtype(f"f{element.part_size}") if element.parts > 1 else element.dtype
     rng = np.random.default_rng(1)
     z, y, x = np.indices((9, 20, 48), sparse=True)
     field = 40 * np.sin(x / 9) * np.cos(y / 7 + z / 5) + 50 + rng.normal(0, 0.3, (9, 20, 48))
@@ -28,24 +30,40 @@ def _probes(element: Element) -> Iterator[tuple[str, Array, Settings]]:
         yield "random bits", noise, Settings()
         return
 
-    info, loose = np.finfo(dtype), Settings(abs_error=0.1)
-    yield "a smooth field", field.astype(dtype), loose
+    def bound(size: float, of_values: float) -> Settings:
+        return (
+            Settings(pointwise_error=size / of_values) if is_pointwise else Settings(abs_error=size)
+        )
+
+    loose = bound(0.1, 2)
+    yield "a smooth field", (field - 50 * is_pointwise).astype(dtype), loose
     yield "random bits", noise, loose
     masked = field[:, :, :43].astype(dtype)
-    masked[:, 3:9, 5:30], masked[2, 11, 7], masked[5, 12:] = np.nan, np.inf, -999
-    yield "masks", masked, replace(loose, keep=(-999.0,), limits=(12.03, 88.0))
-    for ulps in (0.3, 5.3):
-        tight = Settings(abs_error=64 * ulps * float(info.eps))
-        yield "a tight bound", field[:4].astype(dtype), tight
+    masked[:, 3:9, 5:30], masked[2, 11, 7], masked[5, 12:] = np.nan, np.inf, -1000
+    yield "masks", masked, replace(loose, keep=(-1000.0,), limits=(12.03, 88.0))
+    spacing = 64 * 2.0 ** (1 - element.stored.digits)
+    for ulps in (5.3,) if is_pointwise else (0.3, 5.3):
+        yield "a tight bound", field[:4].astype(dtype), bound(ulps * spacing, 64)
     denormals = (field[0] * 10).astype(f"u{dtype.itemsize}").view(dtype)
-    smallest = 2.0 ** (info.minexp - info.nmant)
-    yield "denormals", denormals, Settings(abs_error=7 * smallest)
+    tiny = Settings(abs_error=7 * 2.0**element.stored.least_exponent)
+    yield "denormals", denormals, loose if is_pointwise else tiny
 
 
-def find_fault(backend: Backend, element: Element) -> str | None:
-    """Say what the back end gets wrong for this element type, or None if nothing."""
+def variants() -> Iterator[tuple[Element, str, bool]]:
+    """The arguments of `find_fault` that cover every kernel whose type is installed."""
+    for element in {e.kernel: e for e in reversed(ELEMENTS.values())}.values():
+        if element.name != "bfloat16" or find_spec("ml_dtypes"):
+            for mode, is_pointwise in product(MODES, {False, element.is_float}):
+                yield element, mode, is_pointwise
+
+
+def find_fault(
+    backend: Backend, element: Element, mode: str = "fast", is_pointwise: bool = False
+) -> str | None:
+    """Say what the back end gets wrong for this type, mode and kind of bound, if anything."""
     reference = CpuBackend(threads=1, instruction_set="portable")
-    for name, probe, settings in _probes(element):
+    for name, probe, fast_settings in _probes(element, is_pointwise):
+        settings = replace(fast_settings, mode=mode)
         header = make_header(probe.shape, probe.dtype, settings)
         placed = backend.place(probe)
         [expected] = reference.encode(header, [probe])
@@ -68,13 +86,14 @@ def find_fault(backend: Backend, element: Element) -> str | None:
                 return f"it changes {name} ({element.dtype})"
         elif backend.extremes(header, placed) != reference.extremes(header, probe):
             return f"it finds another range for {name} ({element.dtype})"
-        elif not _within(probe, right, header.abs_error):
+        elif not _within(probe, right, header):
             return f"it breaks the bound on {name} ({element.dtype})"
     return None
 
 
-def _within(original: Array, decoded: Array, bound: float) -> bool:
+def _within(original: Array, decoded: Array, header: Header) -> bool:
     with np.errstate(all="ignore"):
+        bound = header.bound * (np.abs(original.astype("f8")) if header.is_pointwise else 1)
         close = np.abs(original.astype("f8") - decoded.astype("f8")) <= bound
     bits = f"u{original.itemsize}"
     return bool(np.all(close | (original.view(bits) == decoded.view(bits))))

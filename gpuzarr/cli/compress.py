@@ -15,10 +15,10 @@ from gpuzarr.errors import MissingBoundError, UsageError
 
 SUMMARY = "compress a file or a store into a Zarr store"
 
-_FIELD_BOUNDS = {"abs": "abs_error", "range": "range_error"}
+_FIELD_BOUNDS = {"abs": "abs_error", "range": "range_error", "pointwise": "pointwise_error"}
 _RELATIVE = (
     "'relative' has two meanings: for a share of the array's range, as in SZ, use "
-    "--range-error; a pointwise share of each value is not offered, so use --abs-error"
+    "--range-error; for a share of each value, use --pointwise-error"
 )
 
 
@@ -37,6 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="E",
         help="no value changes by more than E x its array's (max - min)",
     )
+    bound.add_argument(
+        "--pointwise-error",
+        type=float,
+        metavar="E",
+        help="no value changes by more than E x its own size",
+    )
     bound.add_argument("--lossless", action="store_true", help="keep every bit")
     errors.add_argument("--recipe", metavar="FILE.toml", help="settings, which flags override")
     errors.add_argument(
@@ -45,8 +51,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATTERN:abs=E",
-        help="a bound for the arrays that match: abs=E, range=E or lossless, then perhaps "
-        ",keep=VALUE; may be repeated, and later ones win",
+        help="a bound for the arrays that match: abs=E, range=E, pointwise=E or lossless, then "
+        "perhaps ,keep=VALUE or ,mode=dense; may be repeated, and later ones win",
     )
     options.add_coding(errors)
     parser.add_argument("--rel", "--rel-error", nargs="?", const="", help=argparse.SUPPRESS)
@@ -89,8 +95,8 @@ def run(arguments: argparse.Namespace) -> int:
     from gpuzarr.pipelines.compress import compress_store
 
     same_name = (
-        "abs_error range_error lossless mode keep recipe chunks shards zarr_format shape dtype "
-        "device workers dashboard overwrite dry_run"
+        "abs_error range_error pointwise_error lossless mode keep recipe chunks shards "
+        "zarr_format shape dtype device workers dashboard overwrite dry_run"
     )
     settings = {name: getattr(arguments, name) for name in same_name.split()}
     with options.client_of(arguments) as client:
@@ -106,7 +112,7 @@ def run(arguments: argparse.Namespace) -> int:
         except MissingBoundError as error:
             fault = str(error).rpartition(": give")[0]
             raise UsageError(
-                f"{fault}: give --abs-error E, --range-error E or --lossless"
+                f"{fault}: give --abs-error E, --range-error E, --pointwise-error E or --lossless"
             ) from error
     options.show(report, arguments)
     return 0
@@ -135,6 +141,6 @@ def _field(text: str) -> tuple[str, dict[str, Any]]:
             raise ValueError(text)
     except ValueError:
         raise argparse.ArgumentTypeError(
-            f"expected PATTERN:abs=E, PATTERN:range=E or PATTERN:lossless, not {text!r}"
+            f"expected PATTERN:abs=E, or range=E, pointwise=E or lossless, not {text!r}"
         ) from None
     return pattern.strip(), settings

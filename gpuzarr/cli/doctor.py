@@ -1,4 +1,4 @@
-"""Show the back ends that were found, and run the self-test on each, for every element type.
+"""Show the back ends that were found, and run the self-test on each, for every type and mode.
 
 Having no GPU is no failure. A back end that fails its test is.
 """
@@ -12,7 +12,6 @@ from gpuzarr import __version__
 from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.cpu import CpuBackend, instruction_sets, usable_cores
 from gpuzarr.errors import DeviceError
-from gpuzarr.format.elements import ELEMENTS
 from gpuzarr.format.header import FORMAT_VERSION
 
 SUMMARY = "show the back ends and test them"
@@ -51,10 +50,10 @@ def _show(label: str, text: str) -> None:
 
 
 def _test(label: str, name: str, backend: Backend) -> bool:
-    from gpuzarr.backends.selftest import find_fault
+    from gpuzarr.backends.selftest import find_fault, variants
 
     try:
-        fault = next(filter(None, (find_fault(backend, e) for e in ELEMENTS.values())), None)
+        fault = next(filter(None, (find_fault(backend, *v) for v in variants())), None)
     except RuntimeError as error:  # ours, and CUDA's
         fault = str(error)
     _show(label, f"{name}: self-test {'passed' if fault is None else 'FAILED: ' + fault}")

@@ -38,7 +38,11 @@ def add_coding(group: Any) -> None:
         metavar="VALUE",
         help="keep this value, such as a fill value, exact and out of the range; may be repeated",
     )
-    group.add_argument("--mode", choices=MODES, help="the coder (default: fast)")
+    group.add_argument(
+        "--mode",
+        choices=MODES,
+        help="dense gives the same values, smaller and slower (default: fast)",
+    )
 
 
 def add_zarr_format(group: Any) -> None:

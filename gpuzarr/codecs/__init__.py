@@ -1,1 +1,1 @@
-"""The codec classes that Zarr finds through entry points."""
+"""The codec classes, and a data type, that Zarr finds through entry points."""

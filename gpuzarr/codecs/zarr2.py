@@ -10,6 +10,7 @@ from numcodecs.compat import ndarray_copy
 
 from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
 from gpuzarr.backends.arrays import as_array, to_host
+from gpuzarr.codecs import bfloat16
 from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import make_header
@@ -74,3 +75,6 @@ class GPUZarr(Codec):  # type: ignore[misc]
     def __repr__(self) -> str:
         settings = ", ".join(f"{key}={value!r}" for key, value in to_json(self._settings).items())
         return f"{type(self).__name__}({settings})"
+
+
+bfloat16.register()

@@ -11,6 +11,7 @@ from zarr.core.buffer import cpu
 
 from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
 from gpuzarr.backends.arrays import wait_for
+from gpuzarr.codecs import bfloat16
 from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
 from gpuzarr.errors import CorruptStreamError, UsageError
 from gpuzarr.format.elements import element_of
@@ -116,3 +117,6 @@ class GPUZarrCodec(ArrayBytesCodec):
 
     async def _decode_single(self, chunk_bytes: Buffer, chunk_spec: ArraySpec) -> NDBuffer:
         return await asyncio.to_thread(self._decode_sync, chunk_bytes, chunk_spec)
+
+
+bfloat16.register()

@@ -26,7 +26,7 @@ class Element(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        return _dtype(self.name)
+        return named_dtype(self.name)
 
     @property
     def is_float(self) -> bool:
@@ -49,7 +49,7 @@ class Element(NamedTuple):
 
 
 @cache
-def _dtype(name: str) -> DType:
+def named_dtype(name: str) -> DType:
     if name == "bfloat16":  # NumPy has none of its own
         return np.dtype(import_extra("ml_dtypes", "bfloat16", "bfloat16").bfloat16)  # type: ignore[no-any-return]
     return np.dtype(name)

@@ -43,9 +43,10 @@ class Checker:
     bound: float | None
     keep: tuple[float, ...]
     with_histogram: bool
+    is_pointwise: bool
 
     def new_findings(self) -> Findings:
-        return Findings(Tally(self.bound, self.with_histogram))
+        return Findings(Tally(self.bound, self.with_histogram, self.is_pointwise))
 
     def check(self, _: Feed, blocks: Runs) -> list[Findings]:
         return in_lanes(lambda _, block: self._block(block, None), blocks, self.decoded.block_bytes)

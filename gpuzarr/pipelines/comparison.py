@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
+from gpuzarr.format.elements import is_float
 
 HISTOGRAM_BINS = 64
 _SLAB_VALUES = 1 << 16  # so that the temporaries stay in the cache
@@ -17,16 +19,19 @@ _SLAB_VALUES = 1 << 16  # so that the temporaries stay in the cache
 
 @dataclass
 class Tally:
-    """Errors are summed in units of `bound`, if there is one, so that no square overflows."""
+    """Errors are summed in units of an absolute bound, so that no square overflows."""
 
     bound: float | None
     with_histogram: bool = False
+    is_pointwise: bool = False
     counted: int = 0
     """Values that are not masked."""
     over_bound: int = 0
     masked: int = 0
     mask_changes: int = 0
     max_error: float = 0.0
+    max_share: float = 0.0
+    """The largest error as a share of its value."""
     squares: float = 0.0
     least: float = math.inf
     most: float = -math.inf
@@ -38,8 +43,12 @@ class Tally:
         return self.over_bound + self.mask_changes
 
     @property
+    def _unit(self) -> float:
+        return 1.0 if self.is_pointwise else self.bound or 1.0
+
+    @property
     def rmse(self) -> float:
-        return math.sqrt(self.squares / max(self.counted, 1)) * (self.bound or 1.0)
+        return math.sqrt(self.squares / max(self.counted, 1)) * self._unit
 
     @property
     def psnr(self) -> float | None:
@@ -53,12 +62,15 @@ class Tally:
         for name in ("counted", "over_bound", "masked", "mask_changes", "squares", "histogram"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         self.max_error = max(self.max_error, other.max_error)
+        self.max_share = max(self.max_share, other.max_share)
         self.least, self.most = min(self.least, other.least), max(self.most, other.most)
 
     def add(self, original: Array, decoded: Array, keep: Sequence[float], weight: int = 1) -> None:
         """Each value counts `weight` times."""
-        with np.errstate(over="ignore", invalid="ignore"):
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             for ours, theirs in _slabs(original, decoded):
+                if is_float(theirs.dtype):
+                    ours, theirs = as_reals(ours).ravel(), as_reals(theirs).ravel()
                 if theirs.dtype.kind == "f":
                     self._add_floats(ours, theirs, keep, weight)
                     continue
@@ -84,18 +96,31 @@ class Tally:
         largest = self._add_errors(errors, weight)
         if self.bound is None:
             self.over_bound += weight * int(np.count_nonzero(_differs(ours, theirs)))
+            return
+        if self.is_pointwise:
+            errors = np.where(errors == 0, 0, errors / np.abs(ours))
+            self.max_share = max(self.max_share, float(np.abs(errors).max()))
+            self.over_bound += weight * _count_over_share(ours, theirs, errors, self.bound)
         elif largest >= self.bound:
             self.over_bound += weight * _count_over(ours, theirs, errors, self.bound)
+        if self.with_histogram:
+            bins = np.clip((errors / self.bound + 1) * (HISTOGRAM_BINS / 2), 0, HISTOGRAM_BINS - 1)
+            counts = np.bincount(bins.astype(int), minlength=HISTOGRAM_BINS)
+            self.histogram = self.histogram + weight * counts
 
     def _add_errors(self, errors: Array, weight: int) -> float:
         largest = max(float(errors.max()), -float(errors.min()))
         self.max_error = max(self.max_error, largest)
-        scaled = errors / (self.bound or 1.0)
+        scaled = errors / self._unit
         self.squares += weight * float(np.einsum("i,i", scaled, scaled))
-        if self.with_histogram and self.bound:
-            bins = np.clip((scaled + 1) * (HISTOGRAM_BINS / 2), 0, HISTOGRAM_BINS - 1).astype(int)
-            self.histogram = self.histogram + weight * np.bincount(bins, minlength=HISTOGRAM_BINS)
         return largest
+
+
+def as_reals(values: Array) -> Array:
+    """Floats that NumPy can do sums on. The parts of complex numbers make a last axis."""
+    if values.dtype.kind == "c":
+        return np.stack([values.real, values.imag], axis=-1)
+    return values if values.dtype.kind == "f" else values.astype(np.float32)
 
 
 def mask_of(values: Array, keep: Sequence[float]) -> Array:
@@ -133,3 +158,15 @@ def _count_over(ours: Array, theirs: Array, errors: Array, bound: float) -> int:
     lost = (a - (rounded - share)) + (b - share)
     beyond = (lost != 0) & (np.signbit(lost) == np.signbit(rounded))
     return int(np.count_nonzero(np.abs(errors) > bound) + np.count_nonzero(beyond))
+
+
+def _count_over_share(ours: Array, theirs: Array, shares: Array, bound: float) -> int:
+    """A changed sign counts too. Shares within rounding of the bound are judged as fractions."""
+    edge = np.abs(np.abs(shares) / bound - 1) < 2.0**-48
+    wrong = (np.abs(shares) > bound) & ~edge | (np.signbit(ours) != np.signbit(theirs))
+    pairs = zip(
+        *(map(Fraction, values[edge & ~wrong].tolist()) for values in (ours, theirs)), strict=True
+    )
+    return int(np.count_nonzero(wrong)) + sum(
+        abs(a - b) > Fraction(bound) * abs(a) for a, b in pairs
+    )

@@ -26,6 +26,7 @@ def compress_store(
     *,
     abs_error: float | None = None,
     range_error: float | None = None,
+    pointwise_error: float | None = None,
     lossless: bool = False,
     mode: str | None = None,
     keep: Keep = (),
@@ -71,7 +72,12 @@ def compress_store(
         dry_run: Only plan, which reads no values and writes nothing.
         progress: Show progress on standard error.
     """
-    bounds = {"abs_error": abs_error, "range_error": range_error, "lossless": lossless}
+    bounds = {
+        "abs_error": abs_error,
+        "range_error": range_error,
+        "pointwise_error": pointwise_error,
+        "lossless": lossless,
+    }
     others = {"mode": mode, "keep": keep, "limits": limits, "chunks": chunks, "shards": shards}
     rules = gather_rules(bounds | others, recipe, fields)
     folder = folder_at(target, "target", storage_options)

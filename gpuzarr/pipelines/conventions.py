@@ -78,6 +78,8 @@ def missing_values(array: SourceArray) -> tuple[float, ...]:
 
 def valid_limits(array: SourceArray) -> tuple[float, float] | None:
     """Readers mask what lies outside the valid range, so rounding must not push a value out."""
+    if array.dtype.kind == "c":
+        return None
     ends = list(numbers_in(array.attributes, "valid_range"))
     if len(ends) != 2:
         ends = [
@@ -87,4 +89,8 @@ def valid_limits(array: SourceArray) -> tuple[float, float] | None:
     with np.errstate(over="ignore"):
         low, high = np.array(ends, float).astype(array.dtype)
         high = np.nextafter(high, array.dtype.type(np.inf))  # the range includes its upper end
-    return (float(low), float(high)) if low < high and np.isfinite([low, high]).any() else None
+    return (
+        (float(low), float(high))
+        if low < high and np.isfinite([float(low), float(high)]).any()
+        else None
+    )

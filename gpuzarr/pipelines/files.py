@@ -115,6 +115,8 @@ def _check_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) 
                 f"{file_format} files hold one array, not {len(plan.arrays)}: "
                 f"name one, such as {plan.source.name}/{example}"
             )
+        if file_format == "npy" and first.dtype.name == "bfloat16":
+            raise UsageError("npy files have no bfloat16: write raw or Zarr")
         if first.dtype.hasobject:
             raise UsageError(f"{file_format} files cannot hold text of varying length: use HDF5")
     file = file_at(place)

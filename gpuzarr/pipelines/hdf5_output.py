@@ -61,6 +61,8 @@ def _dataset(plan: Plan, root: Any, array: ArrayPlan, path: str) -> Any:
     h5py, dtype, attributes = import_h5py(), array.dtype, dict(array.source.attributes)
     name = path or PurePosixPath(plan.source.name).stem or "data"
     options: dict[str, Any] = {"shape": array.layout.shape, "track_order": True}
+    if dtype.name == "bfloat16":
+        raise TypeError(f"it has no bfloat16, which {name} is: write raw or Zarr")
     if dtype.kind in "UTO":
         text_type = h5py.string_dtype("ascii" if dtype.kind == "O" else "utf-8")
         dataset = root.create_dataset(name, dtype=text_type, **options)

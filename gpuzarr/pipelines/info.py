@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuzarr.errors import os_errors
+from gpuzarr.format.elements import is_float
 from gpuzarr.pipelines import text
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.sources.zarr_metadata import StoredArray
 
+_BOUNDS = ("abs_error", "pointwise_error")
 _PLUMBING = ("sharding_indexed", "bytes", "vlen-utf8", "vlen-bytes")
 
 
@@ -28,6 +30,7 @@ class ArrayInfo:
     codecs: tuple[str, ...] = ()
     mode: str | None = None
     abs_error: float | None = None
+    pointwise_error: float | None = None
     keep: tuple[float, ...] = ()
     objects: int | None = None
     compressed_nbytes: int | None = None
@@ -37,14 +40,14 @@ class ArrayInfo:
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
 
     def row(self) -> tuple[str, ...]:
-        bound = text.number_text(self.abs_error, 6) if self.abs_error else "exact"
+        bound = text.bound_text(self.abs_error, self.pointwise_error)
         stored = self.compressed_nbytes
         return (
             self.path or "/",
             self.dtype,
             *map(text.shape_text, (self.shape, self.chunks, self.shards)),
             "+".join(self.codecs) + (f" {self.mode}" if self.mode else "") or "-",
-            "lossy" if self.lossy_step and not self.abs_error else bound,
+            "lossy" if self.lossy_step and bound == "exact" else bound,
             str(self.attributes.get("units", "-"))[:24],
             text.size_text(self.nbytes),
             "-" if stored is None else text.size_text(stored),
@@ -100,7 +103,7 @@ def _array_info(array: SourceArray) -> ArrayInfo:
             "shards": array.shards,
             "codecs": tuple(step.name for step in array.steps if step.name not in _PLUMBING),
             "mode": settings.get("mode"),
-            "abs_error": settings.get("abs_error") if array.dtype.kind == "f" else None,
+            **{key: settings.get(key) for key in _BOUNDS if is_float(array.dtype)},
             "keep": tuple(settings.get("keep", ())),
         }
         if array.inventory:

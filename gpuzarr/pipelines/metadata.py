@@ -14,6 +14,7 @@ from gpuzarr.codecs.configuration import to_json
 from gpuzarr.codecs.zarr2 import GPUZarr
 from gpuzarr.codecs.zarr3 import GPUZarrCodec
 from gpuzarr.errors import JobError
+from gpuzarr.format.elements import is_element
 from gpuzarr.pipelines.objects import ZSTD
 from gpuzarr.pipelines.plan import ArrayPlan, Plan
 
@@ -51,7 +52,7 @@ def _options(array: ArrayPlan, version: int) -> dict[str, Any]:
     }
     if version == 2:
         # tensorstore refuses the key "checksum" here. A frame that has one is checked regardless.
-        zstd = numcodecs.Zstd(ZSTD["level"], checksum=array.dtype.kind not in "biufc")
+        zstd = numcodecs.Zstd(ZSTD["level"], checksum=not is_element(array.dtype))
         compressor = GPUZarr(**settings) if settings else zstd
         separator = {"name": "v2", "separator": "/"}
         return options | {"compressors": compressor, "order": "C", "chunk_key_encoding": separator}

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.errors import JobError, MissingBoundError, UnsupportedTypeError, UsageError
-from gpuzarr.format.elements import DType, is_element
+from gpuzarr.format.elements import DType, element_of, is_element, is_float
 from gpuzarr.format.settings import Settings, check_settings
 from gpuzarr.pipelines import conventions
 from gpuzarr.pipelines.layout import Layout, plan_layout, rereads
 from gpuzarr.pipelines.rules import Rules, settings_of
-from gpuzarr.sources.attributes import DIMENSIONS, FILL, mask_value
+from gpuzarr.sources.attributes import DIMENSIONS, FILL, mask_for
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
 
 _MANY_REREADS = 3
@@ -111,6 +111,8 @@ def field_name(source: Source, array: SourceArray) -> str:
 
 def stored_dtype(dtype: DType) -> DType | None:
     """Little-endian, and without padding. None if Zarr has no such type."""
+    if is_element(dtype):
+        return element_of(dtype).dtype
     if dtype.kind == "T":
         return np.dtypes.StringDType()
     if dtype.hasobject:
@@ -148,7 +150,7 @@ def _plan_array(
     settings: Settings | None
     if plain or not is_element(dtype):
         settings, exact = None, None if plain else "text" if dtype.kind in "SUTO" else dtype.name
-    elif dtype.kind != "f":
+    elif not is_float(dtype):
         settings = Settings(mode=settings_of(given).mode)
         is_packed = "scale_factor" in attributes or "add_offset" in attributes
         exact = "packed integers" if is_packed else "integers"
@@ -172,7 +174,11 @@ def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any])
     if plan.zarr_format == 2 and "shards" in lengths:
         raise UsageError("Zarr format 2 has no shards: leave them out, or write format 3")
     # Zarr cannot shard scalars and records.
-    sharded = plan.zarr_format == 3 and bool(array.shape) and array.dtype.kind in "biufcmM"
+    sharded = (
+        plan.zarr_format == 3
+        and bool(array.shape)
+        and (is_element(array.dtype) or array.dtype.kind in "mM")
+    )
     layout = plan_layout(array, lengths.get("chunks"), lengths.get("shards"), sharded=sharded)
     if (count := rereads(array, layout.block)) > _MANY_REREADS:
         plan.warnings.append(
@@ -202,7 +208,7 @@ def _fill_and_attributes(
         )
     if plan.zarr_format == 2 and array.has_named_axes:
         attributes[DIMENSIONS] = list(array.dimension_names or ())
-        mask = mask_value(attributes) if dtype.kind in "biuf" else None
+        mask = mask_for(attributes, dtype)
         if mask is not None and fits(mask, dtype):
             fill = mask
             del attributes[FILL]
@@ -224,7 +230,9 @@ def _fill_and_attributes(
         return None, attributes
     with np.errstate(over="ignore"):
         value = fill_of(fill, dtype)[()]
-    return dtype.type("nan") if dtype.kind == "f" and np.isnan(value) else value, attributes
+    if is_float(dtype) and dtype.kind != "c" and value != value:
+        value = dtype.type(np.nan)  # the only NaN that Zarr writes
+    return value, attributes
 
 
 def fits(number: Any, dtype: DType) -> bool:
@@ -237,13 +245,13 @@ def _require_bounds(plan: Plan) -> None:
     unbound = [
         array.path or f"{array.dtype} data"
         for array in plan.arrays
-        if array.settings and array.dtype.kind == "f" and not array.settings.has_bound
+        if array.settings and is_float(array.dtype) and not array.settings.has_bound
     ]
     if unbound:
         others = f" and {len(unbound) - 5} more" if len(unbound) > 5 else ""
         raise MissingBoundError(
             f"{', '.join(unbound[:5])}{others} need{'s' * (len(unbound) == 1)} an error bound: "
-            "give abs_error, range_error or lossless=True"
+            "give abs_error, range_error, pointwise_error or lossless=True"
         )
 
 

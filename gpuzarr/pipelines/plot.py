@@ -11,7 +11,8 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.errors import UsageError, import_extra, os_errors
-from gpuzarr.pipelines.comparison import HISTOGRAM_BINS, Tally, mask_of
+from gpuzarr.format.elements import is_float
+from gpuzarr.pipelines.comparison import HISTOGRAM_BINS, Tally, as_reals, mask_of
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.target import check_apart
 from gpuzarr.pipelines.text import printable
@@ -105,10 +106,16 @@ def _draw_row(picture: Picture, row: Any) -> None:
     labels = [printable(names[axis] or f"axis {axis}") for axis in spanned]
     limit = picture.tally.bound or picture.tally.max_error or 1.0
     ends = np.percentile(original.compressed(), [0.5, 99.5]) if original.count() else (0, 1)
+    errors, meaning = decoded - original, "decoded - original"
+    if picture.tally.is_pointwise:
+        errors, meaning = (
+            errors / np.where(original == 0, 1, abs(original)),
+            f"({meaning}) / |original|",
+        )
     panels = [
         (f"{printable(picture.name)}[{index}]: original", original, "viridis", ends),
         ("decoded", decoded, "viridis", ends),
-        ("decoded - original", decoded - original, "RdBu_r", (-limit, limit)),
+        (meaning, errors, "RdBu_r", (-limit, limit)),
     ]
     for axes, (title, values, colours, (low, high)) in zip(row, panels, strict=False):
         if len(spanned) == 2:
@@ -126,9 +133,11 @@ def _draw_row(picture: Picture, row: Any) -> None:
 
 
 def _masked(values: Array, keep: tuple[float, ...]) -> Any:
-    return np.ma.array(
-        values.astype(float), mask=values.dtype.kind == "f" and mask_of(values, keep)
-    )
+    """Of complex numbers, the real parts."""
+    if not is_float(values.dtype):
+        return np.ma.array(values.astype(float))
+    reals = values.real if values.dtype.kind == "c" else as_reals(values)
+    return np.ma.array(reals.astype(float), mask=mask_of(reals, keep))
 
 
 def _draw_histogram(tally: Tally, limit: float, axes: Any) -> None:
@@ -137,7 +146,8 @@ def _draw_histogram(tally: Tally, limit: float, axes: Any) -> None:
         for edge in (-limit, limit):
             axes.axvline(edge, color="crimson", linestyle="--")
         axes.locator_params(axis="x", nbins=5)
-        title = f"all errors\nlargest {tally.max_error:.4g}, bound {limit:.4g}"
+        largest = tally.max_share if tally.is_pointwise else tally.max_error
+        title = f"all errors\nlargest {largest:.4g}, bound {limit:.4g}"
     else:
         axes.bar(["exact", "changed"], [tally.counted - tally.over_bound, tally.over_bound])
         title = "all values"

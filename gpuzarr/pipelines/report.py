@@ -24,8 +24,11 @@ class ArrayReport:
     chunks: tuple[int, ...]
     shards: tuple[int, ...] | None
     abs_error: float | None
-    """The bound on every value. None if all are exact, or if the range is yet to be measured."""
+    """None if the bound is of another kind, or a range that is yet to be measured."""
     range_error: float | None
+    pointwise_error: float | None
+    mode: str | None
+    """None for what zstd stores."""
     exact_because: str | None
     """Why no bound applies, such as "coordinate" or "integers"."""
     keep: tuple[float, ...]
@@ -42,8 +45,8 @@ class ArrayReport:
 
     @property
     def _bound_text(self) -> str:
-        if self.abs_error:
-            return f"{self.abs_error:.6g}"
+        if self.abs_error or self.pointwise_error:
+            return text.bound_text(self.abs_error, self.pointwise_error)
         if self.range_error:
             return f"{self.range_error:g} of the range"
         return f"exact ({self.exact_because})" if self.exact_because else "exact"
@@ -79,7 +82,7 @@ class Report:
 
     @property
     def abs_error(self) -> float | None:
-        """The largest bound of any array, or None if all values are exact."""
+        """The largest of any array, if one has such a bound."""
         return max(filter(None, (array.abs_error for array in self.arrays)), default=None)
 
     @property
@@ -163,6 +166,8 @@ def planned_array(array: ArrayPlan) -> ArrayReport:
         shards=array.layout.shards,
         abs_error=settings.abs_error if settings else None,
         range_error=settings.range_error if settings else None,
+        pointwise_error=settings.pointwise_error if settings else None,
+        mode=settings.mode if settings else None,
         exact_because=array.exact_because,
         keep=settings.keep if settings else (),
         nbytes=array.source.nbytes,

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from gpuzarr.format.elements import DType
+from gpuzarr.format.elements import DType, is_element
 
 _MOST_LINES = 40
 
@@ -28,6 +28,8 @@ def shape_text(shape: Sequence[int] | None) -> str:
 
 
 def type_text(dtype: DType) -> str:
+    if is_element(dtype):
+        return dtype.name
     return {"T": "text", "O": "bytes", "V": "record"}.get(dtype.kind) or (
         dtype.str[1:] if dtype.kind in "SU" else dtype.name
     )
@@ -35,6 +37,12 @@ def type_text(dtype: DType) -> str:
 
 def number_text(number: float | None, digits: int = 4) -> str:
     return "-" if number is None else f"{number:.{digits}g}"
+
+
+def bound_text(abs_error: float | None, pointwise_error: float | None) -> str:
+    if pointwise_error:
+        return f"{pointwise_error:.6g} of each value"
+    return f"{abs_error:.6g}" if abs_error else "exact"
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

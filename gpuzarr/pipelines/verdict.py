@@ -14,13 +14,16 @@ class ArrayVerdict:
 
     path: str
     abs_error: float | None
-    """The bound that the store claims, or None if it claims to be exact."""
+    pointwise_error: float | None
+    """The bound that the store claims. Both are None if it claims to be exact."""
     objects: int
     missing: tuple[str, ...]
     damaged: tuple[str, ...]
     differing: tuple[str, ...]
     """These three are keys of objects. The last hold values that the source does not allow."""
     max_error: float | None = None
+    max_pointwise_error: float | None = None
+    """As a share of the value. Only under such a bound."""
     rmse: float | None = None
     psnr: float | None = None
     """In dB. Also None where there is no error."""
@@ -75,12 +78,13 @@ class Verdict:
         return f"{text.table([*heads, 'result'], rows)}\n\n{text.facts(notes)}"
 
     def _row(self, array: ArrayVerdict) -> list[str]:
-        bound = text.number_text(array.abs_error, 6) if array.abs_error else "exact"
+        bound = text.bound_text(array.abs_error, array.pointwise_error)
         row = [array.path or "/", str(array.objects), bound]
         if self.source:
             masked = "-" if array.masked is None else str(array.masked)
             masked += f" ({array.mask_changes} changed)" if array.mask_changes else ""
-            errors = text.number_text(array.max_error, 6), text.number_text(array.rmse)
+            largest = array.max_pointwise_error if array.pointwise_error else array.max_error
+            errors = text.number_text(largest, 6), text.number_text(array.rmse)
             row += [*errors, text.number_text(array.psnr), masked]
         return [*row, "ok" if array.ok else "FAILED"]
 

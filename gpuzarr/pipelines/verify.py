@@ -8,6 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuzarr.errors import JobError, UsageError
+from gpuzarr.format.elements import element_of, is_element, is_float
+from gpuzarr.format.rounding import round_nearest
+from gpuzarr.format.settings import Settings
 from gpuzarr.pipelines.checks import Checker, Findings
 from gpuzarr.pipelines.conventions import missing_values
 from gpuzarr.pipelines.descriptions import changes_from_copy, changes_from_source
@@ -158,17 +161,20 @@ def _pair(
     if origin and original:
         feed = Feed.of(origin.label(original.path), original, layout.blocks)
         keep += missing_values(original)
-    is_float = stored.dtype.kind == "f"
-    if is_float and stored.zarr_format == 3 and stored.fill_value:
-        keep.append(float(stored.fill_value))
+    settings = stored.codec_settings if is_float(stored.dtype) else {}
+    if is_float(stored.dtype) and stored.zarr_format == 3:
+        keep += Settings().with_fill_value(stored.fill_value).keep
+    if is_float(stored.dtype):
+        keep = [round_nearest(value, element_of(stored.dtype).stored) for value in keep]
     checker = Checker(
         stored.path,
         decoded,
         stored.inventory,
         stored.shard_chunks,
-        stored.codec_settings.get("abs_error") if is_float else None,
+        settings.get("abs_error") or settings.get("pointwise_error"),
         tuple(set(keep)),
         with_histogram,
+        "pointwise_error" in settings,
     )
     return _Pair(stored, original, checker, checker.new_findings(), feed)
 
@@ -216,7 +222,8 @@ def _problems(pair: _Pair) -> Iterator[str]:
     yield from (f"{key} is damaged: {cause}" for key, cause in sorted(findings.damaged.items()))
     where = f", first in {min(findings.differing)}" if findings.differing else ""
     if tally.over_bound:
-        what = f"are off by more than {tally.bound:.6g}" if tally.bound else "are not exact"
+        share = " of their size" * tally.is_pointwise
+        what = f"are off by more than {tally.bound:.6g}{share}" if tally.bound else "are not exact"
         yield f"{tally.over_bound} values of {name} {what}{where}"
     if tally.mask_changes:
         yield f"{tally.mask_changes} values of {name} have gained, lost or changed a mask{where}"
@@ -224,7 +231,7 @@ def _problems(pair: _Pair) -> Iterator[str]:
 
 def _is_drawn(pair: _Pair) -> bool:
     is_sound = not (pair.findings.damaged or pair.findings.missing)
-    return bool(is_sound and pair.original and pair.blocks and pair.stored.dtype.kind in "iuf")
+    return bool(is_sound and pair.original and pair.blocks and is_element(pair.stored.dtype))
 
 
 def _picture(pair: _Pair) -> Picture:
@@ -241,13 +248,20 @@ def _array_verdict(pair: _Pair) -> ArrayVerdict:
         tuple(sorted(keys)) for keys in (findings.missing, findings.damaged, findings.differing)
     )
     verdict = ArrayVerdict(
-        pair.stored.path, tally.bound, findings.objects, missing, damaged, differing
+        pair.stored.path,
+        None if tally.is_pointwise else tally.bound,
+        tally.bound if tally.is_pointwise else None,
+        findings.objects,
+        missing,
+        damaged,
+        differing,
     )
     if pair.original is None:
         return verdict
     return replace(
         verdict,
         max_error=tally.max_error,
+        max_pointwise_error=tally.max_share if tally.is_pointwise else None,
         rmse=tally.rmse,
         psnr=tally.psnr,
         over_bound=tally.over_bound,

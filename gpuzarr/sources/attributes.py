@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuzarr.format.elements import DType
+from gpuzarr.format.elements import DType, is_element
 from gpuzarr.sources.protocol import Source
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"
@@ -57,6 +57,8 @@ def _json(value: Any) -> Any:
         return [_json(item) for item in value]
     if isinstance(value, Mapping):
         return {str(key): _json(item) for key, item in value.items()}
+    if isinstance(value, complex):
+        return [value.real, value.imag]
     if value is None or isinstance(value, int | float):
         return value
     raise TypeError(f"JSON has no {type(value).__name__}")
@@ -67,7 +69,10 @@ def with_encoded_fill(attributes: dict[str, Any], dtype: DType) -> dict[str, Any
     if FILL not in attributes:
         return attributes
     encoded = dict(attributes)
-    if dtype.kind not in "biuf":
+    if dtype.kind == "c":
+        if (mask := mask_for(attributes, dtype)) is not None:
+            encoded[FILL] = [_encoded(mask.real), _encoded(mask.imag)]
+    elif not is_element(dtype):
         # xarray fails on a `_FillValue` of text there, but masks by this synonym.
         value = encoded.pop(FILL)
         others = encoded.setdefault("missing_value", value)
@@ -75,8 +80,18 @@ def with_encoded_fill(attributes: dict[str, Any], dtype: DType) -> dict[str, Any
         if encoded["missing_value"] != value and value not in others:
             encoded["missing_value"] = [*others, value]
     elif dtype.kind == "f" and (value := mask_value(attributes)) is not None:
-        encoded[FILL] = base64.b64encode(struct.pack("<d", value)).decode()
+        encoded[FILL] = _encoded(value)
     return encoded
+
+
+def _encoded(value: float) -> str:
+    return base64.b64encode(struct.pack("<d", value)).decode()
+
+
+def mask_for(attributes: Mapping[str, Any], dtype: DType) -> complex | None:
+    """`_FillValue` for any type of number. A complex one's is a list of its parts."""
+    parts = list(numbers_in(attributes, FILL))[:2] if is_element(dtype) else []
+    return None if not parts else complex(*parts) if dtype.kind == "c" else parts[0]
 
 
 def mask_value(attributes: Mapping[str, Any]) -> float | None:

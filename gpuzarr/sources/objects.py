@@ -181,7 +181,7 @@ def _add_dataset(source: Source, path: str, dataset: Any) -> None:
 
 def _lazy(variable: Any) -> Any:
     """Encoding would load a variable that is still in its file."""
-    if variable.chunks is not None or variable._in_memory or variable.dtype.kind not in "iuf":
+    if variable.chunks is not None or variable._in_memory or variable.dtype.kind not in "iufc":
         return variable
     return variable.chunk("auto")
 

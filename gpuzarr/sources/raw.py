@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.errors import JobError, UsageError
-from gpuzarr.format.elements import DType
+from gpuzarr.format.elements import DType, is_element, named_dtype
 from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.sources.strided import StridedReader
@@ -26,10 +26,10 @@ def check_raw(shape: Any, dtype: Any) -> tuple[Shape, DType] | None:
     if not all(isinstance(n, numbers.Integral) and int(n) >= 0 for n in lengths):
         raise UsageError(f"shape must be whole numbers, none negative, not {shape}")
     try:
-        parsed = np.dtype(dtype)
+        parsed = named_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         parsed = None
-    if parsed is None or parsed.kind not in "biufc":
+    if parsed is None or not is_element(parsed):
         raise UsageError(f"dtype must be a type of number such as f4, >f8 or uint16, not {dtype!r}")
     return tuple(map(int, lengths)), parsed
 

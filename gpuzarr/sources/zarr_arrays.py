@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.format.elements import DType
+from gpuzarr.format.elements import DType, is_element
 from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.protocol import Scratch, carve, fill_of
 from gpuzarr.sources.strided import StridedReader
@@ -96,7 +96,7 @@ class ZarrReader:
         from zarr.core.buffer import cpu
 
         dtype, out = self.array.dtype, None
-        if region and dtype.kind in "biuf":
+        if region and is_element(dtype):
             out = cpu.NDBuffer.from_numpy_array(carve(scratch, shape_of(region), dtype))
         values = self.array.get_basic_selection(region, out=out, prototype=cpu.buffer_prototype)
         return np.asarray(values, dtype)

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import zarr
 
+from gpuzarr.codecs import bfloat16
 from gpuzarr.errors import JobError
+from gpuzarr.format.elements import is_element
 from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.attributes import DIMENSIONS, FILL, as_text, rounding_mark, with_encoded_fill
 from gpuzarr.sources.protocol import Origin, Reader, SourceArray
@@ -86,6 +88,7 @@ def describe_array(
 ) -> StoredArray:
     """`document` is its zarr.json or .zarray."""
     version = document["zarr_format"]
+    bfloat16.register()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about the store's portability, which is not ours to mend
         array = zarr.open_array(folder.zarr_store(), zarr_format=version, mode=None)
@@ -138,7 +141,9 @@ def _attributes(array: Any) -> tuple[dict[str, Any], tuple[str | None, ...] | No
     names = attributes.pop(DIMENSIONS)
     if not isinstance(names, list) or len(names) != array.ndim:
         raise JobError(f"it has {array.ndim} axes, but its {DIMENSIONS} is {names!r}")
-    if array.fill_value is not None and array.dtype.kind in "biuf":
+    if array.fill_value is not None and array.dtype.kind == "c":
+        attributes[FILL] = [float(array.fill_value.real), float(array.fill_value.imag)]
+    elif array.fill_value is not None and is_element(array.dtype):
         attributes[FILL] = array.fill_value.item()
     elif isinstance(array.fill_value, str | bytes):
         attributes[FILL] = as_text(array.fill_value)

@@ -186,7 +186,7 @@ def test_a_batch_gives_each_chunk_its_own_stream(cupy):
 def test_a_batch_takes_no_more_launches_than_one_chunk(emulated):
     header = make_header((70, 90), np.dtype("f4"), Settings(abs_error=0.01))
     gpu = choose_backend("cuda", None)
-    gpu.tested_for(header.element)
+    gpu.tested_for(header)
     emulated.machine.launches.clear()
     gpu.encode(header, [gpu.place(awkward.field((70, 90))) for _ in range(6)])
     assert [(kernel, blocks[1]) for kernel, blocks, _ in emulated.machine.launches] == [
@@ -242,4 +242,4 @@ def test_damaged_and_forged_streams_fare_as_on_the_cpu(cupy, dtype):
 
 def test_the_speed_script_runs(emulated, capsys):
     gpu_speed.main(emulated, cells=16, copies=2, rounds=1)
-    assert capsys.readouterr().out.count("GB/s") == 5
+    assert capsys.readouterr().out.count("GB/s") == 10

@@ -31,9 +31,11 @@ def sanitizer_environment():
 def test_the_kernels_are_clean_under_address_and_undefined_behaviour_sanitizers():
     environment = sanitizer_environment()
     # One type of each size. Built here, as the compiler itself should not run under a sanitizer.
-    elements = ["U8", "F16", "F32", "F64"]
-    for element in KERNEL_ELEMENTS:
-        library.library_path(element, sanitize=element in elements)
+    modules = [f"kernels-{name}" for name in ("U8", "F16", "F32", "F64", "PF32")]
+    modules += ["dense-F32", "dense-F64"]
+    others = [f"kernels-{name}" for name in KERNEL_ELEMENTS] + ["dense-PF32", "dense-PF64"]
+    for module in modules + others:
+        library.library_path(module, sanitize=module in modules)
     done = subprocess.run(
         [
             sys.executable,
@@ -45,8 +47,9 @@ def test_the_kernels_are_clean_under_address_and_undefined_behaviour_sanitizers(
             "-m",
             "small and not gpu",
             "tests/backends/test_cuda.py",
+            "tests/backends/test_cuda_dense.py",
         ],
-        env={**environment, library.SANITIZE: " ".join(elements)},
+        env={**environment, library.SANITIZE: " ".join(modules)},
         cwd=ROOT,
         capture_output=True,
         text=True,
@@ -65,8 +68,9 @@ def plant(emulated, monkeypatch, tmp_path):
         text = (tmp_path / file).read_text()
         assert right in text
         (tmp_path / file).write_text(text.replace(right, wrong, 1))
-        faulty = library.load("F32", tmp_path / "cuda" / "kernels.cu", tmp_path)
-        monkeypatch.setattr(library, "load", lambda element: faulty)
+        load, planted = library.load, "dense-F32" if "shared" in file else "kernels-F32"
+        faulty = load(planted, tmp_path, tmp_path)
+        monkeypatch.setattr(library, "load", lambda name: faulty if name == planted else load(name))
         monkeypatch.setattr(trust, "_backends", {})
 
     return plant
@@ -98,6 +102,17 @@ def test_a_faulty_gpu_fails_its_self_test_and_is_refused_from_then_on(emulated, 
     with pytest.raises(DeviceError, match="failed its self-test"):
         gpuzarr.compress(awkward.field().astype("i4"), device="cuda")
     assert emulated.machine.launches == []
+
+
+def test_a_fault_in_the_dense_kernels_fails_their_own_self_test(emulated, plant):
+    plant(
+        "cuda/shared_decode.cuh",
+        "  }\n  __syncthreads();\n",
+        "  }\n  memory.filters.first[1] = 0;\n",
+    )
+    gpuzarr.compress(awkward.field(), abs_error=0.01, device="cuda")
+    with pytest.raises(DeviceError, match="failed its self-test"):
+        gpuzarr.compress(awkward.field(), abs_error=0.01, mode="dense", device="cuda")
 
 
 def test_a_barrier_that_only_some_threads_reach_is_reported(plant):

@@ -15,47 +15,52 @@ from tests import awkward
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is for Linux")
 
 KERNELS = {
-    "encode_tiles",
-    "measure_index",
-    "gather_tiles",
-    "check_index",
-    "decode_tiles",
-    "find_range",
+    "kernels": {
+        "encode_tiles",
+        "measure_index",
+        "gather_tiles",
+        "check_index",
+        "decode_tiles",
+        "find_range",
+    },
+    "dense": {"stage_tiles", "code_spans", "open_spans", "restore_tiles"},
 }
 
 
 @cache
-def build(element, arch):
+def build(module, arch):
     # NVRTC's own cache would skip the assembler, and so its report.
-    return compiler.compile_kernels(element, arch, "--ptxas-options=-v", "--no-cache")
+    return compiler.compile_kernels(module, arch, "--ptxas-options=-v", "--no-cache")
 
 
-def ptx(element):
-    return build(element, "sm_90").ptx
+def ptx(element, source="kernels"):
+    return build(f"{source}-{element}", "sm_90").ptx
 
 
+@pytest.mark.parametrize("source", KERNELS)
 @pytest.mark.parametrize(
     ("element", "arch"),
     [(element, f"sm_{number}") for element in KERNEL_ELEMENTS for number in (80, 90, 100)]
     + [("F32", "sm_75")],
 )
-def test_kernels_build_with_no_spills_or_stack(element, arch):
-    cubin, _, log = build(element, arch)
+def test_kernels_build_with_no_spills_or_stack(source, element, arch):
+    cubin, _, log = build(f"{source}-{element}", arch)
     assert cubin.startswith(b"\x7fELF")
     pattern = r"properties for (\w+)\n.*?(\d+) bytes stack.*?(\d+) bytes spill.*?(\d+) bytes spill"
     usage = {name: sizes for name, *sizes in re.findall(pattern, log)}
-    assert usage == {name: ["0", "0", "0"] for name in KERNELS}
+    assert usage == {name: ["0", "0", "0"] for name in KERNELS[source]}
     assert "warning" not in log
 
 
-@pytest.mark.parametrize("element", ["F16", "F32", "F64"])
-def test_arithmetic_is_neither_fused_nor_flushed(element):
-    operations = set(
-        re.findall(r"\b((?:add|sub|mul|mad|fma|div|rcp)\.[\w.]*f(?:32|64))\b", ptx(element))
-    )
+@pytest.mark.parametrize("source", KERNELS)
+@pytest.mark.parametrize("element", ["F16", "B16", "F32", "F64", "PF32", "PF64"])
+def test_arithmetic_is_neither_fused_nor_flushed(element, source):
+    code = ptx(element, source)
+    operations = set(re.findall(r"\b((?:add|sub|mul|mad|fma|div|rcp)\.[\w.]*f(?:32|64))\b", code))
     # With .rn spelt out, the assembler may not fuse a multiplication and an addition either.
-    assert {name.rsplit(".", 1)[0] for name in operations} == {"add.rn", "sub.rn", "mul.rn"}
-    assert ".ftz" not in ptx(element)
+    found = {name.rsplit(".", 1)[0] for name in operations}
+    assert {"add.rn", "mul.rn"} <= found <= {"add.rn", "sub.rn", "mul.rn", "div.rn"}
+    assert ".ftz" not in code
 
 
 @pytest.mark.parametrize(("kernel", "access"), [("encode_tiles", "ld"), ("decode_tiles", "st")])
@@ -65,14 +70,16 @@ def test_float32_moves_16_bytes_at_a_time(kernel, access):
 
 
 def test_launch_arguments_have_the_types_of_the_ptx_parameters(emulated):
-    gpuzarr.decompress(gpuzarr.compress(emulated.asarray(awkward.field()), range_error=0.01))
+    for mode in ("fast", "dense"):
+        array = emulated.asarray(awkward.field())
+        gpuzarr.decompress(gpuzarr.compress(array, range_error=0.01, mode=mode))
     launched = {kernel: arguments for kernel, _, arguments in emulated.machine.launches}
-    assert set(launched) == KERNELS
+    assert set(launched) == KERNELS["kernels"] | KERNELS["dense"]
     for kernel, arguments in launched.items():
         declared = []
-        for parameter in re.search(rf"\.entry {kernel}\((.*?)\)", ptx("F32"), re.DOTALL)[1].split(
-            ","
-        ):
+        for parameter in re.search(
+            rf"\.entry {kernel}\((.*?)\)", ptx("F32") + ptx("F32", "dense"), re.DOTALL
+        )[1].split(","):
             if size := re.search(r"\.b8 \w+\[(\d+)\]", parameter):
                 declared.append(np.dtype(f"V{size[1]}"))
             else:
@@ -83,7 +90,7 @@ def test_launch_arguments_have_the_types_of_the_ptx_parameters(emulated):
 
 def test_an_architecture_that_nvrtc_lacks_is_a_clear_error():
     with pytest.raises(gpuzarr.GPUZarrError, match="do not build for sm_20"):
-        compiler.compile_kernels("F32", "sm_20")
+        compiler.compile_kernels("kernels-F32", "sm_20")
 
 
 class TestCache:

@@ -80,7 +80,7 @@ def test_a_running_scheduler_does_the_work(array):
     ("line", "status", "message"),
     [
         ("", 2, "required: COMMAND"),
-        ("compress in.npy out", 2, "give --abs-error E, --range-error E or --lossless"),
+        ("compress in.npy out", 2, "give --abs-error E, .* --pointwise-error E or --lossless"),
         ("compress in.npy out --abs-error 1 --range-error 1", 2, "not allowed with"),
         ("compress in.npy out --abs-error 0", 2, "positive"),
         ("compress in.npy out --abs-error -1e-3", 2, "positive"),
@@ -206,13 +206,16 @@ def test_doctor_passes_without_a_gpu_unless_one_is_required(capsys, monkeypatch)
     assert main(["doctor", "--require-gpu"]) == 1
 
 
-def test_doctor_tests_each_gpu(cupy, capsys):
+def test_doctor_tests_each_gpu(cupy, capsys, monkeypatch):
+    # Each variant has its own test, and would take a build here.
+    some = [variant for variant in selftest.variants() if variant[0].name == "float32"]
+    monkeypatch.setattr(selftest, "variants", lambda: some)
     assert main(["doctor", "--require-gpu"]) == 0
     assert re.search(r"cuda 0 +.*, sm_\d+: self-test passed", capsys.readouterr().out)
 
 
 def test_doctor_fails_when_a_back_end_does(capsys, monkeypatch):
-    monkeypatch.setattr(selftest, "find_fault", lambda backend, element: "it is wrong")
+    monkeypatch.setattr(selftest, "find_fault", lambda backend, *variant: "it is wrong")
     assert main(["doctor"]) == 1
     assert "FAILED: it is wrong" in capsys.readouterr().out
 

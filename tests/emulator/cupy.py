@@ -179,7 +179,7 @@ def _argument_bytes(value):
 
 
 class _Module:
-    """Its "cubin" is the name of the element type."""
+    """Its "cubin" is the name of the module."""
 
     def load(self, cubin):
         self._library, self._device = library.load(cubin.decode()), _current.get()

@@ -83,6 +83,11 @@ T atomicOr(T* address, T value) {
 }
 
 template <class T>
+T atomicAdd(T* address, T value) {
+  return simt::exchange(address, *address + value);
+}
+
+template <class T>
 T atomicMin(T* address, T value) {
   return simt::exchange(address, std::min(*address, value));
 }

@@ -9,9 +9,8 @@ from pathlib import Path
 from tests.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
 
 HERE = Path(__file__).parent
-KERNELS = CODECS / "cuda" / "kernels.cu"
 SCHEDULES = ("lowest first", "highest first", "shuffled")
-# Names the element types whose kernels are to run under sanitizers.
+# Names the modules whose kernels are to run under sanitizers.
 SANITIZE = "GPUZARR_TEST_SANITIZE"
 
 
@@ -19,7 +18,9 @@ class LaunchError(RuntimeError):
     pass
 
 
-def library_path(element, source=KERNELS, folder=BUILD, *, sanitize=False):
+def library_path(module, codecs=CODECS, folder=BUILD, *, sanitize=False):
+    stem, _, element = module.partition("-")
+    source = codecs / "cuda" / f"{stem}.cu"
     names = re.findall(
         r"__global__ void(?:\s+__launch_bounds__\(.*?\))?\s+(\w+)\(", source.read_text()
     )
@@ -33,14 +34,14 @@ def library_path(element, source=KERNELS, folder=BUILD, *, sanitize=False):
         HERE / "driver.cpp",
     ]
     sources = sources_in(HERE, source.parents[1] / "common", source.parent)
-    return build(f"emulated-{element}", arguments, sources=sources, folder=folder)
+    return build(f"emulated-{module}", arguments, sources=sources, folder=folder)
 
 
 @cache
-def load(element, source=KERNELS, folder=BUILD):
+def load(module, codecs=CODECS, folder=BUILD):
     # PyDLL holds the GIL, and so runs one launch at a time.
-    sanitize = element in os.environ.get(SANITIZE, "").split()
-    library = ctypes.PyDLL(library_path(element, source, folder, sanitize=sanitize))
+    sanitize = module in os.environ.get(SANITIZE, "").split()
+    library = ctypes.PyDLL(library_path(module, codecs, folder, sanitize=sanitize))
     library.simt_launch.restype = ctypes.c_char_p
     return library
 

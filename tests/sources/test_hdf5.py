@@ -33,7 +33,6 @@ def test_other_types_stay_exact(zarr_format, file, target):
     arrays = {
         "fixed": np.array([b"ab", b"\xff"]),
         "records": np.array([(1, 0.123, b"x"), (2, 4.5, b"yz")], padded),
-        "complex": np.array([0.1 + 0.2j, 3], "c8"),
         "scalar": np.array(0.123456),
         "empty": np.zeros((0, 3), "f4"),
     }

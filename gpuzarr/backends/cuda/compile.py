@@ -26,8 +26,9 @@ class Build(NamedTuple):
     log: str
 
 
-def compile_kernels(element: str, arch: str, *extra_options: str) -> Build:
-    """Compile for one element type, such as "F32", and one architecture, such as "sm_90"."""
+def compile_kernels(module: str, arch: str, *extra_options: str) -> Build:
+    """Compile a module, such as "kernels-F32" or "dense-F32", for an `arch` such as "sm_90"."""
+    stem, _, element = module.partition("-")
     folder = Path(source_folder()) / "cuda"
     options = [
         *OPTIONS,
@@ -36,8 +37,8 @@ def compile_kernels(element: str, arch: str, *extra_options: str) -> Build:
         f"-DGPUZARR_ELEMENT={element}",
         *extra_options,
     ]
-    source = (folder / "kernels.cu").read_bytes()
-    [program] = _nvrtc("CreateProgram", source, b"kernels.cu", 0, [], [])
+    source = (folder / f"{stem}.cu").read_bytes()
+    [program] = _nvrtc("CreateProgram", source, f"{stem}.cu".encode(), 0, [], [])
     try:
         try:
             _nvrtc("CompileProgram", program, len(options), [os.fsencode(o) for o in options])
@@ -74,15 +75,15 @@ def _text(output: bytes) -> str:
     return output.rstrip(b"\0").decode(errors="replace")
 
 
-def cached_cubin(element: str, arch: str) -> bytes:
+def cached_cubin(module: str, arch: str) -> bytes:
     """Compile through a cache on disk, which may be damaged or read-only."""
-    name, path = f"{element}-{arch}-{_fingerprint()}.cubin", None
+    name, path = f"{module}-{arch}-{_fingerprint()}.cubin", None
     with contextlib.suppress(OSError, RuntimeError):  # RuntimeError: there is no home folder
         path = _cache_folder() / name
         stored = path.read_bytes()
         if hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
-    cubin = compile_kernels(element, arch).cubin
+    cubin = compile_kernels(module, arch).cubin
     if path is not None:
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from gpuzarr.backends.arrays import Array, is_on_gpu
+from gpuzarr.backends.arrays import Array, as_bits, is_on_gpu
 from gpuzarr.backends.cuda.compile import cached_cubin
 from gpuzarr.backends.cuda.gpu import Gpu
+from gpuzarr.backends.native import cpu_module
 from gpuzarr.backends.plan import check_verdict, extremes_of_ranks, pack_plan
 from gpuzarr.errors import UsageError
-from gpuzarr.format.header import Header
+from gpuzarr.format.header import SPAN_TILES, Header
 
 _TILE_THREADS = 128
 _INDEX_THREADS = 512
-_SPAN_TILES = 32
+_SPAN_THREADS = 32
+# Enough spans at once to fill a large GPU, whose scratch memory then stays at a few GiB.
+_WAVE_SPANS = 2048
 _GATHERED_A_BLOCK = 4
 _RANGE_BLOCKS = 2048
 _MAX_TILES = 2**31 - 1  # these two are CUDA's limits on a grid
@@ -48,7 +51,7 @@ class CudaBackend:
     def fill(self, out: Array, values: Array) -> None:
         with self._gpu.current():
             values = self.place(values)
-            _bits(out)[...] = _bits(values) if out.dtype.isnative else _swapped(values)
+            as_bits(out)[...] = as_bits(values) if out.dtype.isnative else _swapped(values)
 
     def empty(self, header: Header) -> Array:
         with self._gpu.current():
@@ -86,7 +89,7 @@ class CudaBackend:
         gpu, launch, plan = self._gpu, self._launcher(header), pack_plan(header)
         chunks, tiles = len(arrays), np.uint32(header.tile_count)
         # Room for a raw tile, in whole cache lines.
-        raw_bytes = 4 + math.prod(header.tiling.tile_shape) * header.dtype.itemsize
+        raw_bytes = 4 + math.prod(header.tiling.tile_shape) * header.element.part_size
         draft_words = np.uint32(-(-raw_bytes // 128) * 32)
         drafts = gpu.empty(chunks * header.tile_count * int(draft_words), "u4")
         indexes = gpu.empty(chunks * header.index_words, "u4")
@@ -96,6 +99,10 @@ class CudaBackend:
 
         blocks = header.tile_count, chunks
         launch("encode_tiles", blocks, _TILE_THREADS, plan, views, drafts, draft_words, indexes)
+        for launch_dense, spans, wave in self._waves(header, chunks, encoding=True):
+            launch_dense("stage_tiles", (SPAN_TILES, spans), _TILE_THREADS, *wave, views)
+            outputs = drafts, draft_words, indexes
+            launch_dense("code_spans", (1, spans), _SPAN_THREADS, *wave, *outputs)
         launch("measure_index", (1, chunks), _INDEX_THREADS, tiles, indexes, starts, body_words)
 
         # The only wait. In return the streams take no more memory than they need.
@@ -117,37 +124,57 @@ class CudaBackend:
         views = gpu.upload(_view_records(header, outs))
 
         launch("check_index", (1, chunks), _INDEX_THREADS, tiles, records, starts, verdicts)
-        blocks = header.tile_count, chunks
-        launch("decode_tiles", blocks, _TILE_THREADS, plan, records, starts, views, verdicts)
+        if header.mode == "fast":
+            blocks = header.tile_count, chunks
+            launch("decode_tiles", blocks, _TILE_THREADS, plan, records, starts, views, verdicts)
+        for launch_dense, spans, wave in self._waves(header, chunks, encoding=False):
+            inputs = *wave, records, starts
+            launch_dense("open_spans", (1, spans), _SPAN_THREADS, *inputs, verdicts)
+            launch_dense(
+                "restore_tiles", (SPAN_TILES, spans), _TILE_THREADS, *inputs, views, verdicts
+            )
         check_verdict(int(verdicts.get().min()))
 
-    def _span_starts(self, header: Header, chunks: int) -> Array:
-        return self._gpu.empty(chunks * -(-header.tile_count // _SPAN_TILES), "u8")
+    def _waves(
+        self, header: Header, chunks: int, *, encoding: bool
+    ) -> Iterator[tuple[Callable[..., None], int, tuple[Any, ...]]]:
+        """For the dense mode: its launcher, how many spans a wave has, and its first arguments."""
+        total, plan = chunks * header.span_count, pack_plan(header)
+        if header.mode != "dense" or not total:
+            return
+        launch, words = (
+            self._launcher(header, "dense"),
+            cpu_module().span_scratch(plan)[not encoding],
+        )
+        scratch = self._gpu.empty(min(total, _WAVE_SPANS) * words, "u4")
+        for first in range(0, total, _WAVE_SPANS):
+            arguments = plan, np.uint32(first), scratch, np.uint32(words)
+            yield launch, min(total - first, _WAVE_SPANS), arguments
 
-    def _launcher(self, header: Header) -> Callable[..., None]:
+    def _span_starts(self, header: Header, chunks: int) -> Array:
+        return self._gpu.empty(chunks * header.span_count, "u8")
+
+    def _launcher(self, header: Header, source: str = "kernels") -> Callable[..., None]:
         if header.tile_count > _MAX_TILES:
             raise UsageError("the array has too many tiles for a GPU: split it, or use the CPU")
-        element = header.element.kernel
-        if element not in self._modules:
-            self._modules[element] = self._gpu.load(cached_cubin(element, self._gpu.arch))
-        return lambda *args: self._gpu.launch(self._modules[element], *args)
-
-
-def _bits(array: Array) -> Array:
-    """Any copy that CuPy makes for us is of integers, which its flush-to-zero cannot touch."""
-    return array.view(f"u{array.itemsize}")
+        name = f"{source}-{header.kernel}"
+        if name not in self._modules:
+            self._modules[name] = self._gpu.load(cached_cubin(name, self._gpu.arch))
+        return lambda *args: self._gpu.launch(self._modules[name], *args)
 
 
 def _swapped(array: Array) -> Array:
-    columns = _bits(array).copy().reshape(-1).view("u1").reshape(-1, array.itemsize)
-    return columns[:, ::-1].copy().view(f"u{array.itemsize}").reshape(array.shape)
+    """Its bits, each part's in the other byte order."""
+    bits = as_bits(array)
+    columns = bits.copy().reshape(-1).view("u1").reshape(-1, bits.itemsize)
+    return columns[:, ::-1].copy().view(bits.dtype).reshape(bits.shape)
 
 
 def _is_plain(array: Array) -> bool:
     """C order and native byte order. A batch has hundreds of arrays, so this has to be cheap."""
     contiguous = array.flags.c_contiguous
     offsets = (array.data.ptr,) if contiguous else (array.data.ptr, *array.strides)
-    if math.gcd(*offsets) % array.itemsize:
+    if math.gcd(*offsets) % (array.itemsize // (1 + (array.dtype.kind == "c"))):
         raise UsageError("a GPU array is not aligned to its type: copy its bytes to a new one")
     return bool(contiguous and array.dtype.isnative)
 
@@ -156,10 +183,10 @@ def _readable(header: Header, array: Array) -> Array:
     """A plain array, or else one in native byte order with the view's four axes."""
     if _is_plain(array):
         return array
-    return (_bits(array) if array.dtype.isnative else _swapped(array)).reshape(header.view)
+    return (as_bits(array) if array.dtype.isnative else _swapped(array)).reshape(header.view)
 
 
 def _view_records(header: Header, arrays: Sequence[Array]) -> Any:
-    plain = [math.prod(header.view[axis + 1 :]) * header.dtype.itemsize for axis in range(4)]
+    plain = [math.prod(header.view[axis + 1 :]) * header.element.part_size for axis in range(4)]
     records = [(a.data.ptr, *(plain if a.flags.c_contiguous else a.strides)) for a in arrays]
     return np.array(records, np.int64)

@@ -1,4 +1,4 @@
-"""Hands out a GPU back end that tests itself on each element type before it touches real data."""
+"""Hands out a GPU back end that tests itself on each type and mode before it touches real data."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from gpuzarr.backends.cuda.gpu import Gpu, current_gpu
 from gpuzarr.backends.cuda.launch import CudaBackend
 from gpuzarr.backends.selftest import find_fault
 from gpuzarr.errors import DeviceError
-from gpuzarr.format.elements import Element
 from gpuzarr.format.header import Header
 
 _lock = threading.Lock()
@@ -24,7 +23,7 @@ class TrustedBackend:
         self.gpu = gpu
         self._backend = CudaBackend(gpu)
         self._label = f"GPU {gpu.index} ({gpu.name})"
-        self._passed: set[str] = set()
+        self._passed: set[tuple[str, str]] = set()
         self._fault: str | None = None
         self._lock = threading.Lock()
 
@@ -45,19 +44,20 @@ class TrustedBackend:
         return self._backend.empty(header)
 
     def encode(self, header: Header, arrays: Sequence[Array]) -> list[Array]:
-        return self.tested_for(header.element).encode(header, arrays)
+        return self.tested_for(header).encode(header, arrays)
 
     def decode(self, header: Header, bodies: Sequence[Array], outs: Sequence[Array]) -> None:
-        self.tested_for(header.element).decode(header, bodies, outs)
+        self.tested_for(header).decode(header, bodies, outs)
 
     def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
-        return self.tested_for(header.element).extremes(header, array)
+        return self.tested_for(header).extremes(header, array)
 
-    def tested_for(self, element: Element) -> CudaBackend:
+    def tested_for(self, header: Header) -> CudaBackend:
         with self._lock:
-            if self._fault is None and element.kernel not in self._passed:
-                self._fault = find_fault(self._backend, element)
-                self._passed.add(element.kernel)
+            if self._fault is None and (header.kernel, header.mode) not in self._passed:
+                is_pointwise = header.kernel != header.element.kernel
+                self._fault = find_fault(self._backend, header.element, header.mode, is_pointwise)
+                self._passed.add((header.kernel, header.mode))
         if self._fault is not None:
             raise DeviceError(
                 f"{self._label} failed its self-test and will not be used: {self._fault}. "

@@ -1,0 +1,117 @@
+// The kernels that the dense mode adds to those of kernels.cu. A launch takes a wave of the batch's
+// spans, from number `wave` on; blockIdx.y is the span in it, and each has a Scratch.
+//
+//   compress:    encode_tiles -> (stage_tiles -> code_spans) for each wave -> measure_index -> ...
+//   decompress:  check_index -> (open_spans -> restore_tiles) for each wave
+#include "batch.cuh"
+#include "decode.cuh"
+#include "encode.cuh"
+#include "index.cuh"
+#include "span.cuh"
+
+namespace gpuzarr {
+
+struct WaveSpan {
+  u64 number, chunk;  // in the batch
+  u32 first_tile;     // in the chunk
+  u32* scratch;
+
+  GPUZARR_INLINE WaveSpan(const Plan& plan, u32 wave, u32* scratches, u32 scratch_words) {
+    const u32 spans = u32(span_count(plan.tile_count)), own = wave + blockIdx.y;
+    number = own, chunk = own / spans, first_tile = own % spans * kSpanTiles;
+    scratch = scratches + u64(blockIdx.y) * scratch_words;
+  }
+};
+
+// A block to a tile. It quantises again, which leaves the fast mode's kernel as lean as it is.
+extern "C" __global__ void __launch_bounds__(kTileThreads, 1)
+    stage_tiles(const __grid_constant__ Plan plan, u32 wave, u32* scratches, u32 scratch_words,
+                const View* __restrict__ views) {
+  const WaveSpan span(plan, wave, scratches, scratch_words);
+  const u32 own = blockIdx.x, number = span.first_tile + own;
+  if (number >= plan.tile_count) return;
+  GPUZARR_BLOCK_MEMORY(TileMemory, memory);
+  TileBlock block(memory.exchange);
+  const View& view = views[span.chunk];
+  const TileLayout tile(locate_tile(plan, view, number));
+  const Scratch layout(plan);
+  Writer nowhere(nullptr, 0);
+  Descriptor descriptor{};
+  span.scratch[layout.holes + own * kTileThreads + threadIdx.x] =
+      quantise_tile(plan, block, tile, view, memory.slots, nowhere, descriptor);
+#pragma unroll 1
+  for (u32 plane = 0; plane < E::kPlanes; ++plane) {
+    const u32 gap = share_plane(block, tile, memory.slots.plane[plane], may_have_gap<E>(descriptor),
+                                Frame(plan), {span.scratch + plane * layout.plane_words + own});
+    if (threadIdx.x == 0) span.scratch[layout.places + plane * kSpanTiles + own] = gap;
+  }
+}
+
+// A warp to a span.
+extern "C" __global__ void __launch_bounds__(kLanes, 1)
+    code_spans(const __grid_constant__ Plan plan, u32 wave, u32* scratches, u32 scratch_words,
+               u32* drafts, u32 draft_words, u32* indexes) {
+  GPUZARR_BLOCK_MEMORY(EncoderMemory, memory);
+  const WaveSpan span(plan, wave, scratches, scratch_words);
+  u16* lengths = reinterpret_cast<u16*>(indexes + span.chunk * index_words(plan.tile_count));
+  encode_span(plan, SpanLane(plan, span.first_tile), E::kPlanes,
+              drafts + (span.chunk * plan.tile_count + span.first_tile) * draft_words, draft_words,
+              lengths + span.first_tile, span.scratch, memory);
+}
+
+// A warp to a span. It leaves a StubPlace for each tile.
+extern "C" __global__ void __launch_bounds__(kLanes, 1)
+    open_spans(const __grid_constant__ Plan plan, u32 wave, u32* scratches, u32 scratch_words,
+               const Body* __restrict__ bodies, const u64* __restrict__ starts, u64* verdicts) {
+  const WaveSpan span(plan, wave, scratches, scratch_words);
+  if (verdicts[2 * span.chunk] != kIntact) return;
+  GPUZARR_BLOCK_MEMORY(DecoderMemory, memory);
+  const SpanLane own(plan, span.first_tile);
+  const u32* body = global<u32>(bodies[span.chunk].address);
+  const u16* lengths = reinterpret_cast<const u16*>(body) + span.first_tile;
+  const u32 length = Sum::of_warp(own.is_live() ? lengths[lane()] : 0u);
+  const u32* words = body + starts[span.number];
+  StubPlace place{0, StubPlace::kNotDense};
+  if (length >= kMinSpanWords && words[0] == kDenseSpan) {
+    const u64 verdict =
+        open_span(plan, own, E::kPlanes, words, length, span.scratch, memory, place);
+    if (verdict != kIntact) place.length = StubPlace::kDamaged;
+    if (verdict != kIntact && lane() == 0) atomicMin(verdicts + 2 * span.chunk + 1, verdict);
+  }
+  reinterpret_cast<StubPlace*>(span.scratch + Scratch(plan).places)[lane()] = place;
+}
+
+// A block to a tile.
+extern "C" __global__ void __launch_bounds__(kTileThreads, 1)
+    restore_tiles(const __grid_constant__ Plan plan, u32 wave, u32* scratches, u32 scratch_words,
+                  const Body* __restrict__ bodies, const u64* __restrict__ starts,
+                  const View* __restrict__ views, u64* verdicts) {
+  const WaveSpan span(plan, wave, scratches, scratch_words);
+  const u32 own = blockIdx.x, number = span.first_tile + own;
+  if (number >= plan.tile_count || verdicts[2 * span.chunk] != kIntact) return;
+  const Scratch layout(plan);
+  const StubPlace place = reinterpret_cast<const StubPlace*>(span.scratch + layout.places)[own];
+  if (place.length == StubPlace::kDamaged) return;
+  GPUZARR_BLOCK_MEMORY(TileMemory, memory);
+  TileBlock block(memory.exchange);
+  const View& view = views[span.chunk];
+  const u32* body = global<u32>(bodies[span.chunk].address);
+  u64 verdict = kIntact;
+  if (place.length == StubPlace::kNotDense) {
+    const TileExtent tile = find_tile(body, starts + span.number - number / kSpanTiles, number);
+    verdict = decode_tile(plan, block, view, number, body + tile.start, tile.length, memory.slots);
+  } else {
+    const TileLayout tile(locate_tile(plan, view, number));
+    const auto fetch = [&](u32 plane, u32 gap) {
+      fetch_plane(tile, memory.slots.plane[plane], gap, Frame(plan),
+                  {span.scratch + plane * layout.plane_words + own});
+    };
+    const u32* stub = body + starts[span.number] + place.start;
+    if (!decode_values(plan, block, tile, view, stub, place.length, memory.slots, fetch)) {
+      verdict = damage(kTileLayout, number);
+    }
+  }
+  if (threadIdx.x == 0 && verdict != kIntact) atomicMin(verdicts + 2 * span.chunk + 1, verdict);
+}
+
+}  // namespace gpuzarr
