@@ -3,10 +3,10 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from gpuzarr.api import compress, decompress, inspect
 from gpuzarr.errors import CorruptStreamError, GPUZarrError
 
 if _TYPE_CHECKING:
+    from gpuzarr.api import compress, decompress, inspect
     from gpuzarr.codecs.zarr2 import GPUZarr
     from gpuzarr.codecs.zarr3 import GPUZarrCodec
     from gpuzarr.pipelines.compress import compress_store
@@ -26,8 +26,9 @@ __all__ = [
     "verify_store",
 ]
 
-# These need Zarr or Dask, which are slow to import and which the codec does without.
+# The codec does without Zarr and Dask, and the program starts before NumPy is there.
 _LAZY = {
+    **dict.fromkeys(("compress", "decompress", "inspect"), "gpuzarr.api"),
     "GPUZarr": "gpuzarr.codecs.zarr2",
     "GPUZarrCodec": "gpuzarr.codecs.zarr3",
     "compress_store": "gpuzarr.pipelines.compress",
@@ -39,7 +40,7 @@ if not _TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module 'gpuzarr' has no attribute {name!r}")
-        return getattr(_import_module(_LAZY[name]), name)
+        return globals().setdefault(name, getattr(_import_module(_LAZY[name]), name))
 
 
 def __dir__() -> list[str]:

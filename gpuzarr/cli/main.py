@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import gc
-import io
-import logging
 import re
 import signal
 import sys
@@ -96,18 +93,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             message = "; ".join([str(error), *getattr(error, "__notes__", ())])
             return _fail(message, _WRONG_CALL if isinstance(error, UsageError) else _FAILED)
         raise
-
-
-def run_and_exit() -> NoReturn:
-    """The program itself. With Dask loaded, collecting garbage takes a third of a short job."""
-    gc.set_threshold(100_000)
-    # Dask logs each lost connection, even after its cluster has closed. The job names the cause.
-    logging.disable(logging.ERROR)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the locale's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
-    status = main()
-    gc.freeze()
-    sys.exit(status)
 
 
 def _fail(message: str, status: int) -> int:
