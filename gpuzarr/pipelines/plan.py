@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuzarr.codecs.configuration import codec_settings
 from gpuzarr.errors import JobError, MissingBoundError, UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import DType, element_of, is_element, is_float
 from gpuzarr.format.settings import Settings, check_settings
@@ -189,10 +190,16 @@ def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any])
 
 
 def _float_settings(array: SourceArray, settings: Settings) -> Settings:
+    """What gpuzarr has stored keeps its settings where none is given, and so changes no value."""
+    earlier = codec_settings(array.codec_settings)
+    if not settings.has_bound:
+        settings = replace(earlier, mode=settings.mode, keep=settings.keep, limits=settings.limits)
     if not settings.is_lossy:
         return replace(settings, keep=(), limits=None)
-    keep = check_settings(keep=settings.keep + conventions.missing_values(array)).keep
-    limits = settings.limits or conventions.valid_limits(array)
+    keep = check_settings(
+        keep=settings.keep + earlier.keep + conventions.missing_values(array)
+    ).keep
+    limits = settings.limits or earlier.limits or conventions.valid_limits(array)
     return replace(settings, keep=keep, limits=limits).with_fill_value(array.fill_value)
 
 
@@ -257,7 +264,10 @@ def _require_bounds(plan: Plan) -> None:
 
 def _bound_warnings(name: str, array: SourceArray, settings: Settings) -> list[str]:
     warnings = []
-    if settings.is_lossy and array.lossy_step:
+    bounds = settings.abs_error, settings.pointwise_error
+    earlier = codec_settings(array.codec_settings)
+    is_same_grid = earlier.is_lossy and bounds == (earlier.abs_error, earlier.pointwise_error)
+    if settings.is_lossy and array.lossy_step and not is_same_grid:
         warnings.append(
             f"{name} is already lossy ({array.lossy_step}), and the new error adds to the old"
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -93,6 +93,11 @@ class SourceArray:
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def codec_settings(self) -> Mapping[str, Any]:
+        """Those of gpuzarr's codec, if it is stored with that."""
+        return {}
 
     @property
     def has_named_axes(self) -> bool:

@@ -79,7 +79,6 @@ class StoredArray(SourceArray):
 
     @property
     def codec_settings(self) -> Mapping[str, Any]:
-        """Those of gpuzarr's codec, if it has that."""
         return next((step.settings for step in self.steps if step.name == "gpuzarr"), {})
 
 

@@ -77,6 +77,22 @@ def test_a_fast_store_becomes_a_smaller_dense_one_with_the_same_values(
     assert ("gpuzarr dense  0.01 of each value" in capsys.readouterr().out) == ("point" in bound)
 
 
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_with_no_bound_each_array_keeps_its_own_and_its_values(zarr_format, target, tmp_path):
+    group = zarr.create_group({})
+    for scale in (1, 2, 3):
+        group.create_array(
+            str(scale), data=np.where(awkward.field() > 5, 7.31, scale * awkward.field())
+        )
+    fields = {"2": {"pointwise_error": 0.01}, "3": {"lossless": True}}
+    settings = {"range_error": 0.01, "keep": 7.31, "limits": (0.013, 5), "fields": fields}
+    gpuzarr.compress_store(group, target, zarr_format=zarr_format, **settings)
+    report = gpuzarr.compress_store(target, tmp_path / "dense", mode="dense")
+    assert ([array.mode for array in report.arrays], report.warnings) == (["dense"] * 3, ())
+    for name, array in zarr.open_group(target).arrays():
+        assert_same_bits(zarr.open_array(tmp_path / "dense" / name)[...], array[...])
+
+
 def test_fields_and_recipes_take_the_new_settings(tmp_path, target):
     group = zarr.create_group(tmp_path / "in")
     for name in "ab":
