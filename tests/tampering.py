@@ -6,11 +6,13 @@ import zlib
 
 import numpy as np
 
-from tests.reference_decoder import FIXED_HEADER, checksum, tile_seed
+from tests.reference_decoder import DENSE_SPAN, FIXED_HEADER, LANES, checksum, tile_seed
+
+DENSE_MODE, COMPLEX_TYPES = 1, (14, 15)
 
 
 def reseal(stream: bytes) -> bytes:
-    """Recompute the header, index and tile checksums, as far as they can be located.
+    """Recompute the header, index, tile and span checksums, as far as they can be located.
 
     Any bytes are accepted. No field is validated, and nothing but checksums is changed.
     """
@@ -29,12 +31,18 @@ def reseal(stream: bytes) -> bytes:
         return bytes(data)
     _seal(data, header_length, index_words, seed=0)
 
-    for number, words in enumerate(struct.unpack_from(f"<{tiles}H", data, header_length)):
-        if offset + 4 * words > len(data):
-            break
-        if words:
-            _seal(data, offset, words, tile_seed(number))
-        offset += 4 * words
+    index = struct.unpack_from(f"<{tiles}H", data, header_length)
+    for first in range(0, tiles, LANES):
+        lengths = index[first : first + LANES]
+        marked = data[offset : offset + 4] == struct.pack("<I", DENSE_SPAN)
+        if data[8] == DENSE_MODE and sum(lengths) >= 5 and marked:
+            lengths = [sum(lengths)]
+        for number, words in enumerate(lengths, start=first):
+            if offset + 4 * words > len(data):
+                return bytes(data)
+            if words:
+                _seal(data, offset, words, tile_seed(number))
+            offset += 4 * words
     return bytes(data)
 
 
@@ -57,4 +65,4 @@ def _tile_count(header: bytearray) -> int | None:
     last = rank - components
     axes = shape[:first], shape[first : first + rows], shape[first + rows : last]
     counts = (-(-math.prod(axis) // size) for axis, size in zip(axes, tile_shape, strict=True))
-    return math.prod(counts) * math.prod(shape[last:])
+    return math.prod(counts) * math.prod(shape[last:]) * (2 if header[9] in COMPLEX_TYPES else 1)
