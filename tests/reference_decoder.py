@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 
 from tests import reference_dense
-from tests.reference_bits import Malformed, Reader, ceil_div, require, undo_zigzag
+from tests.reference_bits import Reader, ceil_div, require, undo_zigzag
 
 MAGIC = b"\x89GPZ"
 FIXED_HEADER = struct.Struct("<4sHH6B3BB3Hdd")
@@ -108,7 +108,7 @@ class Layout:
 
 
 def decode(stream: bytes) -> np.ndarray:
-    """Return the stream's array, or raise `Malformed`."""
+    """Return the stream's array, or raise `reference_bits.Malformed`."""
     parsed = layout(stream)
     header = parsed.header
     array = np.empty(header.shape, header.element)
@@ -493,9 +493,9 @@ def _grid_values(planes: list[np.ndarray], header: Header) -> np.ndarray:
 
 
 def _pointwise_bits(planes: list[np.ndarray], header: Header) -> np.ndarray:
-    codes = _codes(planes, np.int64).view(np.uint64)
-    negative = _codes(planes, np.float64) < 0
-    sizes = np.where(negative, ~codes, codes) * np.uint64(header.step)
+    codes = _codes(planes, np.int64)
+    negative = codes < 0
+    sizes = np.where(negative, ~codes, codes).view(np.uint64) * np.uint64(header.step)
     sign = np.uint64(2 ** (8 * header.dtype.itemsize - 1))
     return sizes % sign + negative * sign
 
