@@ -1,25 +1,46 @@
+import math
+
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuzarr.format.rounding import round_down, round_nearest, round_up, value_of_rank
+from gpuzarr.format import rounding
+from gpuzarr.format.rounding import BFLOAT16, round_down, round_nearest, round_up, value_of_rank
 
 
-@pytest.mark.parametrize("dtype", [np.dtype(name) for name in ("f2", "f4", "f8")], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "precision"),
+    [(np.dtype(f"float{n}"), getattr(rounding, f"FLOAT{n}")) for n in (16, 32, 64)],
+    ids=["float16", "float32", "float64"],
+)
 class TestAgainstNumPy:
     @given(value=st.floats(allow_nan=False) | st.floats(-1e5, 1e5) | st.floats(-1e-37, 1e-37))
-    def test_rounding_gives_the_neighbours_on_each_side(self, dtype, value):
+    def test_rounding_gives_the_neighbours_on_each_side(self, dtype, precision, value):
         with np.errstate(all="ignore"):
             nearest = dtype.type(value)
             below, above = (float(np.nextafter(nearest, dtype.type(x))) for x in (-np.inf, np.inf))
         nearest = float(nearest)
-        assert round_nearest(value, dtype) == nearest
-        assert round_down(value, dtype) == (nearest if nearest <= value else below)
-        assert round_up(value, dtype) == (nearest if nearest >= value else above)
+        assert round_nearest(value, precision) == nearest
+        assert round_down(value, precision) == (nearest if nearest <= value else below)
+        assert round_up(value, precision) == (nearest if nearest >= value else above)
 
     @given(data=st.data())
-    def test_a_rank_is_the_bits_of_a_positive_float(self, dtype, data):
+    def test_a_rank_is_the_bits_of_a_positive_float(self, dtype, precision, data):
         value = data.draw(st.floats(0, allow_infinity=False, width=8 * dtype.itemsize))
         rank = int(np.array(value, dtype).view(f"i{dtype.itemsize}"))
-        assert (value_of_rank(rank, dtype), value_of_rank(~rank, dtype)) == (value, -value)
+        assert (value_of_rank(rank, precision), value_of_rank(~rank, precision)) == (value, -value)
+
+
+def test_bfloat16_rounds_to_its_neighbours_and_ties_to_even():
+    """Against a list of its values, as ml_dtypes rounds a double twice."""
+    values = np.arange(0x7F81, dtype="u2").view(ml_dtypes.bfloat16).astype("f8").tolist()
+    for rank in range(0x7F80):
+        below, above = values[rank : rank + 2]
+        tie = (below + min(above, 2.0**128)) / 2
+        assert value_of_rank(rank, BFLOAT16) == -value_of_rank(~rank, BFLOAT16) == below
+        assert (round_down(tie, BFLOAT16), round_up(tie, BFLOAT16)) == (below, above)
+        near = below, math.nextafter(tie, 0), tie, math.nextafter(tie, math.inf)
+        expected = [below, below, above if rank % 2 else below, above]
+        assert [round_nearest(value, BFLOAT16) for value in near] == expected

@@ -12,7 +12,8 @@ import pytest
 
 import gpuzarr
 from tests import reference_decoder as reference
-from tests.reference_decoder import BITS, FLAT, GRID, RAW, Malformed
+from tests.reference_bits import Malformed
+from tests.reference_decoder import BITS, FLAT, GRID, RAW
 from tests.tampering import reseal
 
 # In the order of their numbers on the page.
@@ -231,10 +232,10 @@ FLAT_BODY = descriptor(BITS, low=FLAT) + words(7)
 FORBIDDEN = {
     "magic": altered(0, b"\x88"),
     "version": altered(4, b"\x02"),
-    "mode": altered(8, b"\x01"),
+    "mode": altered(8, b"\x02"),
     "element type 0": altered(9, b"\x00"),
-    "element type 13": altered(9, b"\x0d"),
-    "kind of bound": altered(10, b"\x02"),
+    "element type 16": altered(9, b"\x10"),
+    "kind of bound": altered(10, b"\x03"),
     "bound in an exact stream": altered(10, b"\x00"),
     "flag": altered(11, b"\x08"),
     "limits flagged but absent": altered(11, b"\x04"),

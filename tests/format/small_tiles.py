@@ -1,0 +1,18 @@
+"""Streams with tiles that the encoder would not choose, so that a small array fills many lanes."""
+
+from unittest import mock
+
+import gpuzarr
+from gpuzarr.format import header
+from gpuzarr.format.tiling import Tiling
+
+
+def compress_in_tiles(array, tile_shape, **settings):
+    """The array's last two axes are the rows and columns."""
+    tiling = Tiling((min(array.ndim - 1, 1), 1, 0), tile_shape)
+    header.make_header.cache_clear()
+    try:
+        with mock.patch.object(header, "choose_tiling", return_value=tiling):
+            return gpuzarr.compress(array, **settings)
+    finally:
+        header.make_header.cache_clear()
