@@ -5,6 +5,7 @@ import sys
 from decimal import Decimal
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -22,7 +23,7 @@ DECODED = gpuzarr.decompress(STREAM)
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({}, "needs an error bound: give abs_error, range_error or lossless"),
+        ({}, "needs an error bound: give abs_error, range_error, pointwise_error or lossless"),
         ({"abs_error": 1, "range_error": 0.1}, "only one bound, not abs_error and range_error"),
         ({"abs_error": 1, "lossless": True}, "only one bound"),
         ({"abs_error": 0}, "positive.*ask for lossless"),
@@ -33,7 +34,18 @@ DECODED = gpuzarr.decompress(STREAM)
         ({"abs_error": "0.1"}, "must be a real number"),
         ({"abs_error": True}, "must be a real number"),
         ({"lossless": "no"}, "True or False"),
-        ({"abs_error": 1, "mode": "best"}, "mode must be 'fast'"),
+        ({"abs_error": 1, "mode": "best"}, "mode must be 'fast' or 'dense', not 'best'"),
+        ({"abs_error": 1, "pointwise_error": 0.1}, "one bound, not abs_error and pointwise_error"),
+        ({"pointwise_error": 0.1, "lossless": True}, "not pointwise_error and lossless"),
+        ({"pointwise_error": 0}, "pointwise_error must be a positive.*ask for lossless"),
+        ({"pointwise_error": -0.1}, "pointwise_error must be a positive, finite number, not -0.1"),
+        ({"pointwise_error": np.nan}, "positive, finite number, not nan"),
+        ({"pointwise_error": np.inf}, "positive, finite number, not inf"),
+        ({"pointwise_error": 1}, "share of each value, so must be under 1, not 1"),
+        ({"pointwise_error": 5.0}, "must be under 1, not 5.0"),
+        ({"pointwise_error": "1%"}, "pointwise_error must be a real number"),
+        ({"pointwise_error": True}, "pointwise_error must be a real number"),
+        ({"pointwise_error": 0.1j}, "pointwise_error must be a real number"),
         ({"abs_error": 1, "keep": "-999"}, "keep value must be a real number"),
         ({"abs_error": 1, "keep": range(33)}, "at most 32"),
         ({"abs_error": 1, "limits": 5}, "must be a pair"),
@@ -53,7 +65,11 @@ def test_bad_settings_get_an_error_that_says_what_to_do(settings, message):
 @pytest.mark.parametrize(
     ("array", "remedy"),
     [
-        (np.zeros(3, "c8"), r"\.real and \.imag"),
+        pytest.param(
+            np.zeros(3, np.clongdouble),
+            r"astype\('complex128'\)",
+            marks=pytest.mark.skipif(np.longdouble().itemsize == 8, reason="it is complex128"),
+        ),
         (np.zeros(3, "M8[s]"), r"view\('int64'\)"),
         (np.zeros(3, "f4,f4"), "each field"),
         (np.array(["a"]), "convert it to numbers"),
@@ -198,6 +214,21 @@ def test_inspect_describes_the_stream():
     assert gpuzarr.inspect(gpuzarr.compress([1, 2], abs_error=5)).lossless
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, "c8", ">c16"])
+def test_inspect_describes_a_dense_pointwise_stream(dtype):
+    array = FIELD.astype(dtype)
+    info = gpuzarr.inspect(gpuzarr.compress(array, pointwise_error=0.01, mode="dense"))
+    assert (info.shape, info.dtype, info.nbytes) == (array.shape, array.dtype, array.nbytes)
+    assert info.mode == "dense"
+    assert (info.abs_error, info.pointwise_error, info.lossless) == (None, 0.01, False)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, "c8", "c16"])
+def test_bfloat16_and_complex_numbers_need_a_bound(dtype):
+    with pytest.raises(gpuzarr.GPUZarrError, match=f"{np.dtype(dtype)} data needs an error bound"):
+        gpuzarr.compress(FIELD.astype(dtype))
+
+
 @pytest.mark.parametrize("offset", [4, 8, 9, 10], ids=["version", "mode", "type", "bound"])
 def test_a_stream_from_a_later_version_asks_for_an_upgrade(offset):
     with pytest.raises(gpuzarr.GPUZarrError, match="upgrade gpuzarr"):
@@ -213,11 +244,13 @@ def test_a_forged_shape_allocates_nothing():
 @pytest.mark.parametrize(
     "shape", [(300_000,), (999, 17), (50_000, 3), (41, 43, 47), (900, 5, 5), (7,) * 6]
 )
-def test_noise_grows_by_one_percent_at_most(dtype, shape):
+@pytest.mark.parametrize("mode", ["fast", "dense"])
+def test_noise_grows_by_one_percent_at_most(dtype, shape, mode):
     noise = np.frombuffer(
         np.random.default_rng(0).bytes(np.prod(shape) * np.dtype(dtype).itemsize), dtype
     )
-    assert len(gpuzarr.compress(noise.reshape(shape), lossless=True)) <= 1.01 * noise.nbytes + 128
+    stream = gpuzarr.compress(noise.reshape(shape), lossless=True, mode=mode)
+    assert len(stream) <= 1.01 * noise.nbytes + 128
 
 
 @pytest.mark.parametrize("value", [0, 273.15, np.nan, 1e20])

@@ -232,6 +232,12 @@ class TestOneStream:
         assert_within(decoded, array, 1e-3 * float(np.ptp(array.astype("f8"))))
 
 
+def dense(array, *, id, **options):
+    stream = gpuzarr.compress(array, **options, mode="dense")
+    assert reference_decoder.layout(stream).dense_spans, id
+    return pytest.param(stream, id=id)
+
+
 def small_streams():
     masked = awkward.field((12, 21))
     masked[3:6], masked[8, 2] = np.nan, 1e9
@@ -244,6 +250,11 @@ def small_streams():
         ),
         pytest.param(gpuzarr.compress(np.arange(7, dtype="u1")), id="raw"),
         pytest.param(gpuzarr.compress(np.zeros((0, 3)), abs_error=1), id="empty"),
+        pytest.param(gpuzarr.compress(masked, pointwise_error=0.01), id="pointwise"),
+        dense(np.tile(masked, (3, 1)), abs_error=0.01, id="dense"),
+        dense(awkward.field((200, 3), "c8"), pointwise_error=0.3, id="dense pointwise complex"),
+        dense(np.arange(300) ** 2 * (2**32 + 1), id="dense with two planes"),
+        dense(np.zeros(33 * 4096 + 9000, "u1"), id="two dense spans"),
     ]
 
 
