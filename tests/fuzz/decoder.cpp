@@ -1,5 +1,6 @@
 // A libFuzzer target for the CPU decoder. It adds the index and the checksums itself, so that
-// mutations reach the parser. An input is a Case, then tiles: a u16 count of words, and the words.
+// mutations reach the parser. An input is a Case, then tiles or dense spans: a u16 count of words,
+// and the words.
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -14,20 +15,45 @@ namespace {
 using namespace gpuzarr;
 
 // Mirrored in tests/fuzz/run.py.
+constexpr u8 kSealed = 1, kDense = 2;
 struct Case {
-  u8 element, sealed;
+  u8 element, flags;
   u16 extent[4], tile_shape[3];
-  float step;
+  double step;
 };
 
-#define SIZE_OF(E) E::kSize,
-constexpr u32 kItemSizes[] = {GPUZARR_ELEMENTS(SIZE_OF)};
+struct Element {
+  u32 size;
+  bool is_pointwise;
+  double step_limit;  // no header gives a step this large
+};
+
+template <class E>
+constexpr Element describe() {
+  if constexpr (E::kIsFloat) {
+    if (E::kIsPointwise) return {E::kSize, true, double(u64(2) << E::kFractionBits)};
+  }
+  return {E::kSize, false, 1e38};
+}
+
+#define DESCRIBE(E) describe<E>(),
+constexpr Element kElements[] = {GPUZARR_ELEMENTS(DESCRIBE)};
+
+// GPUZARR_ELEMENTS lists the floats, and then their pointwise twins in the same order.
+constexpr u32 kFloatTypes = 4;
+static_assert(!kElements[kFloatTypes - 1].is_pointwise && kElements[kFloatTypes].is_pointwise);
 
 void require(bool condition) {
   if (!condition) std::abort();
 }
 
 bool make_plan(const Case& given, Plan& plan) {
+  if (given.element >= std::size(kElements)) return false;
+  const Element element = kElements[given.element];
+  if (!(given.step >= 0 && given.step < element.step_limit)) return false;
+  if (element.is_pointwise && (given.step < 3 || given.step != double(u64(given.step))))
+    return false;
+
   plan = {};
   u64 values = plan.tile_count = plan.extent[kComponent] = given.extent[kComponent];
   for (const Axis axis : {kZ, kY, kX}) {
@@ -37,22 +63,32 @@ bool make_plan(const Case& given, Plan& plan) {
     plan.tile_count *= plan.tiles[axis] = ceil_div(given.extent[axis], given.tile_shape[axis]);
   }
   plan.element = given.element;
-  plan.step = given.step;
-  plan.bound = -1;  // for encoding: every value exact
-  return given.element < std::size(kItemSizes) && is_valid(plan, kItemSizes[given.element]) &&
-         values <= 20000 && plan.tile_count <= 40 && given.step >= 0 && given.step < 1e38f;
+  plan.item_size = element.size;
+  plan.is_dense = (given.flags & kDense) != 0;
+  plan.step = element.size == 8 ? given.step : float(given.step);
+  return is_valid(plan, element.size) && values <= 20000 && plan.tile_count <= 70;
+}
+
+Plan with_every_value_exact(Plan plan) {
+  if (kElements[plan.element].is_pointwise) plan.element -= kFloatTypes;
+  plan.bound = -1;
+  return plan;
 }
 
 std::vector<u8> seal(const Plan& plan, const u8* next, const u8* end) {
   const auto checksum = portable::kKernels.checksum;
   std::vector<u32> body(index_words(plan.tile_count));
-  for (u64 tile = 0; tile < plan.tile_count && end - next >= 2; ++tile) {
+  for (u64 tile = 0; tile < plan.tile_count && end - next >= 2;) {
     const size_t words = lesser<size_t>(next[0] | next[1] << 8, (end - next - 2) / 4),
                  start = body.size();
     body.resize(start + words + 1);
     std::memcpy(&body[start], next + 2, 4 * words);
     body.back() = checksum(&body[start], words, tile_seed(tile));
-    body[tile / 2] |= u32(u16(words + 1)) << tile % 2 * 16;
+    const bool is_span = plan.is_dense && tile % kSpanTiles == 0 && body[start] == kDenseSpan;
+    const u32 tiles = is_span ? u32(lesser<u64>(kSpanTiles, plan.tile_count - tile)) : 1;
+    for (u32 i = 0; i < tiles; ++i, ++tile) {
+      body[tile / 2] |= u32(u16(index_share(u32(words + 1), tiles, i))) << tile % 2 * 16;
+    }
     next += 2 + 4 * words;
   }
   const u64 last = index_words(plan.tile_count) - 1;
@@ -67,7 +103,7 @@ struct Array {
   View view;
 
   explicit Array(const Plan& plan) {
-    i64 size = kItemSizes[plan.element];
+    i64 size = plan.item_size;
     for (int axis = 3; axis >= 0; --axis) view.stride[axis] = size, size *= plan.extent[axis];
     bytes.resize(size);
     view.address = reinterpret_cast<u64>(bytes.data());
@@ -84,21 +120,26 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::memcpy(&given, data, sizeof given);
   if (!make_plan(given, plan)) return 0;
   const u8 *begin = data + sizeof given, *end = data + size;
-  const std::vector<u8> body = given.sealed ? seal(plan, begin, end) : std::vector<u8>(begin, end);
+  const std::vector<u8> body =
+      given.flags & kSealed ? seal(plan, begin, end) : std::vector<u8>(begin, end);
 
   const Array expected(plan);
   const u64 verdict =
       decode_body({portable::kKernels, plan, expected.view, 1}, body.data(), body.size());
+  const Plan exact = with_every_value_exact(plan);
+  std::vector<u8> first_stream;
   for (const Kernels* kernels : usable_kernels()) {
     const Array array(plan), again(plan);
     require(decode_body({*kernels, plan, array.view, 1}, body.data(), body.size()) == verdict);
     if (verdict != kIntact) continue;
     require(array.bytes == expected.bytes);
 
-    const EncodedBody encoded({*kernels, plan, array.view, 1});
+    const EncodedBody encoded({*kernels, exact, array.view, 1});
     std::vector<u8> stream(encoded.bytes());
     encoded.copy_to(stream.data());
-    require(decode_body({*kernels, plan, again.view, 1}, stream.data(), stream.size()) == kIntact);
+    if (first_stream.empty()) first_stream = stream;
+    require(stream == first_stream);
+    require(decode_body({*kernels, exact, again.view, 1}, stream.data(), stream.size()) == kIntact);
     require(again.bytes == expected.bytes);
   }
   return 0;

@@ -11,17 +11,28 @@ import struct
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
+import ml_dtypes
 
 import gpuzarr
 from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.format.header import read_header
+from tests.awkward import field
 from tests.cases import FLOAT_TYPES, INTEGER_TYPES, random_case
+from tests.format.small_tiles import compress_in_tiles
+from tests.reference_decoder import layout
 from tests.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
 
+SEALED, DENSE = 1, 2
+
 CLANG = shutil.which("clang++")
+FLAGS = ["-O1", *SANITIZERS, "-fno-sanitize-coverage=trace-cmp"]
+KERNEL_SOURCES = sources_in(CODECS / "common", CODECS / "cpu")
+INSTRUCTION_SETS = {"portable": []}
+if platform.machine() == "x86_64":
+    INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
 
 
 def has_libfuzzer():
@@ -33,56 +44,69 @@ def has_libfuzzer():
         return subprocess.run(command, input=source, capture_output=True, text=True).returncode == 0
 
 
+def build_kernels(name):
+    flags = ["-c", "-fsanitize=fuzzer-no-link", *FLAGS, *INSTRUCTION_SETS[name]]
+    flags += [f"-DGPUZARR_ISA={name}", f'-DGPUZARR_ISA_NAME="{name}"']
+    source = CODECS / "cpu" / "kernels.cpp"
+    return build(f"fuzzed-{name}", [*flags, source], sources=KERNEL_SOURCES, compiler=[CLANG])
+
+
 def build_fuzzer():
-    here = Path(__file__).parent
-    common = {"sources": sources_in(CODECS / "common", CODECS / "cpu", here), "compiler": [CLANG]}
-    sets = {"portable": []}
-    if platform.machine() == "x86_64":
-        sets["avx2"] = ["-mavx2", "-mbmi", "-mbmi2", "-mpopcnt"]
-    flags = ["-O1", *SANITIZERS, "-fno-sanitize-coverage=trace-cmp"]
-    objects = [
-        build(
-            f"fuzzed-{name}",
-            [
-                "-c",
-                "-fsanitize=fuzzer-no-link",
-                *flags,
-                *extra,
-                f"-DGPUZARR_ISA={name}",
-                f'-DGPUZARR_ISA_NAME="{name}"',
-                CODECS / "cpu" / "kernels.cpp",
-            ],
-            **common,
-        )
-        for name, extra in sets.items()
-    ]
-    defines = ["-DGPUZARR_HAS_AVX2"] if "avx2" in sets else []
-    sources = [here / "decoder.cpp", CODECS / "cpu" / "body.cpp"]
-    return build("fuzzer", ["-fsanitize=fuzzer", *flags, *defines, *sources, *objects], **common)
+    with ThreadPoolExecutor() as pool:
+        objects = list(pool.map(build_kernels, INSTRUCTION_SETS))
+    defines = ["-DGPUZARR_HAS_AVX2"] if "avx2" in INSTRUCTION_SETS else []
+    target = Path(__file__).with_name("decoder.cpp")
+    return build(
+        "fuzzer",
+        ["-fsanitize=fuzzer", *FLAGS, *defines, target, CODECS / "cpu" / "body.cpp", *objects],
+        sources=[*KERNEL_SOURCES, target],
+        compiler=[CLANG],
+    )
 
 
 def as_inputs(stream):
     """The stream in the two forms that decoder.cpp takes: to be sealed there, and as it is."""
     header = read_header(lambda count: stream[:count], len(stream))
-    body = stream[len(header.encoded) :]
-    tiles, start = b"", 4 * header.index_words
-    for length in np.frombuffer(body, "<u2", header.tile_count).tolist():
-        tiles += struct.pack("<H", length - 1) + body[start : start + 4 * (length - 1)]
-        start += 4 * length
-    element = KERNEL_ELEMENTS.index(header.element.kernel)
-    geometry = struct.pack("<7Hf", *header.view, *header.tiling.tile_shape, header.step)
-    return bytes([element, 1]) + geometry + tiles, bytes([element, 0]) + geometry + body
+    parsed = layout(stream)
+    pieces = {tile.offset: tile for tile in parsed.tiles}
+    for span in parsed.dense_spans:
+        for stub in span.stubs:
+            pieces.pop(stub.offset, None)
+        pieces[span.offset] = span
+    unsealed = b"".join(
+        struct.pack("<H", piece.words - 1) + stream[offset : offset + 4 * (piece.words - 1)]
+        for offset, piece in sorted(pieces.items())
+    )
+    element, flags = KERNEL_ELEMENTS.index(header.kernel), DENSE * (header.mode == "dense")
+    geometry = struct.pack("<7Hd", *header.view, *header.tiling.tile_shape, header.step)
+    return (
+        bytes([element, flags | SEALED]) + geometry + unsealed,
+        bytes([element, flags]) + geometry + stream[len(header.encoded) :],
+    )
+
+
+def seed_streams():
+    for dtype in FLOAT_TYPES + INTEGER_TYPES:
+        for seed in range(40 if dtype in FLOAT_TYPES else 6):
+            array, settings = random_case(dtype, seed)
+            side = round((5000 if seed % 10 == 0 else 400) ** (1 / array.ndim))
+            array = array[(slice(side),) * array.ndim]
+            if dtype == "f4" and seed % 5 == 1:
+                array = array.astype(ml_dtypes.bfloat16)
+            if seed % 4 >= 2:
+                settings = {"pointwise_error": 0.3 ** (1 + seed % 7)}
+            yield gpuzarr.compress(array, **settings, mode="dense" if seed % 3 else "fast")
+    # Full spans, spans after the first, and lanes that lack part of the frame.
+    for dtype in [*FLOAT_TYPES, ml_dtypes.bfloat16, "i2"]:
+        for shape, tile in [((7, 13, 20), (2, 4, 8)), ((22, 45), (1, 4, 8)), ((900,), (1, 1, 24))]:
+            for bound in [{"abs_error": 0.1}, {"pointwise_error": 0.05}, {"lossless": True}]:
+                yield compress_in_tiles(field(shape, dtype), tile, **bound, mode="dense")
 
 
 def write_seeds(folder):
-    for dtype in FLOAT_TYPES + INTEGER_TYPES:
-        for seed in range(40 if dtype in FLOAT_TYPES else 5):
-            array, settings = random_case(dtype, seed)
-            side = round((5000 if seed % 10 == 0 else 400) ** (1 / array.ndim))
-            sealed, plain = as_inputs(
-                gpuzarr.compress(array[(slice(side),) * array.ndim], **settings)
-            )
-            (folder / f"{dtype}-{seed}").write_bytes(sealed if seed else plain)
+    for number, stream in enumerate(seed_streams()):
+        sealed, plain = as_inputs(stream)
+        (folder / str(number)).write_bytes(sealed if number % 19 else plain)
 
 
 def fuzz(*options, **run_options):
