@@ -98,7 +98,7 @@ def seed_streams():
             yield gpuzarr.compress(array, **settings, mode="dense" if seed % 3 else "fast")
     # Full spans, spans after the first, and lanes that lack part of the frame.
     for dtype in [*FLOAT_TYPES, ml_dtypes.bfloat16, "i2"]:
-        for shape, tile in [((7, 13, 20), (2, 4, 8)), ((22, 45), (1, 4, 8)), ((900,), (1, 1, 24))]:
+        for shape, tile in [((7, 13, 20), (2, 4, 8)), ((22, 29), (1, 4, 8)), ((900,), (1, 1, 24))]:
             for bound in [{"abs_error": 0.1}, {"pointwise_error": 0.05}, {"lossless": True}]:
                 yield compress_in_tiles(field(shape, dtype), tile, **bound, mode="dense")
 
