@@ -9,16 +9,16 @@
 namespace gpuzarr {
 
 // A filter, laid over one row. Taps of weight 0 fill it up, so that loads go out in batches.
-struct PlacedFilter {
+struct alignas(16) PlacedFilter {
   static constexpr u32 kBatch = 6;
 
   struct alignas(8) Term {
-    i32 offset, weight;
+    i32 offset, weight;  // the offset is in words, from the slot
   };
   Term terms[ceil_div(kMaxTaps, kBatch) * kBatch];
 };
 
-// Calls `code(guess, context, position, whether the lane has it, frame's slot)` for each slot but
+// Calls `code(guess, context, position, whether the lane has it, its word)` for each slot but
 // the first, in order, and stores the code that the residual it returns stands for.
 template <class Code>
 GPUZARR_INLINE void walk(const LanePlane& plane, const Filters& filters, PlacedFilter& placed,
@@ -45,27 +45,30 @@ GPUZARR_INLINE void walk(const LanePlane& plane, const Filters& filters, PlacedF
       __syncthreads();
       if (lane() < ceil_div(count, placed.kBatch) * placed.kBatch) {
         const Tap tap = filter.taps[lesser(lane(), count - 1)];
-        placed.terms[lane()] = {i32(tap.row(frame, z, y) - row) + tap.x,
+        placed.terms[lane()] = {(i32(tap.row(frame, z, y) - row) + tap.x) * i32(kSpanTiles),
                                 lane() < count ? filter.weights[lane()] : 0};
       }
+      const u32 reference_weight = -Sum::of_warp(lane() < count ? filter.weights[lane()] : 0);
+      const u32 shift = part < end ? filter.shift : 0;
       __syncthreads();
+      u32 *here = &codes[row + part], *trail = &trails[own + part];
+      const i32 to_above = (above - own + 1) * kSpanTiles, to_behind = (behind - own) * kSpanTiles;
 #pragma unroll 1
-      for (u32 x = part; x < end; ++x) {
-        u32 sum = 0;
+      for (u32 x = part; x < end; ++x, here += kSpanTiles, trail += kSpanTiles) {
+        u32 sum = reference_weight * reference;
 #pragma unroll 1
         for (u32 first = 0; first < count; first += placed.kBatch) {
           GPUZARR_UNROLL
           for (u32 i = 0; i < placed.kBatch; ++i) {
             const PlacedFilter::Term term = placed.terms[first + i];
-            sum += u32(term.weight) * (codes[row + x + term.offset] - reference);
+            sum += u32(term.weight) * here[term.offset];
           }
         }
-        const Guess<u32> guess(reference, sum, filter.shift);
-        const u32 context =
-            guess.context(activity(left, trails[above + x + 1], trails[behind + x]));
-        const u32 residual = code(guess, context, Position{z, y, x}, x < columns, row + x);
-        codes[row + x] = reference = guess.code(residual);
-        trails[own + x] = left = trail_of(left, guess.error(residual), fading(first_row));
+        const Guess<u32> guess(reference, sum, shift);
+        const u32 context = guess.context(activity(left, trail[to_above], trail[to_behind]));
+        const u32 residual = code(guess, context, Position{z, y, x}, x < columns, here);
+        *here = reference = guess.code(residual);
+        *trail = left = trail_of(left, guess.error(residual), fading(first_row));
       }
       // The margins repeat the row's ends.
       const u32 edge = part ? row + frame.columns - 1 : row - 3;

@@ -56,7 +56,7 @@ GPUZARR_INLINE bool decode_shared(Reader& reader, const LanePlane& plane, Decode
     taken += count_bits(marks);
   };
   walk(plane, memory.filters, memory.placed,
-       [&](Guess<u32>, u32 context, Position, bool present, u32) {
+       [&](Guess<u32>, u32 context, Position, bool present, const u32*) {
          u32 symbol = 0;
          if (present) {
            const u16* starts = memory.starts[lesser(context, last_context)];

@@ -78,8 +78,8 @@ class PlaneEncoder {
     for (u32 i = lane(); i < kIdleSymbol; i += kLanes) counts[i] = 0;
     u32 step = 0;
     walk(plane_, memory_.filters, memory_.placed,
-         [&](Guess<u32> guess, u32 context, Position at, bool present, u32 slot) {
-           const u32 residual = present && !is_masked(at) ? guess.residual(plane_.codes[slot]) : 0;
+         [&](Guess<u32> guess, u32 context, Position at, bool present, const u32* word) {
+           const u32 residual = present && !is_masked(at) ? guess.residual(*word) : 0;
            const u32 number = numbers_[++step] = zigzag(residual);
            const u32 symbol = context * kSymbols + symbol_of(number);
            if (present) atomicAdd(counts + symbol, 1u);

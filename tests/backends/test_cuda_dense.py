@@ -14,6 +14,7 @@ from tests import awkward
 from tests.backends.test_cuda import outcome
 from tests.cases import AWKWARD, CORPUS, FLOAT_TYPES, INTEGER_TYPES, corpus_case, random_case
 from tests.emulator.library import SCHEDULES
+from tests.format.test_assembled_spans import ALLOWED, FORBIDDEN
 from tests.tampering import reseal
 
 
@@ -131,3 +132,10 @@ def test_damaged_and_forged_streams_fare_as_on_the_cpu(cupy, dtype):
             assert outcome(variant, "cuda") == expected
             outcomes.add(expected[1].split()[-1] if isinstance(expected, tuple) else "decoded")
     assert {"malformed", "match", "decoded"} <= outcomes
+
+
+@pytest.mark.parametrize("name", [*ALLOWED, *FORBIDDEN])
+def test_spans_at_the_edge_of_the_rules_fare_as_on_the_cpu(cupy, name):
+    stream = (ALLOWED | FORBIDDEN)[name]
+    assert outcome(stream, "cuda") == outcome(stream, "cpu")
+    assert isinstance(outcome(stream, "cuda"), bytes) == (name in ALLOWED)
