@@ -3,6 +3,7 @@
 import gc
 import io
 import logging
+import os
 import signal
 import sys
 from typing import NoReturn
@@ -15,6 +16,7 @@ def run_and_exit() -> NoReturn:
     logging.disable(logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may lie outside the locale's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin at start-up
     try:
         from gpuzarr.cli.main import main
     except KeyboardInterrupt:
