@@ -77,7 +77,7 @@ struct Fit {
   // Returns how many taps are worth their bits, their time, and the risk of fitting noise.
   GPUZARR_INLINE u32 eliminate(u32 taps, u32 uses) {
     for (u32 j = 0; j <= taps; ++j) sums[j][j] += sums[j][j] * 0x1p-24 + 4096;
-    const double price = 1.016 + 16 / double(uses) + 1.5 / double(samples);
+    const double price = 1.02 + 16 / double(uses) + 1.5 / double(samples);
     double least = sums[taps][taps], factor = 1;
     u32 best = 0;
     for (u32 j = 0; j < taps; ++j) {

@@ -3,7 +3,6 @@
 #include <cstring>
 #include <limits>
 #include <memory>
-#include <new>
 #include <numeric>
 
 #include "../common/checksum.h"
@@ -20,10 +19,24 @@ Span span_at(const Plan& plan, u64 number) {
   return {first, u32(lesser<u64>(kSpanTiles, plan.tile_count - first))};
 }
 
-constexpr std::align_val_t kCacheLine{64};
+// A thread keeps its memory for its next call: fresh pages cost a tenth of a dense call on 1 MiB.
+unsigned char* own_memory(size_t bytes) {
+  struct alignas(64) Line {
+    unsigned char bytes[64];
+  };
+  thread_local std::unique_ptr<Line[]> memory;
+  thread_local size_t held = 0;
+  if (held < bytes) {
+    memory.reset(new Line[bytes / sizeof(Line) + 1]);  // not make_unique, which would zero it
+    held = bytes;
+  }
+  return memory[0].bytes;
+}
 
-unsigned char* new_bytes(size_t count) {
-  return static_cast<unsigned char*>(::operator new(count, kCacheLine));
+Workspace own_workspace(const Plan& plan) {
+  const size_t for_spans = plan.is_dense ? kSpanMemoryBytes + 4 * size_t(Scratch(plan).end) : 0;
+  unsigned char* memory = own_memory(kTileMemoryBytes + for_spans);
+  return {memory, memory + kTileMemoryBytes};
 }
 
 u32 index_checksum(const Job& job, const std::vector<u16>& index) {
@@ -41,13 +54,6 @@ std::vector<u64> span_starts(const Plan& plan, const std::vector<u16>& index) {
 }
 
 }  // namespace
-
-Workspace::Workspace(const Plan& plan)
-    : tile(new_bytes(kTileMemoryBytes +
-                     (plan.is_dense ? kSpanMemoryBytes + 4 * size_t(Scratch(plan).end) : 0))),
-      span(tile + kTileMemoryBytes) {}
-
-Workspace::~Workspace() { ::operator delete(tile, kCacheLine); }
 
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable;
@@ -84,11 +90,11 @@ EncodedBody::EncodedBody(const Job& job)
       spans_(span_count(job.plan)) {
   const u64 room = u64(span_at(job.plan, 0).count) * kMaxTileWords + kDraftWords;
   run_jobs(spans_.size(), job.threads, [&] {
-    return [&, workspace = std::make_unique<Workspace>(job.plan),
+    return [&, workspace = own_workspace(job.plan),
             draft = std::unique_ptr<u32[]>(new u32[room])](u64 n) {
       const Span span = span_at(job.plan, n);
-      const u64 words = job.kernels.encode(job.plan, job.view, span, *workspace,
-                                           &index_[span.first], draft.get());
+      const u64 words =
+          job.kernels.encode(job.plan, job.view, span, workspace, &index_[span.first], draft.get());
       spans_[n].assign(draft.get(), draft.get() + words);
     };
   });
@@ -120,9 +126,9 @@ u64 decode_body(const Job& job, const u8* body, u64 bytes) {
   std::mutex mutex;
   u64 verdict = kIntact;
   run_jobs(span_count(job.plan), job.threads, [&] {
-    return [&, workspace = std::make_unique<Workspace>(job.plan)](u64 n) {
+    return [&, workspace = own_workspace(job.plan)](u64 n) {
       const Span span = span_at(job.plan, n);
-      const u64 found = job.kernels.decode(job.plan, job.view, span, *workspace, &index[span.first],
+      const u64 found = job.kernels.decode(job.plan, job.view, span, workspace, &index[span.first],
                                            body + 4 * starts[n]);
       if (found == kIntact) return;
       const std::lock_guard<std::mutex> lock(mutex);
@@ -136,8 +142,8 @@ std::pair<i64, i64> rank_range(const Job& job) {
   const std::pair<i64, i64> none{std::numeric_limits<i64>::max(), std::numeric_limits<i64>::min()};
   std::vector<std::pair<i64, i64>> ranges(span_count(job.plan), none);
   run_jobs(ranges.size(), job.threads, [&] {
-    return [&, workspace = std::make_unique<Workspace>(job.plan)](u64 n) {
-      job.kernels.widen_range(job.plan, job.view, span_at(job.plan, n), *workspace, ranges[n].first,
+    return [&, workspace = own_workspace(job.plan)](u64 n) {
+      job.kernels.widen_range(job.plan, job.view, span_at(job.plan, n), workspace, ranges[n].first,
                               ranges[n].second);
     };
   });

@@ -20,7 +20,7 @@ struct Memory {
 
 // Calls `work(E{}, memory)` for the plan's element type.
 template <class Work>
-void with_element(const Plan& plan, Workspace& workspace, Work work) {
+void with_element(const Plan& plan, Workspace workspace, Work work) {
   u32 position = 0;
 #define GPUZARR_TRY(E)                                  \
   static_assert(sizeof(Memory<E>) <= kTileMemoryBytes); \
@@ -29,7 +29,7 @@ void with_element(const Plan& plan, Workspace& workspace, Work work) {
 #undef GPUZARR_TRY
 }
 
-u64 encode_span(const Plan& plan, const View& view, Span span, Workspace& workspace, u16* lengths,
+u64 encode_span(const Plan& plan, const View& view, Span span, Workspace workspace, u16* lengths,
                 u32* out) {
   u64 total = 0;
   with_element(plan, workspace, [&](auto, auto& memory) {
@@ -46,7 +46,7 @@ u64 encode_span(const Plan& plan, const View& view, Span span, Workspace& worksp
   return total;
 }
 
-u64 decode_span(const Plan& plan, const View& view, Span span, Workspace& workspace,
+u64 decode_span(const Plan& plan, const View& view, Span span, Workspace workspace,
                 const u16* lengths, const u8* stored) {
   u64 verdict = kIntact;
   const u32 length = std::accumulate(lengths, lengths + span.count, 0u);
@@ -64,7 +64,7 @@ u64 decode_span(const Plan& plan, const View& view, Span span, Workspace& worksp
   return verdict;
 }
 
-void widen_range_by_span(const Plan& plan, const View& view, Span span, Workspace& workspace,
+void widen_range_by_span(const Plan& plan, const View& view, Span span, Workspace workspace,
                          i64& least, i64& most) {
   with_element(plan, workspace, [&](auto element, auto& memory) {
     if constexpr (decltype(element)::kIsFloat) {

@@ -19,15 +19,9 @@ struct Span {
 constexpr size_t kTileMemoryBytes = 160 << 10, kSpanMemoryBytes = 640 << 10;
 
 // One thread's working memory. It is not initialised.
-class Workspace {
- public:
-  explicit Workspace(const Plan& plan);
-  ~Workspace();
-  Workspace(const Workspace&) = delete;
-  Workspace& operator=(const Workspace&) = delete;
-
-  unsigned char* const tile;
-  unsigned char* const span;  // for the dense mode: kSpanMemoryBytes, and then a Scratch
+struct Workspace {
+  unsigned char* tile;
+  unsigned char* span;  // for the dense mode: kSpanMemoryBytes, and then a Scratch
 };
 
 struct Kernels {
@@ -35,13 +29,13 @@ struct Kernels {
 
   // Writes the tiles to `out` and their lengths to `lengths`, and returns the total in words.
   // `out` has room for every tile's raw form, and kDraftWords more.
-  u64 (*encode)(const Plan&, const View&, Span, Workspace&, u16* lengths, u32* out);
+  u64 (*encode)(const Plan&, const View&, Span, Workspace, u16* lengths, u32* out);
 
   // Returns kIntact or the first damage. `stored` holds as many words as `lengths` add up to.
-  u64 (*decode)(const Plan&, const View&, Span, Workspace&, const u16* lengths, const u8* stored);
+  u64 (*decode)(const Plan&, const View&, Span, Workspace, const u16* lengths, const u8* stored);
 
   // Widens [least, most] to the ranks of the finite values that are not kept. Floats only.
-  void (*widen_range)(const Plan&, const View&, Span, Workspace&, i64& least, i64& most);
+  void (*widen_range)(const Plan&, const View&, Span, Workspace, i64& least, i64& most);
 
   u32 (*checksum)(const void* words, u64 count, u32 seed);
 };
