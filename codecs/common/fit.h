@@ -9,7 +9,7 @@
 
 namespace gpuzarr {
 
-constexpr u32 kMaxSampledPositions = 96;
+constexpr u32 kMaxSampledPositions = 72;
 constexpr u32 kMaxTerms = kMaxTaps + 1;  // the taps, and then the code itself
 constexpr u32 kTermBits = 11;
 

@@ -12,7 +12,8 @@ constexpr u32 kBatchSamples = 256;
 class Fitter {
  public:
   // `holes` has a bit for each lane whose slot is masked, or is null if none is.
-  Fitter(const SharedPlane& plane, const u32* holes) : plane_(plane), holes_(holes) {}
+  Fitter(const SharedPlane& plane, const u32* holes)
+      : plane_(plane), holes_(holes), ragged_(plane.ragged_lanes()) {}
 
   void fit(Filter& filter, u32 kind) {
     const Frame& frame = plane_.frame;
@@ -23,8 +24,7 @@ class Fitter {
     for (u32 sample = 0; sample < sampler.count(); ++sample) {
       const Position at = sampler[sample];
       const auto slot_of = [&](Tap tap) {
-        return plane_.codes +
-               (tap.row(frame, at.z, at.y) + tap.column(frame, at.x)) * plane_.vectors;
+        return plane_.codes + tap.row(frame, at.z, at.y) + tap.column(frame, at.x);
       };
       const Lanes* terms[kMaxTerms];
       for (u32 i = 0; i < taps; ++i) terms[i] = slot_of(filter.taps[i]);
@@ -34,7 +34,7 @@ class Fitter {
       for (u32 v = 0; v < plane_.vectors; ++v) {
         if (!(usable >> kVectorLanes * v & 255)) continue;
         const Lanes live = lanes_marked(usable >> kVectorLanes * v);
-        const Lanes bits = add_sample(terms, taps, reference[v], v, live);
+        const Lanes bits = add_sample(terms, taps, reference[v * kApart], v, live);
         const Lanes loud = Lanes(bits > 2) & live;
         samples -= live, loud_samples -= loud, loud_bits += bits & loud;
         if (filled_ == kBatchSamples) add_batch(taps);
@@ -49,8 +49,9 @@ class Fitter {
  private:
   u32 usable_lanes(Position at) const {
     const Frame& frame = plane_.frame;
-    u32 lanes = 0;
-    for (u32 lane = 0; lane < plane_.vectors * kVectorLanes; ++lane) {
+    u32 lanes = plane_.lanes & ~ragged_;
+    for (u32 rest = ragged_; rest; rest &= rest - 1) {
+      const u32 lane = lowest_bit(rest);
       lanes |= u32(at.is_well_inside(frame, plane_.extents[lane])) << lane;
     }
     return holes_ ? lanes & ~holes_[(at.z * frame.rows + at.y) * frame.columns + at.x] : lanes;
@@ -60,7 +61,7 @@ class Fitter {
                                   Lanes live) {
     Lanes differences[kMaxTerms], sizes = {};
     for (u32 i = 0; i <= taps; ++i) {
-      const Lanes difference = differences[i] = (terms[i][v] - reference) & live;
+      const Lanes difference = differences[i] = (terms[i][v * kApart] - reference) & live;
       sizes |= difference ^ shift_signed(difference, 31);
     }
     const Lanes bits = sample_bits(sizes);
@@ -86,6 +87,7 @@ class Fitter {
 
   const SharedPlane& plane_;
   const u32* holes_;
+  u32 ragged_;
   Fit fit_;
   alignas(64) i16 batch_[kMaxTerms][kBatchSamples];
   u32 filled_ = 0;

@@ -7,14 +7,16 @@
 namespace gpuzarr::GPUZARR_ISA {
 
 constexpr u32 kVectorLanes = kGroupSlots;
-constexpr u32 kSlotsAhead = 32;
 constexpr u32 kSpanVectors = kSpanTiles / kVectorLanes;
 
 GPUZARR_INLINE Lanes lanes_marked(u32 marks) {
   return Lanes(((Lanes{} + marks) & Lanes{1, 2, 4, 8, 16, 32, 64, 128}) != 0);
 }
 
-// A slot has only as many vectors as the span needs.
+// Each vector has a frame of its own, this many slots after the last one's. No frame is larger,
+// and the odd ones keep them out of each other's cache sets.
+constexpr size_t kApart = 2 * kTileSlots + 34;
+
 struct SharedPlane {
   const Frame& frame;
   u32 vectors;
@@ -27,6 +29,14 @@ struct SharedPlane {
     extents[lane] = {tile.slices, tile.rows, tile.columns};
   }
   void drop_lane(u32 lane) { lanes &= ~(1u << lane), extents[lane] = {}; }
+  u32 ragged_lanes() const {
+    u32 ragged = 0;
+    for (u32 lane = 0; lane < kSpanTiles; ++lane) {
+      ragged |= u32(extents[lane].columns_at(frame.slices - 1, frame.rows - 1) < frame.columns)
+                << lane;
+    }
+    return ragged & lanes;
+  }
   u32 lanes_of(u32 vector) const { return lanes >> kVectorLanes * vector & 255; }
 
   // Copies between one vector's lanes and their tiles, whose planes are `apart`. There is one more,
@@ -42,19 +52,18 @@ struct SharedPlane {
           rows[i] = own.columns_at(z, y) ? tiles[i * apart].slots() + start
                                          : tiles[kVectorLanes * apart].slots();
         }
-        Lanes* slot = codes + frame.row(z, y) * vectors + vector;
-        for (size_t x = 0; x < frame.columns; x += kGroupSlots, slot += kGroupSlots * vectors) {
+        Lanes* slot = codes + frame.row(z, y) + vector * kApart;
+        for (size_t x = 0; x < frame.columns; x += kGroupSlots, slot += kGroupSlots) {
           Lanes square[kVectorLanes];
           GPUZARR_UNROLL
           for (u32 i = 0; i < kVectorLanes; ++i) {
-            __builtin_prefetch(slot + (i + kSlotsAhead) * vectors);
-            square[i] = kToTiles ? slot[i * vectors] : load<Lanes>(rows[i] + x);
+            square[i] = kToTiles ? slot[i] : load<Lanes>(rows[i] + x);
           }
           transpose(square);
           GPUZARR_UNROLL
           for (u32 i = 0; i < kVectorLanes; ++i) {
             if (kToTiles) store(rows[i] + x, square[i]);
-            else slot[i * vectors] = square[i];
+            else slot[i] = square[i];
           }
         }
       }

@@ -14,7 +14,7 @@ template <u32 kVectors>
 struct Step {
   Guess<Lanes> guess[kVectors];
   Lanes context[kVectors];
-  Lanes absent[kVectors];  // all ones for a lane that lacks the slot, whose residual must be 0
+  const Lanes* absent;  // all ones for a lane that lacks the slot, whose residual must be 0
 };
 
 // A filter, laid over one row.
@@ -28,9 +28,8 @@ struct PlacedFilter {
   PlacedFilter(const SharedPlane& plane, const Filters& filters, u32 z, u32 y, u32 x) {
     const u32 kind = kind_at(z, y, x);
     const Filter& filter = filters.of_kind[kind];
-    const auto offset = [&](Tap tap) {
-      return (i32(tap.row(plane.frame, z, y) - plane.frame.row(z, y)) + tap.x) * i32(plane.vectors);
-    };
+    const i32 row = plane.frame.row(z, y);
+    const auto offset = [&](Tap tap) { return i32(tap.row(plane.frame, z, y)) - row + tap.x; };
     count = filter.count, shift = filter.shift, weights = filter.weights;
     reference = offset(reference_of(kind));
     u32 total = 0;
@@ -49,7 +48,7 @@ struct PlacedFilter {
       const Lanes* tap =
           reinterpret_cast<const Lanes*>(reinterpret_cast<const u8*>(slot) + offsets[i]);
       GPUZARR_UNROLL
-      for (u32 v = 0; v < kVectors; ++v) sums[v] += tap[v] * u32(weights[i]);
+      for (u32 v = 0; v < kVectors; ++v) sums[v] += tap[v * kApart] * u32(weights[i]);
     }
   }
 
@@ -59,66 +58,83 @@ struct PlacedFilter {
 };
 
 // Calls `code(step, slot's number, its codes, look_ahead, settle)` for each slot but the first, in
-// order. That calls `look_ahead()` where it would otherwise wait, and `settle(vector, residual)`
-// for each vector, which stores the codes.
+// order. That calls `look_ahead()` where it would otherwise wait, and `settle(vector, residual,
+// whether the codes have to be stored)` for each vector.
 template <u32 kVectors, class Code>
 GPUZARR_INLINE void walk(const SharedPlane& plane, const Filters& filters, Lanes* trails,
                          Code code) {
   const Frame frame = plane.frame;
   std::memset(trails, 0, sizeof(Lanes) * kVectors * frame.stride);
+  // Only the last tile along an axis is short, so the lanes that have a slot change at three
+  // places.
+  Extent least{frame.slices, frame.rows, frame.columns};
+  for (u32 rest = plane.lanes; rest; rest &= rest - 1) {
+    const Extent& own = plane.extents[lowest_bit(rest)];
+    least = {lesser(least.slices, own.slices), lesser(least.rows, own.rows),
+             lesser(least.columns, own.columns)};
+  }
+  u32 present[8] = {};
+  for (u32 corner = 0; corner < 8; ++corner) {
+    for (u32 lane = 0; lane < kVectors * kVectorLanes; ++lane) {
+      const u32 columns = plane.extents[lane].columns_at(corner & 4 ? least.slices : 0,
+                                                         corner & 2 ? least.rows : 0);
+      present[corner] |= u32((corner & 1 ? least.columns : 0) < columns) << lane;
+    }
+  }
+
   u32 number = 0;
   for (u32 z = 0; z < frame.slices; ++z) {
     for (u32 y = 0; y < frame.rows; ++y, number += frame.columns) {
       const bool first_row = z == 0 && y == 0;
       const Lanes fade = Lanes{} + fading(first_row);
-      Lanes* const row = plane.codes + frame.row(z, y) * kVectors;
+      Lanes* const row = plane.codes + frame.row(z, y);
       Lanes* const own = trails + frame.trail_row(y) * kVectors;
       const Lanes* const above = y ? trails + frame.trail_row(y - 1) * kVectors : own;
       const Lanes* const behind = z ? own : above;
-      alignas(Lanes) u32 columns[kVectors * kVectorLanes];
-      for (u32 i = 0; i < kVectors * kVectorLanes; ++i) {
-        columns[i] = plane.extents[i].columns_at(z, y);
-      }
       Lanes left[kVectors];
       for (u32 v = 0; v < kVectors; ++v) left[v] = above[v];
 
 #pragma GCC unroll 1
-      for (u32 part = 0; part < 2; ++part) {
-        const u32 end = part ? frame.columns : !first_row;
-        const PlacedFilter filter(plane, filters, z, y, part);
-        Lanes sums[kVectors];
-        filter.add_taps(row + part * kVectors, sums);
+      for (size_t x = 0; x < frame.columns;) {
+        const bool is_beyond = x >= least.columns;
+        const size_t end = x == 0 ? 1 : is_beyond ? frame.columns : least.columns;
+        const u32 lanes = present[(z >= least.slices) << 2 | (y >= least.rows) << 1 | is_beyond];
+        Lanes absent[kVectors], sums[kVectors];
+        for (u32 v = 0; v < kVectors; ++v) absent[v] = lanes_marked(~lanes >> kVectorLanes * v);
+        const PlacedFilter filter(plane, filters, z, y, u32(x));
+        filter.add_taps(row + x, sums);
+        if (first_row && x == 0) {
+          for (u32 v = 0; v < kVectors; ++v)
+            row[v * kApart] = load<Lanes>(filters.first + kVectorLanes * v);
+          ++x;
+        }
 #pragma GCC unroll 1
-        for (size_t x = part; x < end; ++x) {
+        for (; x < end; ++x) {
           Step<kVectors> step;
+          step.absent = absent;
           const size_t at = x * kVectors;
           GPUZARR_UNROLL
           for (u32 v = 0; v < kVectors; ++v) {
-            step.guess[v] = filter.guess(row + at + v, sums[v]);
+            step.guess[v] = filter.guess(row + x + v * kApart, sums[v]);
             step.context[v] =
                 step.guess[v].context(activity(left[v], above[at + kVectors + v], behind[at + v]));
-            step.absent[v] =
-                Lanes(is_below(load<Lanes>(columns + kVectorLanes * v), Lanes{} + u32(x + 1)));
           }
-          const auto look_ahead = [&]() GPUZARR_LAMBDA {
-            filter.add_taps(row + at + kVectors, sums);
-          };
-          const auto settle = [&](u32 v, Lanes residual) GPUZARR_LAMBDA {
-            row[at + v] = step.guess[v].code(residual);
+          const auto look_ahead = [&]() GPUZARR_LAMBDA { filter.add_taps(row + x + 1, sums); };
+          const auto settle = [&](u32 v, Lanes residual, bool is_new) GPUZARR_LAMBDA {
+            if (is_new) row[x + v * kApart] = step.guess[v].code(residual);
             own[at + v] = left[v] = trail_of(left[v], step.guess[v].error(residual), fade);
           };
-          code(step, number + x, row + at, look_ahead, settle);
+          code(step, number + x, row + x, look_ahead, settle);
         }
-        if (part) continue;
-        if (first_row) std::memcpy(row, filters.first, sizeof(Lanes) * kVectors);
-        for (u32 i = 0; i < 3 * kVectors; ++i) (row - 3 * kVectors)[i] = row[i % kVectors];
+        for (u32 v = 0; end == 1 && v < kVectors; ++v) {
+          Lanes* const start = row + v * kApart;
+          start[-3] = start[-2] = start[-1] = start[0];
+        }
       }
-      const size_t end = frame.columns * kVectors,
-                   margin = frame.stride - Frame::kMargin - frame.columns;
       for (u32 v = 0; v < kVectors; ++v) {
-        const Lanes last = row[end - kVectors + v];
-        for (size_t i = 0; i < margin; ++i) row[end + i * kVectors + v] = last;
-        own[end + v] = left[v];
+        Lanes* const end = row + v * kApart + frame.columns;
+        end[0] = end[1] = end[2] = end[-1];
+        own[frame.columns * kVectors + v] = left[v];
       }
     }
   }

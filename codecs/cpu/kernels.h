@@ -16,7 +16,7 @@ struct Span {
   u32 count;
 };
 
-constexpr size_t kTileMemoryBytes = 160 << 10, kSpanMemoryBytes = 640 << 10;
+constexpr size_t kTileMemoryBytes = 160 << 10, kSpanMemoryBytes = 2720 << 10;
 
 // One thread's working memory. It is not initialised.
 struct Workspace {

@@ -101,7 +101,7 @@ class PlaneDecoder {
             }
           }
           GPUZARR_UNROLL
-          for (u32 v = 0; v < kVectors; ++v) settle(v, unzigzag(numbers[v]));
+          for (u32 v = 0; v < kVectors; ++v) settle(v, unzigzag(numbers[v]), true);
           next = lesser(next, end + 1);  // once past the end, it stays just so
         });
 

@@ -20,7 +20,10 @@ class PlaneEncoder {
   // of room beyond that.
   u32* encode(u32* out, u32* end) {
     fit_filters();
-    with_vectors(plane_.vectors, [&](auto vectors) { find_symbols<vectors>(); });
+    with_vectors(plane_.vectors, [&](auto vectors) {
+      if (holes_ || plane_.ragged_lanes()) find_symbols<vectors, true>();
+      else find_symbols<vectors, false>();
+    });
     FieldWriter fields(out + 1);
     filters_.write(fields, plane_.frame, plane_.lanes);
     add_up_counts();
@@ -48,8 +51,9 @@ class PlaneEncoder {
   static constexpr u32 kCopies = 4;
 
   void fit_filters() {
-    std::memcpy(filters_.first, plane_.codes + plane_.frame.row(0, 0) * plane_.vectors,
-                sizeof(Lanes) * plane_.vectors);
+    for (u32 v = 0; v < plane_.vectors; ++v) {
+      store(filters_.first + kVectorLanes * v, plane_.codes[plane_.frame.row(0, 0) + v * kApart]);
+    }
     Fitter fitter(plane_, holes_);
     for (u32 kind = 1; kind < kKinds; ++kind) {
       if (positions_of(plane_.frame, kind)) fitter.fit(filters_.of_kind[kind], kind);
@@ -57,7 +61,8 @@ class PlaneEncoder {
   }
 
   // A masked slot's code is of no account, so it becomes the guess.
-  template <u32 kVectors>
+  // Only then, or for a slot that a lane lacks, `kRewrites` codes.
+  template <u32 kVectors, bool kRewrites>
   __attribute__((noinline)) void find_symbols() {
     Lanes* const numbers = numbers_;
     u16* const symbols = symbols_;
@@ -80,9 +85,10 @@ class PlaneEncoder {
                      look_ahead();
                      GPUZARR_UNROLL
                      for (u32 v = 0; v < kVectors; ++v) {
-                       Lanes residual = step.guess[v].residual(codes[v]) & ~step.absent[v];
-                       if (holes) residual &= ~lanes_marked(holes[slot] >> kVectorLanes * v);
-                       settle(v, residual);
+                       Lanes residual = step.guess[v].residual(codes[v * kApart]) & ~step.absent[v];
+                       if (kRewrites && holes)
+                         residual &= ~lanes_marked(holes[slot] >> kVectorLanes * v);
+                       settle(v, residual, kRewrites);
                        const Lanes number = numbers[slot * kVectors + v] = zigzag(residual);
                        const Lanes symbol = step.context[v] * kSymbols + symbol_of(number);
                        store(symbols + slot * kWidth + v * kVectorLanes,

@@ -11,8 +11,10 @@
 
 namespace gpuzarr::GPUZARR_ISA {
 
-// What lies before the Scratch in a thread's dense memory.
+// What lies before the Scratch in a thread's dense memory. The frames there are a GPU's, and
+// unused.
 struct SpanMemory {
+  alignas(64) unsigned char frames[2][sizeof(Lanes) * kSpanVectors * kApart];
   alignas(64) unsigned char tiles[sizeof(Codes<F64>) * (kVectorLanes + 1)];  // one vector's worth
   alignas(
       64) unsigned char coder[sizeof(PlaneDecoder) > sizeof(PlaneEncoder) ? sizeof(PlaneDecoder)
@@ -30,7 +32,7 @@ class SpanCoder {
         layout_(plan),
         memory_(*new (memory) SpanMemory),
         scratch_(static_cast<u32*>(memory) + kSpanMemoryBytes / 4),
-        planes_{plane_at(0), plane_at(layout_.plane_words)} {}
+        planes_{plane_at(0), plane_at(1)} {}
 
   // Writes the span as fast tiles, and then in their place as a dense one if that is shorter.
   template <class E>
@@ -92,9 +94,9 @@ class SpanCoder {
   }
 
  private:
-  SharedPlane plane_at(u32 offset) const {
+  SharedPlane plane_at(u32 plane) const {
     return {frame_, ceil_div(span_.count, kVectorLanes),
-            reinterpret_cast<Lanes*>(scratch_ + offset)};
+            reinterpret_cast<Lanes*>(memory_.frames[plane])};
   }
 
   void stage(u32 plane, u32 lane, const Tile& tile, const u32* __restrict codes,
