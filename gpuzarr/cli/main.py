@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from gpuzarr import __version__
-from gpuzarr.cli import compress, decompress, demo, doctor, estimate, info, verify
+from gpuzarr.cli import bench, compress, decompress, demo, doctor, estimate, info, verify
 from gpuzarr.errors import GPUZarrError, UsageError
 from gpuzarr.pipelines.text import printable
 
-_COMMANDS = (compress, verify, info, estimate, decompress, demo, doctor)
+_COMMANDS = (compress, verify, info, estimate, decompress, demo, bench, doctor)
 _FAILED, _WRONG_CALL, _SIGNALLED = 1, 2, 128
 _ENDINGS = {
     signal.SIGINT: "interrupted",

@@ -1,0 +1,136 @@
+"""Round trips that are timed side by side, and the table that shows them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuzarr.api import compress, decompress
+from gpuzarr.backends.arrays import Array
+from gpuzarr.bench.timing import Call, Stopwatch, median_seconds, wall_seconds
+from gpuzarr.pipelines import text
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A round trip that is ready to be timed."""
+
+    case: str
+    contender: str
+    nbytes: int
+    compressed_nbytes: int
+    encode: Call
+    decode: Call
+    bound: float | None = None
+    max_error: float | None = None
+
+
+@dataclass(frozen=True)
+class Speed:
+    case: str
+    contender: str
+    nbytes: int
+    compressed_nbytes: int
+    encode_seconds: float
+    decode_seconds: float
+    bound: float | None = None
+    max_error: float | None = None
+    encode_share: float | None = None
+    """Its GB/s over that of the row that it is measured against."""
+    decode_share: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.nbytes / self.compressed_nbytes
+
+    @property
+    def encode_gb_per_second(self) -> float:
+        return self.nbytes / self.encode_seconds / 1e9
+
+    @property
+    def decode_gb_per_second(self) -> float:
+        return self.nbytes / self.decode_seconds / 1e9
+
+    @property
+    def error_share(self) -> float | None:
+        """The largest error over the bound."""
+        return self.max_error / self.bound if self.bound and self.max_error is not None else None
+
+    def against(self, reference: Speed) -> Speed:
+        return replace(
+            self,
+            encode_share=self.encode_gb_per_second / reference.encode_gb_per_second,
+            decode_share=self.decode_gb_per_second / reference.decode_gb_per_second,
+        )
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: tuple[Speed, ...]
+    notes: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        cells = [_cells(row) for row in self.rows]
+        heads = [head for head in cells[0] if any(row[head] != "-" for row in cells)]
+        lines = [[row[head] for head in heads] for row in cells]
+        for line, above in zip(lines[1:], self.rows, strict=False):
+            line[0] = "" if line[0] == above.case else line[0]
+        notes = [text.facts(("note", note) for note in self.notes)] if self.notes else []
+        return "\n".join([text.printable(self.title), text.table(heads, lines), *notes])
+
+
+def _cells(row: Speed) -> dict[str, str]:
+    return {
+        "case": row.case,
+        "contender": row.contender,
+        "ratio": _fixed(row.ratio),
+        "encode GB/s": _fixed(row.encode_gb_per_second),
+        "decode GB/s": _fixed(row.decode_gb_per_second),
+        "encode share": _fixed(row.encode_share),
+        "decode share": _fixed(row.decode_share),
+        "largest error": text.number_text(row.max_error),
+        "of the bound": _fixed(row.error_share) + " OVER" * ((row.error_share or 0) > 1),
+    }
+
+
+def _fixed(number: float | None) -> str:
+    if number is not None and 0 < number < 0.1:
+        return f"{number:.2g}"
+    return "-" if number is None else f"{number:.2f}"
+
+
+def our_name(mode: str) -> str:
+    return f"gpuzarr {mode}"
+
+
+def our_trial(
+    case: str, arrays: Sequence[Array], mode: str, threads: int, **settings: Any
+) -> Trial:
+    """A public call for each array, which allocates its result."""
+
+    def encode() -> list[bytes]:
+        return [compress(array, mode=mode, threads=threads, **settings) for array in arrays]
+
+    def decode() -> list[Array]:
+        return [decompress(stream, threads=threads) for stream in streams]
+
+    streams = encode()
+    nbytes = sum(array.nbytes for array in arrays)
+    return Trial(case, our_name(mode), nbytes, sum(map(len, streams)), encode, decode)
+
+
+def race(trials: Sequence[Trial], rounds: int, stopwatch: Stopwatch = wall_seconds) -> list[Speed]:
+    calls = [call for trial in trials for call in (trial.encode, trial.decode)]
+    seconds = median_seconds(calls, rounds, stopwatch)
+    return [
+        Speed(
+            t.case, t.contender, t.nbytes, t.compressed_nbytes, encode, decode, t.bound, t.max_error
+        )
+        for t, encode, decode in zip(trials, seconds[::2], seconds[1::2], strict=True)
+    ]
+
+
+def against_first(rows: Sequence[Speed]) -> tuple[Speed, ...]:
+    return tuple(row.against(rows[0]) for row in rows)
