@@ -5,6 +5,7 @@
 #
 # Needs CuPy, cuda-bindings, scikit-build-core, CMake, pytest, Hypothesis and compute-sanitizer.
 # The Zarr and pipeline tests run if Zarr and Dask are installed, or are among the wheels.
+# Bitcomp is measured too if nvidia-libnvcomp is. The figures go to build/gpu/bench.json.
 # Every stage runs even if an earlier one fails, and their time limits add up to under 8 minutes.
 set -uo pipefail
 wheels=${1:+$(realpath "$1")}
@@ -28,7 +29,7 @@ export GPUZARR_CACHE_DIR=$work/cache GPUZARR_TEST_REQUIRE_GPU=1
 pytest=("$python" -m pytest -q -p no:cacheprovider)
 
 stage self-test 75 "$python" -m gpuzarr doctor --require-gpu
-stage speed 45 "$python" -m tests.gpu_speed
+stage speed 55 "$python" -m gpuzarr bench --parts gpu --output "$work/bench.json"
 
 # The sanitizers are slow and mostly wait for the processor, so they run beside the plain tests.
 declare -A sanitizers

@@ -5,7 +5,6 @@ from __future__ import annotations
 from gpuzarr.bench import fields
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.speeds import Speed, Table, against_first, our_trial, race
-from gpuzarr.format.settings import MODES
 from gpuzarr.storage.pieces import Pieces
 
 _DEFAULT_BYTES = 16 << 20
@@ -21,7 +20,7 @@ def measure(request: Request) -> list[Table]:
     }
     bound = fields.bound_of(values)
     rows: list[Speed] = []
-    for mode in MODES:
+    for mode in request.modes:
         trials = [
             our_trial(name, arrays, mode, request.threads, abs_error=bound)
             for name, arrays in cases.items()

@@ -11,7 +11,6 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.bench import fields
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.speeds import Speed, Table, against_first, our_trial, race
-from gpuzarr.format.settings import MODES
 from gpuzarr.pipelines.text import shape_text, size_text
 
 _DEFAULT_BYTES = 16 << 20
@@ -23,7 +22,7 @@ Corner = tuple[str, Array, dict[str, Any]]
 def measure(request: Request) -> list[Table]:
     cases = list(corners(request.nbytes or _DEFAULT_BYTES))
     rows: list[Speed] = []
-    for mode in MODES:
+    for mode in request.modes:
         trials = [our_trial(name, [a], mode, request.threads, **bound) for name, a, bound in cases]
         rows += against_first(race(trials, request.rounds))
     size = size_text(rows[0].nbytes)

@@ -9,6 +9,7 @@ from typing import Any
 from gpuzarr.api import compress, decompress
 from gpuzarr.backends.arrays import Array
 from gpuzarr.bench.timing import Call, Stopwatch, median_seconds, wall_seconds
+from gpuzarr.errors import DeviceError, GPUZarrError
 from gpuzarr.pipelines import text
 
 
@@ -70,6 +71,7 @@ class Table:
     title: str
     rows: tuple[Speed, ...]
     notes: tuple[str, ...] = ()
+    _case_head: str = "case"
 
     def __str__(self) -> str:
         cells = [_cells(row) for row in self.rows]
@@ -77,8 +79,9 @@ class Table:
         lines = [[row[head] for head in heads] for row in cells]
         for line, above in zip(lines[1:], self.rows, strict=False):
             line[0] = "" if line[0] == above.case else line[0]
+        table = text.table([self._case_head, *heads[1:]], lines)
         notes = [text.facts(("note", note) for note in self.notes)] if self.notes else []
-        return "\n".join([text.printable(self.title), text.table(heads, lines), *notes])
+        return "\n".join([text.printable(self.title), table, *notes])
 
 
 def _cells(row: Speed) -> dict[str, str]:
@@ -96,9 +99,25 @@ def _cells(row: Speed) -> dict[str, str]:
 
 
 def _fixed(number: float | None) -> str:
-    if number is not None and 0 < number < 0.1:
-        return f"{number:.2g}"
+    if number and not 0.1 <= number < 1e6:
+        return f"{number:#.2g}"
     return "-" if number is None else f"{number:.2f}"
+
+
+def left_out(contender: str, error: Exception) -> str:
+    """A note for the table."""
+    kind = "" if isinstance(error, GPUZarrError) else f"{type(error).__name__}: "
+    return f"{contender} is left out: {kind}{error}"
+
+
+def check_error(error: float, bound: float) -> float:
+    """A peer may break its bound, and is marked for it. We may not."""
+    if error > bound:
+        raise DeviceError(
+            f"gpuzarr's largest error, {error:.6g}, is over the bound {bound:.6g}: "
+            "run `gpuzarr doctor`"
+        )
+    return error
 
 
 def our_name(mode: str) -> str:

@@ -6,7 +6,6 @@ from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.bench import fields
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.speeds import Speed, Table, against_first, our_trial, race
-from gpuzarr.format.settings import MODES
 from gpuzarr.pipelines.text import size_text
 
 _DEFAULT_BYTES = 256 << 20
@@ -16,7 +15,7 @@ def measure(request: Request) -> list[Table]:
     values = fields.rough(fields.box_shape((request.nbytes or _DEFAULT_BYTES) // 4))
     bound, counts = fields.bound_of(values), sorted({1, 2, request.threads})
     rows: list[Speed] = []
-    for mode in MODES:
+    for mode in request.modes:
         trials = [
             our_trial(f"{n} thread{'s' * (n > 1)}", [values], mode, n, abs_error=bound)
             for n in counts

@@ -1,36 +1,200 @@
-"""Measure ratio and speed on this machine."""
+"""Measure ratio, speed and error on this machine, beside each other compressor that is installed.
+
+With no FILES, it makes synthetic fields, and also times the pipeline and plain Zarr.
+"""
 
 from __future__ import annotations
 
 import argparse
 import json
 from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from gpuzarr.cli import options
+from gpuzarr.errors import DeviceError, JobError, UsageError, import_extra, os_errors
+from gpuzarr.format.settings import MODES, check_count, check_settings
+from gpuzarr.pipelines.text import facts, json_of
+
+if TYPE_CHECKING:
+    from gpuzarr.bench.request import Request
 
 SUMMARY = "measure ratio and speed beside other compressors"
 
-_PARTS = ("corners", "threads", "chunks", "startup")
+_ON_FILES = ("codec", "gpu")
+_BY_DEFAULT = (*_ON_FILES, "pipeline", "zarr")
+_PARTS = (*_BY_DEFAULT, "corners", "threads", "chunks", "startup")
+_MODULES = {"zarr": "plain_zarr"}
+_LEAST_MIB, _MOST_MIB = 1 / 16, 1 << 20
+_MOST_THREADS = 1024
+_PLOT_SUFFIXES = (".png", ".pdf", ".svg", ".jpg")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--parts", type=lambda text: text.split(","), default=_PARTS)
-    parser.add_argument("--size", type=float, metavar="MIB")
-    parser.add_argument("--rounds", type=int, default=5, metavar="N")
-    parser.add_argument("--threads", type=int, default=1, metavar="N")
-    options.add_json(parser)
+    parser.add_argument("files", nargs="*", metavar="FILES", help=options.SOURCE_HELP)
+    what = parser.add_argument_group("what to measure")
+    what.add_argument(
+        "--parts",
+        type=_part_names,
+        metavar="A,B",
+        help=f"of {', '.join(_PARTS)}; or all (default: the first four, or with FILES two)",
+    )
+    what.add_argument(
+        "--range-error",
+        type=float,
+        action="append",
+        default=[],
+        metavar="E",
+        help="a bound, as a share of the range; may be repeated (default: 1e-2, 1e-3 and 1e-4, "
+        "and on a GPU 1e-3)",
+    )
+    what.add_argument("--mode", choices=MODES, help="this mode alone")
+    what.add_argument(
+        "--keep",
+        type=float,
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="a fill value that FILES do not declare; may be repeated",
+    )
+    what.add_argument(
+        "--size",
+        type=float,
+        metavar="MIB",
+        help="of each synthetic array, and the most to take of one in FILES (default: by part)",
+    )
+    what.add_argument(
+        "--threads", type=int, default=1, metavar="N", help="for each contender (default: 1)"
+    )
+    what.add_argument(
+        "--rounds", type=int, default=5, metavar="N", help="to take the median of (default: 5)"
+    )
+    what.add_argument("--scratch", metavar="FOLDER", help="where to write the temporary files")
+    results = parser.add_argument_group("the results")
+    options.add_json(results)
+    results.add_argument("--output", metavar="FILE.json", help="also write that JSON to a file")
+    results.add_argument("--plot", metavar="FILE.png", help="draw ratio against speed")
+    options.add_raw(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from gpuzarr.bench.machine import this_machine
+
+    def show(section: object) -> None:
+        if not arguments.json:
+            print(section, end="\n\n", flush=True)
+
+    names = arguments.parts or (_ON_FILES if arguments.files else _BY_DEFAULT)
+    _check(arguments, names)
+    request, machine = _request(arguments), this_machine()
+    skipped = {}
+    if "gpu" in names and (reason := _lack_of_gpu()):
+        if len(names) == 1:
+            raise DeviceError(reason)
+        skipped["gpu"] = reason
+
+    show(machine)
+    parts: dict[str, list[Any]] = {name: [] for name in names if name not in skipped}
+    for name, tables in parts.items():
+        try:
+            for table in import_module(f"gpuzarr.bench.{_MODULES.get(name, name)}").measure(
+                request
+            ):
+                tables.append(table)
+                show(table)
+        except MemoryError as error:
+            raise JobError(f"the part {name} ran out of memory: give a smaller --size") from error
+
+    settings = {"rounds": request.rounds, "threads": request.threads}
+    results = {"machine": machine, **settings, "parts": parts, "skipped": skipped}
+    as_json = json.dumps(json_of(results), indent=2)
+    closing = [("times", f"medians of {request.rounds}, after a round to warm up")]
+    closing += [("skipped", f"{name}: {reason}") for name, reason in skipped.items()]
+    print(as_json if arguments.json else facts(closing))
+    if arguments.output:
+        with os_errors(f"cannot write {arguments.output}"):
+            Path(arguments.output).write_text(as_json + "\n")
+    if arguments.plot:
+        from gpuzarr.bench.plot import draw
+
+        draw(arguments.plot, parts["codec"], machine.processor)
+    return 0
+
+
+def _part_names(text: str) -> tuple[str, ...]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in (*_PARTS, "all")]:
+        raise argparse.ArgumentTypeError(
+            f"{unknown[0]!r} is no part: choose from {', '.join(_PARTS)}, or all"
+        )
+    return tuple(name for name in _PARTS if name in names or "all" in names)
+
+
+def _check(arguments: argparse.Namespace, names: tuple[str, ...]) -> None:
+    """Before minutes go into measuring."""
+    check_count("--rounds", arguments.rounds)
+    if not 1 <= arguments.threads <= _MOST_THREADS:
+        raise UsageError(f"--threads must be from 1 to {_MOST_THREADS}, not {arguments.threads}")
+    if arguments.size is not None and not _LEAST_MIB <= arguments.size <= _MOST_MIB:
+        raise UsageError(
+            f"--size is in MiB, from {_LEAST_MIB} to {_MOST_MIB}, not {arguments.size:g}"
+        )
+    if wrong := [error for error in arguments.range_error if not 0 < error < 1]:
+        raise UsageError(f"--range-error must lie between 0 and 1, not {wrong[0]:g}")
+    if (arguments.files or arguments.range_error) and not set(names) & set(_ON_FILES):
+        given = "FILES are" if arguments.files else "--range-error is"
+        raise UsageError(f"{given} for the parts codec and gpu: add one to --parts")
+    if not arguments.files and (arguments.keep or arguments.shape or arguments.dtype):
+        raise UsageError("--keep, --shape and --dtype describe FILES, and none was given")
+    if arguments.scratch and not Path(arguments.scratch).is_dir():
+        raise UsageError(f"--scratch must be an existing folder, which {arguments.scratch} is not")
+    _check_file("--output", arguments.output, (".json",))
+    _check_file("--plot", arguments.plot, _PLOT_SUFFIXES)
+    if arguments.plot:
+        if "codec" not in names:
+            raise UsageError("--plot draws the part codec: add that to --parts")
+        import_extra("matplotlib", "bench", "a plot")
+
+
+def _check_file(flag: str, name: str | None, suffixes: tuple[str, ...]) -> None:
+    if name is not None:
+        path = Path(name)
+        if path.suffix.lower() not in suffixes or path.is_dir() or not path.parent.is_dir():
+            raise UsageError(
+                f"{flag} {name} must be a {', '.join(suffixes)} file in an existing folder"
+            )
+
+
+def _request(arguments: argparse.Namespace) -> Request:
     from gpuzarr.bench.request import Request
-    from gpuzarr.pipelines.text import json_of
 
     nbytes = int(arguments.size * 2**20) if arguments.size else None
-    request = Request(arguments.rounds, arguments.threads, nbytes)
-    parts = {p: import_module(f"gpuzarr.bench.{p}").measure(request) for p in arguments.parts}
-    if arguments.json:
-        print(json.dumps(json_of({"machine": this_machine(), "parts": parts}), indent=2))
-    else:
-        print(this_machine(), *(table for part in parts.values() for table in part), sep="\n\n")
-    return 0
+    keep, samples = check_settings(keep=arguments.keep).keep, []
+    for file in arguments.files:
+        from gpuzarr.bench.reading import samples_of
+        from gpuzarr.pipelines.target import check_apart
+        from gpuzarr.sources.opening import open_source
+
+        source = open_source(file, shape=arguments.shape, dtype=arguments.dtype)
+        for output in filter(None, (arguments.output, arguments.plot)):
+            check_apart(str(Path(output).resolve()), source.places)
+        samples += samples_of(source, keep, nbytes)
+    return Request(
+        rounds=arguments.rounds,
+        threads=arguments.threads,
+        nbytes=nbytes,
+        mode=arguments.mode,
+        range_errors=tuple(sorted(set(arguments.range_error), reverse=True)),
+        samples=tuple(samples),
+        scratch=arguments.scratch,
+    )
+
+
+def _lack_of_gpu() -> str | None:
+    from gpuzarr.backends.cuda.gpu import gpu_count
+
+    try:
+        gpu_count()
+    except DeviceError as error:
+        return str(error).partition(", or use")[0]  # the CPU is no remedy here
+    return None

@@ -37,11 +37,14 @@ _stream = contextvars.ContextVar("stream", default=None)
 class Stream:
     """A copy to the host that does not block is put off until the stream is waited for."""
 
+    ptr = 0
+
     def __init__(self, non_blocking=False):
         self.copies = []
 
     def __enter__(self):
         self._token = _stream.set(self)
+        return self
 
     def __exit__(self, *_):
         _stream.reset(self._token)
@@ -49,6 +52,25 @@ class Stream:
     def synchronize(self):
         while self.copies:
             np.copyto(*self.copies.pop(0))
+
+
+class Event:
+    """It has no clock: a millisecond passes for each kernel, and one more between any two."""
+
+    launches, is_reached = None, False
+
+    def record(self):
+        self.launches, self._stream = len(machine.launches), _stream.get()
+
+    def synchronize(self):
+        if self._stream:
+            self._stream.synchronize()
+        self.is_reached = True
+
+
+def _elapsed_milliseconds(start, end):
+    assert end.is_reached, "cudaErrorNotReady"
+    return 1.0 + end.launches - start.launches
 
 
 def _pin(nbytes):
@@ -216,9 +238,11 @@ def _device_count():
 
 cuda = SimpleNamespace(
     Device=_device,
+    Event=Event,
     Module=_Module,
     Stream=Stream,
     alloc_pinned_memory=_pin,
+    get_elapsed_time=_elapsed_milliseconds,
     runtime=SimpleNamespace(
         deviceSynchronize=lambda: None,
         getDevice=_current.get,

@@ -1,0 +1,102 @@
+"""The pipeline from a file to a store, beside the two things that limit it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import statistics
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import gpuzarr
+from gpuzarr.backends.arrays import Array
+from gpuzarr.backends.cpu import usable_cores
+from gpuzarr.bench import fields
+from gpuzarr.bench.request import Request
+from gpuzarr.bench.scratch import clearing, scratch_folder
+from gpuzarr.bench.timing import median_seconds
+from gpuzarr.pipelines import text
+
+_DEFAULT_BYTES = 512 << 20
+_MOST_BYTES_HELD = 256 << 20
+_COPY_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Pace:
+    what: str
+    nbytes: int
+    seconds: float
+    share: float
+    """Its GB/s over the lesser of the file copy's and the codec's."""
+
+    @property
+    def gb_per_second(self) -> float:
+        return self.nbytes / self.seconds / 1e9
+
+
+@dataclass(frozen=True)
+class Paces:
+    title: str
+    rows: tuple[Pace, ...]
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        lines = ((r.what, f"{r.gb_per_second:.2f}", f"{r.share:.2f}") for r in self.rows)
+        table = text.table(("what", "GB/s", "share"), lines)
+        return "\n".join([self.title, table, text.facts(("note", note) for note in self.notes)])
+
+
+def measure(request: Request) -> list[Paces]:
+    wanted, mode, cores = request.nbytes or _DEFAULT_BYTES, request.mode or "fast", usable_cores()
+    repeats = -(-wanted // _MOST_BYTES_HELD)
+    slab = fields.rough(fields.box_shape(wanted // repeats // 4))
+    nbytes, bound, reports = repeats * slab.nbytes, fields.bound_of(slab), []
+
+    with scratch_folder(request.scratch, 5 * nbytes // 2) as folder:
+        source, copy, store = folder / "mock.npy", folder / "copy", folder / "mock.zarr"
+
+        def run() -> None:
+            reports.append(gpuzarr.compress_store(source, store, abs_error=bound, mode=mode))
+
+        _write_npy(source, slab, repeats)
+        plain = partial(_copy_file, source, copy)
+        encode = partial(gpuzarr.compress, slab, abs_error=bound, mode=mode, threads=cores)
+        seconds = median_seconds(
+            [plain, encode, run], request.rounds, clearing({plain: copy, run: store})
+        )
+
+    timed = {
+        "file copy, with fsync": (nbytes, seconds[0]),
+        f"{mode} codec in memory, {cores} thread{'s' * (cores > 1)}": (slab.nbytes, seconds[1]),
+        "pipeline": (nbytes, statistics.median(report.seconds for report in reports[1:])),
+        "pipeline, with its start and end": (nbytes, seconds[2]),
+    }
+    limit = min(nbytes / seconds[0], slab.nbytes / seconds[1])
+    rows = tuple(Pace(what, n, s, n / s / limit) for what, (n, s) in timed.items())
+    size = text.size_text(nbytes)
+    title = f"Pipeline: a synthetic file of {size}, as shares of the slower of copy and codec"
+    return [Paces(title, rows, (f"in {folder.parent}, at a ratio of {reports[-1].ratio:.2f}",))]
+
+
+def _write_npy(path: Path, slab: Array, repeats: int) -> None:
+    """It is on the disk before anything is timed."""
+    shape = (repeats * len(slab), *slab.shape[1:])
+    with path.open("wb") as file:
+        header = np.lib.format.header_data_from_array_1_0(slab) | {"shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines([slab.data] * repeats)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _copy_file(source: Path, folder: Path) -> None:
+    """By reading and writing, as the system's own copy may only share the blocks."""
+    folder.mkdir()
+    with source.open("rb") as reader, (folder / source.name).open("wb") as writer:
+        shutil.copyfileobj(reader, writer, _COPY_BYTES)
+        writer.flush()
+        os.fsync(writer.fileno())
