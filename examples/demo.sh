@@ -3,5 +3,5 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . .ci/environment.sh
-use_environment ""
+use_environment plot
 exec gpuzarr demo "$@"

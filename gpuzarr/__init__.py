@@ -9,8 +9,7 @@ if _TYPE_CHECKING:
     from gpuzarr.api import compress, decompress, inspect
     from gpuzarr.codecs.zarr2 import GPUZarr
     from gpuzarr.codecs.zarr3 import GPUZarrCodec
-    from gpuzarr.pipelines.compress import compress_store
-    from gpuzarr.pipelines.verify import verify_store
+    from gpuzarr.store_api import compress_store, verify_store
 
 __version__ = "0.1.0.dev0"
 
@@ -31,8 +30,8 @@ _LAZY = {
     **dict.fromkeys(("compress", "decompress", "inspect"), "gpuzarr.api"),
     "GPUZarr": "gpuzarr.codecs.zarr2",
     "GPUZarrCodec": "gpuzarr.codecs.zarr3",
-    "compress_store": "gpuzarr.pipelines.compress",
-    "verify_store": "gpuzarr.pipelines.verify",
+    "compress_store": "gpuzarr.store_api",
+    "verify_store": "gpuzarr.store_api",
 }
 
 if not _TYPE_CHECKING:

@@ -39,6 +39,11 @@ def real_files():
     return _real_data("files")
 
 
+@pytest.fixture(scope="session")
+def real_snapshots():
+    return _real_data("snapshots")
+
+
 @pytest.fixture
 def source(tmp_path):
     np.save(tmp_path / "in.npy", awkward.field((40, 64, 96)))

@@ -4,6 +4,7 @@ speed   beside dask.array.to_zarr with its default zstd, and with zfpy (pip inst
 memory  the peak of all processes together, from a small source and from a large one
 sparse  a 14 TB store of 14 million chunks, a few hundred of them real
 kills   kill -9 at random moments, and each resumed store compared with a clean run's
+snapshot  a mock snapshot of 8 GiB in 16 files, beside a copy of them, and its verification
 """
 
 import argparse
@@ -23,6 +24,7 @@ import numpy as np
 import psutil
 import zarr
 
+from gpuzarr.cosmology import write_zeldovich_snapshot
 from gpuzarr.cosmology.mock import lognormal_density
 
 SIDE = 1024
@@ -65,7 +67,7 @@ def make_source(folder, gib, kind):
 
 
 def compress(source, target, *flags):
-    bound = () if flags[0].endswith("-error") else ("--abs-error", str(BOUND))
+    bound = () if flags[0].endswith(("-error", "preset")) else ("--abs-error", str(BOUND))
     return [sys.executable, "-m", "gpuzarr", "compress", source, target, *bound, *flags]
 
 
@@ -153,6 +155,34 @@ def sparse(folder):
         )
 
 
+def snapshot(folder, rounds=3):
+    source, target = folder / "snapdir", folder / "out.zarr"
+    if not source.exists():
+        write_zeldovich_snapshot(source, 675, files=16)
+    nbytes = sum(path.stat().st_size for path in source.iterdir())
+    commands = {
+        "cp": ["cp", "-r", source, target],
+        "cp and sync": ["sh", "-c", 'cp -r "$0" "$1" && sync "$1"/*', source, target],
+        "gpuzarr": compress(source, target, "--preset", "cosmology", "--workers", "2"),
+    }
+    times = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            remove(target)
+            times[name].append(timed(command))
+    for name, seconds in times.items():
+        print(
+            f"{name:12} {nbytes / statistics.median(seconds) / 1e9:5.2f} GB/s", np.round(seconds, 1)
+        )
+    remove(target)
+    verify = [sys.executable, "-m", "gpuzarr", "verify", target, "--against", source]
+    for name, command in {
+        "compress": commands["gpuzarr"],
+        "verify with P(k)": [*verify, "--workers", "2", "--power-spectrum"],
+    }.items():
+        print("{:17} {:6.1f} s {:5.0f} MiB".format(name, *watched(command)), flush=True)
+
+
 def digests(store):
     files = (path for path in store.rglob("*") if path.is_file())
     return {str(p.relative_to(store)): hashlib.sha256(p.read_bytes()).digest() for p in files}
@@ -184,7 +214,7 @@ def kills(folder, count=20):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, memory, sparse, kills)}
+    parts = {part.__name__: part for part in (speed, memory, sparse, kills, snapshot)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path, help="for up to 30 GiB of scratch files")

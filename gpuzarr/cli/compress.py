@@ -44,6 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="no value changes by more than E x its own size",
     )
     bound.add_argument("--lossless", action="store_true", help="keep every bit")
+    bound.add_argument(
+        "--preset",
+        choices=["cosmology"],
+        help="for a snapshot: positions within 5e-7 of the box, velocities within 1e-4 of their "
+        "range, masses exact, and other fields within 1e-3 of each value",
+    )
     errors.add_argument("--recipe", metavar="FILE.toml", help="settings, which flags override")
     errors.add_argument(
         "--field",
@@ -92,10 +98,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.rel is not None:
         raise UsageError(_RELATIVE)
-    from gpuzarr.pipelines.compress import compress_store
+    from gpuzarr.store_api import compress_store
 
     same_name = (
-        "abs_error range_error pointwise_error lossless mode keep recipe chunks shards "
+        "abs_error range_error pointwise_error lossless preset mode keep recipe chunks shards "
         "zarr_format shape dtype device workers dashboard overwrite dry_run"
     )
     settings = {name: getattr(arguments, name) for name in same_name.split()}
@@ -112,7 +118,8 @@ def run(arguments: argparse.Namespace) -> int:
         except MissingBoundError as error:
             fault = str(error).rpartition(": give")[0]
             raise UsageError(
-                f"{fault}: give --abs-error E, --range-error E, --pointwise-error E or --lossless"
+                f"{fault}: give --abs-error E, --range-error E, --pointwise-error E or --lossless; "
+                "or for a snapshot, --preset cosmology"
             ) from error
     options.show(report, arguments)
     return 0

@@ -1,51 +1,51 @@
-"""Make a mock cosmological density field, compress it, read it back and measure the error."""
+"""Make a synthetic snapshot, compress it, and check every value and the power spectrum."""
 
 from __future__ import annotations
 
 import argparse
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
-
-import numpy as np
 
 from gpuzarr.errors import JobError, UsageError
 
-SUMMARY = "compress a mock density field and check the result"
+SUMMARY = "compress a mock snapshot and check the result"
 
-_RANGE_ERROR = 1e-4
 _CELLS = range(8, 1025)
+_FILES = 4
+_PLOT = "gpuzarr-demo.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--cells", type=int, default=256, metavar="N", help="cells a side (default: 256)"
+        "--cells", type=int, default=128, metavar="N", help="particles a side (default: 128)"
     )
+    parser.add_argument("--plot", metavar="FILE.png", help=f"where to draw (default: {_PLOT})")
 
 
 def run(arguments: argparse.Namespace) -> int:
     if arguments.cells not in _CELLS:
         raise UsageError(f"--cells must be from {_CELLS[0]} to {_CELLS[-1]}, not {arguments.cells}")
-    import zarr
+    from gpuzarr.cosmology import write_zeldovich_snapshot
+    from gpuzarr.store_api import compress_store, verify_store
 
-    from gpuzarr.cosmology.mock import lognormal_density
-    from gpuzarr.pipelines.compress import compress_store
-
-    print(f"Making a synthetic density field of {arguments.cells}^3 cells", flush=True)
-    density = lognormal_density(arguments.cells)
+    plot = arguments.plot or (_PLOT if find_spec("matplotlib") else None)
     with tempfile.TemporaryDirectory(prefix="gpuzarr-") as folder:
-        source, target = Path(folder, "density.npy"), Path(folder, "density.zarr")
-        np.save(source, density)
-        print(f"Compressing it to within {_RANGE_ERROR:g} of its range", flush=True)
-        report = compress_store(source, target, range_error=_RANGE_ERROR, progress=True)
-        decoded = np.asarray(zarr.open_array(target, mode="r")[...])
-
-    bound = report.abs_error or 0.0
-    error = float(np.abs(decoded.astype(np.float64) - density).max())
-    if not error <= bound:
-        raise JobError(
-            f"the largest error, {error:.6g}, is over the bound {bound:.6g}: run `gpuzarr doctor`"
-        )
-    print(
-        f"\n{report}\n\nRead back through Zarr: the largest error is {error:.6g}, within the bound."
-    )
+        source, target = Path(folder, "snapdir"), Path(folder, "snap.zarr")
+        _say(f"Making a synthetic snapshot: {arguments.cells}^3 particles in {_FILES} files")
+        write_zeldovich_snapshot(source, arguments.cells, files=_FILES)
+        _say("\n$ gpuzarr compress snapdir snap.zarr --preset cosmology")
+        _say(compress_store(source, target, preset="cosmology", progress=True))
+        flags = "--power-spectrum" + (f" --plot {plot}" if plot else "")
+        _say(f"\n$ gpuzarr verify snap.zarr --against snapdir {flags}")
+        verdict = verify_store(target, source, power_spectrum=True, plot=plot, progress=True)
+    _say(verdict)
+    if not verdict.ok:
+        raise JobError(f"the demo failed, as {verdict.problems[0]}: run `gpuzarr doctor`")
+    remedy = "For a plot, run `pip install '.[plot]'` in gpuzarr's source folder."
+    _say(f"\nThe plot is in {plot}" if plot else f"\n{remedy}")
     return 0
+
+
+def _say(text: object) -> None:
+    print(text, flush=True)

@@ -9,7 +9,10 @@ from typing import Any
 
 from gpuzarr.format.settings import MODES
 
-SOURCE_HELP = "a Zarr store, or an HDF5, NetCDF, .npy or raw file; a path or an s3:// URL"
+SOURCE_HELP = (
+    "a Zarr store; an HDF5, NetCDF, .npy or raw file; or a Gadget, Tipsy or GenericIO snapshot, "
+    "by its folder, its files' stem or any one of them; as a path or an s3:// URL"
+)
 
 
 def lengths(text: str) -> tuple[int, ...]:

@@ -18,6 +18,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plot", metavar="FILE.png", help="draw a slice of both, the error and its histogram"
     )
+    spectrum = parser.add_argument_group("power spectrum")
+    spectrum.add_argument(
+        "--power-spectrum",
+        action="store_true",
+        help="compare P(k) of each type of particle and each density grid with the source's",
+    )
+    spectrum.add_argument(
+        "--spectrum-tolerance",
+        type=float,
+        metavar="SHARE",
+        help="fail if it moves by more than this (default: 0.01)",
+    )
+    spectrum.add_argument(
+        "--spectrum-mesh",
+        type=int,
+        metavar="N",
+        help="cells a side, for particles (default: a cell or more for each particle)",
+    )
     options.add_raw(parser)
     running = parser.add_argument_group("running")
     options.add_cluster(running)
@@ -25,13 +43,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from gpuzarr.pipelines.verify import verify_store
+    from gpuzarr.store_api import verify_store
 
     with options.client_of(arguments) as client:
         verdict = verify_store(
             arguments.target,
             arguments.against,
             plot=arguments.plot,
+            power_spectrum=arguments.power_spectrum,
+            spectrum_tolerance=arguments.spectrum_tolerance,
+            spectrum_mesh=arguments.spectrum_mesh,
             shape=arguments.shape,
             dtype=arguments.dtype,
             client=client,

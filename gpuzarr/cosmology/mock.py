@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 _SHAPE_PARAMETER = 0.21  # matter density times Hubble parameter, in h/Mpc
 _SPECTRAL_INDEX = 0.96
+_SIGMA_8 = 0.8
 
 
 def lognormal_density(cells: int, box: float = 250.0, seed: int = 0) -> NDArray[np.float32]:
@@ -27,6 +28,19 @@ def lognormal_density(cells: int, box: float = 250.0, seed: int = 0) -> NDArray[
     gaussian = np.fft.irfftn(np.fft.rfftn(noise) * amplitude, noise.shape, axes=(0, 1, 2))
     density = np.exp(gaussian / gaussian.std())
     return np.asarray(density / density.mean(dtype=np.float64), np.float32)
+
+
+def linear_power(k: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Today's, in (Mpc/h)^3 for k in h/Mpc. Spheres of 8 Mpc/h vary by `_SIGMA_8`."""
+
+    def shape(k: NDArray[np.float64]) -> NDArray[np.float64]:
+        return k**_SPECTRAL_INDEX * _transfer(k / _SHAPE_PARAMETER).astype(float) ** 2
+
+    samples = np.geomspace(1e-4, 1e2, 4096)
+    x = 8 * samples
+    window = 3 * (np.sin(x) - x * np.cos(x)) / x**3
+    variance = np.trapezoid(samples**2 * shape(samples) * window**2, samples) / (2 * np.pi**2)
+    return np.asarray(shape(k) * _SIGMA_8**2 / float(variance), np.float64)
 
 
 def _transfer(q: NDArray[np.floating[Any]]) -> NDArray[np.float32]:

@@ -1,4 +1,4 @@
-"""What the CF conventions say about a field: whether to leave it exact, and what it must keep."""
+"""What CF's and snapshots' conventions say of a field: whether it is exact, and what it keeps."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from gpuzarr.sources.attributes import MASKS, numbers_in
 from gpuzarr.sources.protocol import Source, SourceArray
+from gpuzarr.sources.snapshots import layout
 
 _TIME_UNITS = re.compile(r"\s*\w+\s+since\s", re.IGNORECASE)
 _DURATIONS = {"days", "hours", "minutes", "seconds", "milliseconds", "microseconds", "nanoseconds"}
@@ -23,6 +24,8 @@ def exact_fields(source: Source) -> dict[str, str]:
     """The paths of the floats that a general bound leaves exact, and why."""
     arrays = {array.path: array for array in source.arrays if array.path}
     reasons = {path: why for path, array in arrays.items() if (why := _own_reason(array))}
+    if layout.HEADER in source.groups and layout.has_particles(source):
+        reasons |= {path: "metadata" for path in arrays if layout.particle_type(path) is None}
     owners = [
         *source.groups.items(),
         *((posixpath.dirname(path), array.attributes) for path, array in arrays.items()),
@@ -44,6 +47,8 @@ def exact_fields(source: Source) -> dict[str, str]:
 def _own_reason(array: SourceArray) -> str | None:
     name, attributes = posixpath.basename(array.path), array.attributes
     units = str(attributes.get("units", ""))
+    if layout.UNRECOGNISED in attributes:
+        return "unrecognised"
     if _TIME_UNITS.match(units) or units in _DURATIONS:
         return "time"
     if (
@@ -76,7 +81,17 @@ def missing_values(array: SourceArray) -> tuple[float, ...]:
     return tuple(float(value) for key in MASKS for value in numbers_in(array.attributes, key))
 
 
-def valid_limits(array: SourceArray) -> tuple[float, float] | None:
+def box_limits(box: layout.Box) -> tuple[float, float]:
+    return min(box.origin), max(box.ends)
+
+
+def limits_of(source: Source, array: SourceArray) -> tuple[float, float] | None:
+    """Codes that bin particles fail on one that has been rounded out of a periodic box."""
+    box = layout.is_position(array.path, array) and layout.box_of(source)
+    return box_limits(box) if box else _valid_limits(array)
+
+
+def _valid_limits(array: SourceArray) -> tuple[float, float] | None:
     """Readers mask what lies outside the valid range, so rounding must not push a value out."""
     if array.dtype.kind == "c":
         return None

@@ -14,6 +14,7 @@ from gpuzarr.errors import JobError
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.netcdf_output import shadows_a_dimension
 from gpuzarr.pipelines.plan import ArrayPlan, Plan
+from gpuzarr.pipelines.snapshot_output import complete_snapshot, without_details
 from gpuzarr.sources.attributes import FILL, mask_value
 from gpuzarr.sources.hdf5_datasets import import_h5py
 from gpuzarr.sources.netcdf4 import NOT_A_COORDINATE, ONLY_A_DIMENSION
@@ -39,7 +40,7 @@ def lay_out_hdf5(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
     try:
         # Through a file object, as HDF5 would want the lock that the job holds.
         with draft.open("r+b") as file, import_h5py().File(file, "w", track_order=True) as root:
-            for path, attributes in sorted(plan.source.groups.items()):
+            for path, attributes in sorted(without_details(plan.source.groups).items()):
                 group = root.create_group(path, track_order=True) if path else root
                 _set_attributes(plan, group, attributes)
             for array in plan.arrays:
@@ -52,6 +53,8 @@ def lay_out_hdf5(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
                 else:
                     _copy(plan, array, dataset)
             _name_axes(root, datasets, is_netcdf=is_netcdf)
+            if not is_netcdf:
+                complete_snapshot(plan, root)
     except (ValueError, TypeError, RuntimeError) as error:
         raise JobError(f"HDF5 cannot hold {plan.source.name}: {error}") from error
     return offsets

@@ -158,7 +158,7 @@ def _plan_array(
     elif exact and not rules.bounds_by_name(name):
         settings = Settings(lossless=True, mode=settings_of(given).mode)
     else:
-        settings, exact = _float_settings(array, settings_of(given)), None
+        settings, exact = _float_settings(plan.source, array, settings_of(given)), None
         plan.warnings.extend(_bound_warnings(name, array, settings))
     if exact and rules.bounds_by_name(name) and "lossless" not in given:
         plan.warnings.append(f"{name} stays exact in spite of its bound, as it holds {exact}")
@@ -189,7 +189,7 @@ def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any])
     return layout
 
 
-def _float_settings(array: SourceArray, settings: Settings) -> Settings:
+def _float_settings(source: Source, array: SourceArray, settings: Settings) -> Settings:
     """What gpuzarr has stored keeps its settings where none is given, and so changes no value."""
     earlier = codec_settings(array.codec_settings)
     if not settings.has_bound:
@@ -199,7 +199,7 @@ def _float_settings(array: SourceArray, settings: Settings) -> Settings:
     keep = check_settings(
         keep=settings.keep + earlier.keep + conventions.missing_values(array)
     ).keep
-    limits = settings.limits or earlier.limits or conventions.valid_limits(array)
+    limits = settings.limits or earlier.limits or conventions.limits_of(source, array)
     return replace(settings, keep=keep, limits=limits).with_fill_value(array.fill_value)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,21 +50,26 @@ def check_plot(path: Location, places: Iterable[str]) -> None:
     check_apart(str(file.resolve()), places)
 
 
-def draw(path: Location, pictures: list[Picture]) -> list[str]:
-    """A row for each of the largest lossy arrays, or for the largest of all. Returns warnings."""
+def draw(
+    path: Location, pictures: list[Picture], first_rows: Sequence[Callable[[Any], None]]
+) -> list[str]:
+    """A row of four axes for each of the largest lossy arrays, or for the largest of all.
+
+    Returns warnings.
+    """
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     pictures.sort(key=lambda picture: -math.prod(picture.original.blocks.shape))
     chosen = [picture for picture in pictures if picture.tally.bound][:_MOST_ARRAYS] or pictures[:1]
-    if not chosen:
+    rows = list(first_rows[:_MOST_ARRAYS])
+    rows += (partial(_draw_row, picture) for picture in chosen)
+    if not rows:
         return ["no plot was drawn, as no array of numbers could be compared"]
     with rc_context({"text.parse_math": False, "text.usetex": False, "axes.titlesize": 10}):
-        figure = Figure(figsize=(16, 3.8 * len(chosen)), layout="constrained")
-        for picture, row in zip(
-            chosen, figure.subplots(len(chosen), 4, squeeze=False), strict=True
-        ):
-            _draw_row(picture, row)
+        figure = Figure(figsize=(16, 3.8 * len(rows)), layout="constrained")
+        for draw_row, axes in zip(rows, figure.subplots(len(rows), 4, squeeze=False), strict=True):
+            draw_row(axes)
         with os_errors(f"cannot write {path}"):
             figure.savefig(path, dpi=100)
     return []

@@ -50,6 +50,8 @@ class Rules:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     rules: Sequence[Rule] = ()
     """Later ones override earlier ones, key by key."""
+    preset: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """A bound for each field, by its name, which all the rest overrides."""
 
     def check_matches(self, paths: Sequence[str]) -> None:
         for rule in self.rules:
@@ -62,7 +64,7 @@ class Rules:
                 )
 
     def for_field(self, path: str) -> dict[str, Any]:
-        given = dict(self.defaults)
+        given = _overridden(self.preset.get(path, {}), self.defaults)
         for rule in self.rules:
             if rule.matches(path):
                 given = _overridden(given, rule.given)

@@ -183,7 +183,7 @@ class Target:
 
 
 def _turn(key: str) -> tuple[int, bool]:
-    return -key.count("/"), key.endswith(NODE_FILES)
+    return -key.count("/"), key.rpartition("/")[2] in NODE_FILES
 
 
 def _zarr_json(folder: Folder) -> dict[str, object]:

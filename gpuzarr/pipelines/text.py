@@ -39,6 +39,10 @@ def number_text(number: float | None, digits: int = 4) -> str:
     return "-" if number is None else f"{number:.{digits}g}"
 
 
+def percent_text(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
 def bound_text(abs_error: float | None, pointwise_error: float | None) -> str:
     if pointwise_error:
         return f"{pointwise_error:.6g} of each value"

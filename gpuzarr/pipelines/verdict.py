@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,28 @@ class ArrayVerdict:
 
 
 @dataclass(frozen=True)
+class SpectrumVerdict:
+    """P(k) of one type of particle or one density grid, in the units of the source's lengths."""
+
+    path: str
+    nyquist: float
+    tolerance: float
+    k: tuple[float, ...]
+    source_power: tuple[float, ...]
+    store_power: tuple[float, ...]
+    deviation: tuple[float, ...]
+    """The store's power less the source's, as a share of the source's."""
+
+    @property
+    def max_deviation(self) -> float:
+        return max((abs(d) if d == d else math.inf for d in self.deviation), default=0.0)
+
+    @property
+    def ok(self) -> bool:
+        return self.max_deviation <= self.tolerance
+
+
+@dataclass(frozen=True)
 class Verdict:
     """It is true if all is well. `str(verdict)` is a table for people."""
 
@@ -50,6 +73,7 @@ class Verdict:
     warnings: tuple[str, ...]
     not_carried: tuple[str, ...]
     """What the source has and no Zarr store can hold."""
+    spectra: tuple[SpectrumVerdict, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -75,7 +99,22 @@ class Verdict:
             *text.listed("not carried", self.not_carried),
             ("result", self._conclusion),
         ]
-        return f"{text.table([*heads, 'result'], rows)}\n\n{text.facts(notes)}"
+        tables = [text.table([*heads, "result"], rows), *[self._spectra_table] * bool(self.spectra)]
+        return "\n\n".join([*tables, text.facts(notes)])
+
+    @property
+    def _spectra_table(self) -> str:
+        rows = (
+            (
+                spectrum.path or "/",
+                text.number_text(spectrum.nyquist),
+                *map(text.percent_text, (spectrum.max_deviation, spectrum.tolerance)),
+                "ok" if spectrum.ok else "FAILED",
+            )
+            for spectrum in self.spectra
+        )
+        heads = ("power spectrum", "up to k", "largest deviation", "allowed", "result")
+        return text.table(heads, rows)
 
     def _row(self, array: ArrayVerdict) -> list[str]:
         bound = text.bound_text(array.abs_error, array.pointwise_error)

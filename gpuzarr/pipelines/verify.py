@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.format.elements import element_of, is_element, is_float
@@ -13,24 +12,25 @@ from gpuzarr.format.rounding import round_nearest
 from gpuzarr.format.settings import Settings
 from gpuzarr.pipelines.checks import Checker, Findings
 from gpuzarr.pipelines.conventions import missing_values
-from gpuzarr.pipelines.descriptions import changes_from_copy, changes_from_source
+from gpuzarr.pipelines.descriptions import Change, changes_from_copy, changes_from_source
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.layout import plan_layout
 from gpuzarr.pipelines.plan import field_name, stored_dtype
-from gpuzarr.pipelines.plot import Picture, check_plot, draw
+from gpuzarr.pipelines.plot import Picture
 from gpuzarr.pipelines.run import Assignment, Runner
 from gpuzarr.pipelines.survey import survey_arrays
-from gpuzarr.pipelines.verdict import ArrayVerdict, Verdict
-from gpuzarr.sources.opening import open_source
+from gpuzarr.pipelines.text import percent_text
+from gpuzarr.pipelines.verdict import ArrayVerdict, SpectrumVerdict, Verdict
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
 from gpuzarr.sources.zarr_metadata import StoredArray
-from gpuzarr.storage.locations import Location, StorageOptions
 from gpuzarr.storage.pieces import Pieces
 from gpuzarr.storage.runs import Runs
 
 
 @dataclass
-class _Pair:
+class Pair:
+    """An array of the store, and the source's."""
+
     stored: StoredArray
     original: SourceArray | None
     checker: Checker
@@ -39,75 +39,78 @@ class _Pair:
     """The original's, if there is one."""
     blocks: Runs = Runs()  # noqa: RUF009 (it is immutable)
 
+    @property
+    def is_sound(self) -> bool:
+        return not (self.findings.damaged or self.findings.missing)
 
-def verify_store(
-    target: Any,
-    source: Any = None,
-    *,
-    plot: Location | None = None,
-    shape: Sequence[int] | None = None,
-    dtype: Any = None,
-    storage_options: StorageOptions = None,
-    client: Any = None,
-    workers: int | None = None,
-    progress: bool = False,
-) -> Verdict:
-    """Decode every object of a store, which checks every checksum, and name those that fail.
 
-    Nothing is raised for damage: look at `ok`, `problems` and `arrays` in the result.
+class Verification:
+    """Metadata is judged at once, and values by `run`."""
 
-    Args:
-        target: A Zarr store. One that is unfinished, or is none, is an error.
-        source: Anything that `compress_store` takes. Every value is measured against it.
-        plot: An image file for a slice of the source and of the store, and the errors.
-        shape: With `dtype`, describes a raw source. The rest are as for `compress_store`.
-    """
-    if source is None and (plot is not None or shape is not None or dtype is not None):
-        raise UsageError("a plot, a shape and a dtype need a source to verify against")
-    store = open_source(target, storage_options=storage_options, tolerate_faults=True)
-    stored = [array for array in store.arrays if isinstance(array, StoredArray)]
-    if len(stored) < len(store.arrays) or not (stored or store.faults or store.lost):
-        raise JobError(f"{store.name} is no Zarr store with arrays in it")
-    problems = [*store.faults, *(f"{path} is missing" for path in store.lost)]
-    warnings = [warning for array in stored for warning in _limits_of_proof(array)]
-    origin, originals, changes = None, {}, list(changes_from_copy(store))
-    if source is not None:
-        origin = open_source(source, shape=shape, dtype=dtype, storage_options=storage_options)
-        if not set(store.places).isdisjoint(origin.places):
+    def __init__(self, store: Source) -> None:
+        self.store = store
+        self._stored = [array for array in store.arrays if isinstance(array, StoredArray)]
+        if len(self._stored) < len(store.arrays) or not (
+            store.arrays or store.faults or store.lost
+        ):
+            raise JobError(f"{store.name} is no Zarr store with arrays in it")
+        self._origin: Source | None = None
+        self._originals: dict[str, SourceArray] = {}
+        self._problems = [*store.faults, *(f"{path} is missing" for path in store.lost)]
+        self.warnings = [warning for array in self._stored for warning in _limits_of_proof(array)]
+        self.pairs: list[Pair] = []
+        self._note(changes_from_copy(store))
+
+    def compare_with(self, origin: Source) -> None:
+        if not set(self.store.places).isdisjoint(origin.places):
             raise UsageError(
                 f"the source {origin.name} is the store itself, which proves nothing: "
                 "name what the store was made from"
             )
-        originals = _match(origin, store, problems)
-        changes += changes_from_source(origin, store, originals)
-    for change in changes:
-        (problems if change.is_problem else warnings).append(change.text)
-    if plot is not None and origin is not None:
-        check_plot(plot, [*store.places, *origin.places])
+        self._origin, self._originals = origin, _match(origin, self.store, self._problems)
+        self._note(changes_from_source(origin, self.store, self._originals))
 
-    pairs = [_pair(store, a, origin, originals.get(a.path), plot is not None) for a in stored]
-    with Runner(origin or store, client=client, workers=workers, progress=progress) as runner:
-        _choose_blocks(runner, store, origin, pairs)
+    def _note(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            (self._problems if change.is_problem else self.warnings).append(change.text)
+
+    def run(self, runner: Runner, *, with_histograms: bool) -> None:
+        self.pairs = [
+            _pair(self.store, array, self._origin, self._originals.get(array.path), with_histograms)
+            for array in self._stored
+        ]
+        _choose_blocks(runner, self.store, self._origin, self.pairs)
         assignments = [
             Assignment(p, p.checker.compare if p.original else p.checker.check, p.feed, p.blocks)
-            for p in pairs
+            for p in self.pairs
         ]
         for (pair, _), results in runner.run_blocks("Verifying", assignments):
             for findings in results:
                 pair.findings.merge(findings)
-    for pair in pairs:
-        _tally_unstored(pair)
-        problems += _problems(pair)
-    if plot is not None:
-        warnings += draw(plot, [_picture(pair) for pair in pairs if _is_drawn(pair)])
-    return Verdict(
-        target=store.name,
-        source=origin.name if origin else None,
-        arrays=tuple(map(_array_verdict, pairs)),
-        problems=tuple(problems),
-        warnings=tuple(warnings),
-        not_carried=tuple(_not_carried(origin)) if origin else (),
-    )
+        for pair in self.pairs:
+            _tally_unstored(pair)
+            self._problems += _problems(pair)
+
+    def pictures(self) -> list[Picture]:
+        return [_picture(pair) for pair in self.pairs if _is_drawn(pair)]
+
+    def verdict(self, spectra: Sequence[SpectrumVerdict]) -> Verdict:
+        moved = [
+            f"the power spectrum of /{spectrum.path} moves by up to "
+            f"{percent_text(spectrum.max_deviation)}, "
+            f"and {percent_text(spectrum.tolerance)} is allowed"
+            for spectrum in spectra
+            if not spectrum.ok
+        ]
+        return Verdict(
+            target=self.store.name,
+            source=self._origin.name if self._origin else None,
+            arrays=tuple(map(_array_verdict, self.pairs)),
+            problems=(*self._problems, *moved),
+            warnings=tuple(self.warnings),
+            not_carried=tuple(_not_carried(self._origin)) if self._origin else (),
+            spectra=tuple(spectra),
+        )
 
 
 def _limits_of_proof(array: StoredArray) -> Iterator[str]:
@@ -154,7 +157,7 @@ def _pair(
     origin: Source | None,
     original: SourceArray | None,
     with_histogram: bool,
-) -> _Pair:
+) -> Pair:
     layout = plan_layout(original or stored, stored.chunks, stored.shards, sharded=False)
     decoded = feed = Feed.of(store.label(stored.path), stored, layout.blocks)
     keep = [*stored.codec_settings.get("keep", ()), *missing_values(stored)]
@@ -176,12 +179,10 @@ def _pair(
         with_histogram,
         "pointwise_error" in settings,
     )
-    return _Pair(stored, original, checker, checker.new_findings(), feed)
+    return Pair(stored, original, checker, checker.new_findings(), feed)
 
 
-def _choose_blocks(
-    runner: Runner, store: Source, origin: Source | None, pairs: list[_Pair]
-) -> None:
+def _choose_blocks(runner: Runner, store: Source, origin: Source | None, pairs: list[Pair]) -> None:
     """Those that either side has, or that the store should have."""
     arrays = [(pair.stored, pair.feed.blocks) for pair in pairs]
     for pair, survey in zip(pairs, survey_arrays(runner, store, arrays, strict=False), strict=True):
@@ -205,7 +206,7 @@ def _blocks_with(numbers: Runs, pieces: Pieces, blocks: Pieces) -> Runs:
     return Runs.of(b for n in numbers for b in blocks.overlapping(pieces.region(n)))
 
 
-def _tally_unstored(pair: _Pair) -> None:
+def _tally_unstored(pair: Pair) -> None:
     """Where neither side has anything, the fill values stand for all."""
     if pair.original is None or pair.blocks.count == pair.feed.blocks.count:
         return
@@ -216,7 +217,7 @@ def _tally_unstored(pair: _Pair) -> None:
     pair.findings.tally.add(ours, theirs, pair.checker.keep, math.prod(pair.stored.shape) - read)
 
 
-def _problems(pair: _Pair) -> Iterator[str]:
+def _problems(pair: Pair) -> Iterator[str]:
     findings, tally, name = pair.findings, pair.findings.tally, f"/{pair.stored.path}"
     yield from (f"{key} is missing" for key in sorted(findings.missing))
     yield from (f"{key} is damaged: {cause}" for key, cause in sorted(findings.damaged.items()))
@@ -229,12 +230,11 @@ def _problems(pair: _Pair) -> Iterator[str]:
         yield f"{tally.mask_changes} values of {name} have gained, lost or changed a mask{where}"
 
 
-def _is_drawn(pair: _Pair) -> bool:
-    is_sound = not (pair.findings.damaged or pair.findings.missing)
-    return bool(is_sound and pair.original and pair.blocks and is_element(pair.stored.dtype))
+def _is_drawn(pair: Pair) -> bool:
+    return bool(pair.is_sound and pair.original and pair.blocks and is_element(pair.stored.dtype))
 
 
-def _picture(pair: _Pair) -> Picture:
+def _picture(pair: Pair) -> Picture:
     name = pair.stored.path or pair.feed.label.rpartition("/")[2]
     checker, axes = pair.checker, pair.stored.dimension_names
     return Picture(
@@ -242,7 +242,7 @@ def _picture(pair: _Pair) -> Picture:
     )
 
 
-def _array_verdict(pair: _Pair) -> ArrayVerdict:
+def _array_verdict(pair: Pair) -> ArrayVerdict:
     findings, tally = pair.findings, pair.findings.tally
     missing, damaged, differing = (
         tuple(sorted(keys)) for keys in (findings.missing, findings.damaged, findings.differing)

@@ -17,6 +17,8 @@ FILL = "_FillValue"
 MASKS = (FILL, "missing_value")
 DECODING = (*MASKS, "scale_factor", "add_offset", "_Unsigned")
 """By these, a reader makes values of what is stored."""
+HDF5_DETAILS = "_HDF5"
+"""At a snapshot's root: the `types` of its attributes by path and name, and its `links`."""
 _ROUNDING_MARKS = ("_Quantize", "least_significant_digit", "quantization")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -12,6 +13,7 @@ from gpuzarr.format.elements import DType
 from gpuzarr.sources import hdf5_datasets
 from gpuzarr.sources.attributes import (
     FILL,
+    HDF5_DETAILS,
     as_text,
     json_attributes,
     rounding_mark,
@@ -55,21 +57,48 @@ class _Member(NamedTuple):
         return as_text(self.address)
 
 
-def add_hdf5(source: Source, file: File) -> None:
+@contextlib.contextmanager
+def opened_source(name: str, file: File) -> Iterator[Any]:
     try:
         with hdf5_datasets.opened(file) as root:
-            _add_tree(source, file, root)
+            yield root
     except (GPUZarrError, PermissionError):
         raise
     except BlockingIOError as error:
-        raise JobError(f"{source.name} is open for writing: close it first") from error
+        raise JobError(f"{name} is open for writing: close it first") from error
     except Exception as error:  # h5py has no class of its own
-        raise JobError(f"{source.name} is a truncated or damaged HDF5 file: {error}") from error
+        raise JobError(f"{name} is a truncated or damaged HDF5 file: {error}") from error
 
 
-def _add_tree(source: Source, file: File, root: Any) -> None:
-    h5py = import_h5py()
-    members = list(_members(source, root, b"", {root: "/"}))
+def add_hdf5(source: Source, file: File, *, with_details: bool = False) -> None:
+    """The details are what Zarr has no place for, but a snapshot's readers rely on."""
+    with opened_source(source.name, file) as root:
+        links: dict[str, str] = {}
+        nodes = _add_tree(source, file, root, links)
+        if with_details:
+            types = {path: found for path, node in nodes.items() if (found := _types(node))}
+            source.groups[""][HDF5_DETAILS] = {"types": types, "links": links}
+        else:
+            source.not_carried += [
+                f"the link {link} to {target}: Zarr has no links" for link, target in links.items()
+            ]
+
+
+def _types(node: Any) -> dict[str, str]:
+    """Of the attributes that would come back from JSON in another."""
+    types = {}
+    for name in node.attrs:
+        with contextlib.suppress(OSError, TypeError):
+            dtype = node.attrs.get_id(name).dtype.base
+            if dtype.kind in "iufS" and dtype.str[1:] not in ("i8", "f8"):
+                types[as_text(name)] = "S" if dtype.kind == "S" else dtype.str[1:]
+    return types
+
+
+def _add_tree(source: Source, file: File, root: Any, links: dict[str, str]) -> dict[str, Any]:
+    """Returns each node by its path, and fills in where each further name for a node leads."""
+    h5py, nodes = import_h5py(), {"": root}
+    members = list(_members(source, root, b"", {root: "/"}, links))
     datasets = (m.node for m in members if isinstance(m.node, h5py.Dataset))
     conventions = Conventions(root, datasets)
     paths = {b"": ""}
@@ -79,24 +108,28 @@ def _add_tree(source: Source, file: File, root: Any) -> None:
         if isinstance(member.node, h5py.Group):
             path = paths[member.address] = source.path_for(paths[parent], as_text(name))
             source.groups[path] = _attributes(source, path, member.node, conventions)
+            nodes[path] = member.node
         elif not isinstance(member.node, h5py.Dataset):
             source.not_carried.append(f"the named type {member.shown}: Zarr has none")
         elif conventions.is_variable(member.node):
             path = source.path_for(paths[parent], conventions.name(as_text(name)))
             _add_dataset(source, file, path, member, conventions)
+            nodes[path] = member.node
         elif not conventions.is_used(member.node):
             source.not_carried.append(f"the dimension {member.shown}: no variable has it")
+    return nodes
 
 
-def _members(source: Source, group: Any, address: bytes, seen: dict[Any, str]) -> Iterator[_Member]:
+def _members(
+    source: Source, group: Any, address: bytes, seen: dict[Any, str], links: dict[str, str]
+) -> Iterator[_Member]:
     """Each node once, after its group. External links are followed, as they bring values."""
     h5l = import_h5py().h5l
     for name in sorted(group.id):
         inner = address + b"/" + name
         shown, kind = as_text(inner), group.id.links.get_info(name).type
         if kind == h5l.TYPE_SOFT:
-            target = as_text(group.id.links.get_val(name))
-            source.not_carried.append(f"the link {shown} to {target}: Zarr has no links")
+            links[shown] = as_text(group.id.links.get_val(name))
             continue
         try:
             member = _Member(inner, group[name])
@@ -107,12 +140,12 @@ def _members(source: Source, group: Any, address: bytes, seen: dict[Any, str]) -
             source.not_carried.append(f"the link {shown} to {target}: it leads nowhere")
             continue
         if member.node in seen:
-            source.not_carried.append(f"the link {shown} to {seen[member.node]}: Zarr has no links")
+            links[shown] = seen[member.node]
             continue
         seen[member.node] = shown
         yield member
         if isinstance(member.node, import_h5py().Group):
-            yield from _members(source, member.node, inner, seen)
+            yield from _members(source, member.node, inner, seen, links)
 
 
 def _attributes(source: Source, path: str, node: Any, conventions: Conventions) -> dict[str, Any]:

@@ -14,9 +14,10 @@ from gpuzarr.format.tiling import Shape
 from gpuzarr.sources import hdf5, netcdf3, npy, raw
 from gpuzarr.sources.objects import add_object
 from gpuzarr.sources.protocol import Origin, Source
+from gpuzarr.sources.snapshots import finding, gadget_hdf5
 from gpuzarr.storage.locations import File, StorageOptions, file_at, folder_at
 from gpuzarr.storage.protocol import Folder
-from gpuzarr.storage.record import unfinished_parent
+from gpuzarr.storage.record import JOURNAL, is_node, unfinished_parent
 
 _MAGICS = {"npy": (npy.MAGIC,), "netcdf3": netcdf3.MAGICS, "zip": (b"PK\x03\x04",)}
 _READERS: dict[str | None, Callable[[Source, File], None]] = {
@@ -50,9 +51,9 @@ def open_source(
         place = folder_at(given, "source", storage_options) if is_location else None
         file = place and file_at(place)
         if file:
-            _add_file(source, file, layout)
+            _add_file(source, file, _as_named(source.name, file), layout)
         elif place and not Path(place.location).exists() and not any(place.children()):
-            raise UsageError(f"the source {source.name} does not exist")
+            _add_stem(source, place)
         elif layout:
             raise UsageError(f"a shape and dtype are for a raw file, which {source.name} is not")
         elif place:
@@ -68,14 +69,29 @@ def open_source(
 
 def format_of(file: File) -> str | None:
     with file.open() as stream:
-        start = stream.read(8)
+        start = stream.read(finding.START_BYTES)
         known = (name for name, magic in _MAGICS.items() if start.startswith(magic))
-        return next(known, None) or ("hdf5" if hdf5.is_hdf5(stream, file.size) else None)
+        found = next(known, None) or ("hdf5" if hdf5.is_hdf5(stream, file.size) else None)
+        return found or finding.binary_format(start)
 
 
-def _add_file(source: Source, file: File, layout: tuple[Shape, DType] | None) -> None:
-    source.files.append(file)
+def _as_named(name: str, file: File) -> File:
+    """The other files of a snapshot lie beside a symbolic link, not beside what it leads to."""
+    path = Path(name).expanduser()
+    return File(folder_at(path.parent, "source"), path.name) if path.is_symlink() else file
+
+
+def _add_file(source: Source, file: File, named: File, layout: tuple[Shape, DType] | None) -> None:
     found = format_of(file)
+    if found in finding.BINARY_FORMATS:
+        if not layout:
+            finding.BINARY_FORMATS[found][1](source, named)
+            return
+        found = None  # raw values may begin like these by chance
+    elif found == "hdf5" and not layout and gadget_hdf5.is_snapshot(source.name, file):
+        gadget_hdf5.add_gadget_hdf5(source, named)
+        return
+    source.files.append(file)
     if layout and found:
         raise UsageError(f"{source.name} is a {found} file, so give no shape and dtype")
     if layout:
@@ -97,16 +113,26 @@ def _refuse(source: Source, file: File) -> None:
     if not start:
         raise JobError(f"{source.name} is empty")
     raise JobError(
-        f"{source.name} is in no format that gpuzarr knows (Zarr, HDF5, NetCDF or .npy): "
+        f"{source.name} is in no format that gpuzarr knows (Zarr, HDF5, NetCDF, .npy, Gadget, "
+        "Tipsy or GenericIO): "
         "if it is raw binary, give its --shape and --dtype"
     )
 
 
-def _add_folder(source: Source, folder: Folder) -> None:
-    from gpuzarr.sources.zarr_tree import add_zarr
+def _add_stem(source: Source, place: Folder) -> None:
+    parent, stem = next(place.parents(), None), place.location.rpartition("/")[2]
+    if not (parent and finding.add_from_folder(source, parent, stem)):
+        raise UsageError(f"the source {source.name} does not exist")
 
+
+def _add_folder(source: Source, folder: Folder) -> None:
     if parent := unfinished_parent(folder):
         raise JobError(f"{source.name} lies in {parent.location}, which is unfinished")
+    if not (is_node(folder) or folder.stat(JOURNAL)) and finding.add_from_folder(source, folder):
+        source.folders.append(folder.location)
+        return
+    from gpuzarr.sources.zarr_tree import add_zarr
+
     add_zarr(source, folder, Origin.STAMPED)
 
 

@@ -20,7 +20,9 @@ _LITTER = (WORK_FOLDER, ".DS_Store", "Thumbs.db")
 def add_zarr(source: Source, root: Listing, origin: Origin) -> None:
     if not holds_nodes(root):
         _refuse_unfinished(root)
-        raise JobError(f"{source.name} has no Zarr metadata, so is unfinished or no store")
+        raise JobError(
+            f"{source.name} has no Zarr metadata and no snapshot, so is unfinished or no store"
+        )
     _add_node(source, root, "", origin, ())
     if any(array.has_named_axes for array in source.arrays):
         # Format 3 does not tell a scalar's empty list of names from none.

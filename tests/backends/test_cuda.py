@@ -9,7 +9,7 @@ import gpuzarr
 from gpuzarr.backends.choice import choose_backend
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings
-from tests import awkward, gpu_speed
+from tests import awkward
 from tests.cases import AWKWARD, CORPUS, FLOAT_TYPES, INTEGER_TYPES, corpus_case, random_case
 from tests.checks import assert_same_bits, assert_within
 from tests.emulator.library import SCHEDULES
@@ -238,8 +238,3 @@ def test_damaged_and_forged_streams_fare_as_on_the_cpu(cupy, dtype):
                 assert outcome(variant, "cuda") == expected
                 outcomes.add(type(expected))
     assert outcomes == {bytes, tuple}
-
-
-def test_the_speed_script_runs(emulated, capsys):
-    gpu_speed.main(emulated, cells=16, copies=2, rounds=1)
-    assert capsys.readouterr().out.count("GB/s") == 10

@@ -192,11 +192,13 @@ def test_a_missing_extra_names_its_install_command(capsys, monkeypatch, tmp_path
     assert "pip install '.[hdf5]'" in capsys.readouterr().err
 
 
-def test_the_demo_reports_an_error_within_its_bound(capsys):
-    assert main(["demo", "--cells", "48"]) == 0
+def test_the_demo_checks_a_snapshot_and_leaves_a_plot(capsys, tmp_path):
+    assert main(["demo", "--cells", "24"]) == 0
     printed = capsys.readouterr().out
-    bound, error = re.search(r"bound +(\S+).*largest error is (\S+),", printed, re.DOTALL).groups()
-    assert 0.9 * float(bound) < float(error) <= float(bound)
+    bound, error = re.search(r"Coordinates +1 +(\S+) +(\S+)", printed).groups()
+    assert 0.9 * float(bound) < float(error) <= float(bound) == 5e-7 * 48
+    assert re.search(r"synthetic.*power spectrum.*1% +ok", printed, re.DOTALL)
+    assert (tmp_path / "gpuzarr-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_doctor_passes_without_a_gpu_unless_one_is_required(capsys, monkeypatch):

@@ -235,7 +235,8 @@ def test_metadata_is_plain_json_and_names_no_device(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "message"), [("f4", "needs an error bound"), ("c8", "not complex64")]
+    ("dtype", "message"),
+    [("f4", "needs an error bound"), ("c8", "needs an error bound"), ("M8[s]", "datetime64")],
 )
 def test_an_array_that_cannot_be_coded_is_refused(form, dtype, message):
     array = np.ones((8, 8), dtype)

@@ -1,0 +1,89 @@
+"""The particle counts of a header: what they claim, and what they become once files are joined."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuzarr.errors import JobError
+from gpuzarr.sources.attributes import numbers_in
+from gpuzarr.sources.protocol import Source
+from gpuzarr.sources.snapshots.layout import BOX_SIZE, HEADER, particle_group
+from gpuzarr.storage.locations import File
+
+IN_FILE, TOTAL, HIGH_WORD = "NumPart_ThisFile", "NumPart_Total", "NumPart_Total_HighWord"
+FILES = "NumFilesPerSnapshot"
+SWIFT_TOTAL, SWIFT_FILE = "TotalNumberOfParticles", "ThisFile"
+CLAIMED = "NumPart_Total_Claimed"
+OF_ONE_FILE = (IN_FILE, TOTAL, HIGH_WORD, SWIFT_TOTAL, SWIFT_FILE)
+
+_WORD = 1 << 32
+_TYPES = 6
+_IDENTITY = ("Time", "Redshift", BOX_SIZE, FILES)
+
+
+def whole_numbers(header: Mapping[str, Any], name: str) -> list[int]:
+    """A count beyond 2^31 that was stored as a signed word is negative."""
+    numbers = [int(n) for n in numbers_in(header, name) if abs(n) < 2**64]
+    return [n + _WORD if -_WORD < n < 0 else n for n in numbers]
+
+
+def file_count(header: Mapping[str, Any]) -> int:
+    return max([*whole_numbers(header, FILES), 1])
+
+
+def claimed_totals(header: Mapping[str, Any]) -> list[int]:
+    """A total of 64 bits has its high word in it already."""
+    words = itertools.zip_longest(
+        whole_numbers(header, TOTAL), whole_numbers(header, HIGH_WORD), fillvalue=0
+    )
+    return [low if low >= _WORD else low + high * _WORD for low, high in words]
+
+
+def check_same_snapshot(files: Sequence[File], headers: Sequence[Mapping[str, Any]]) -> None:
+    for file, header in zip(files, headers, strict=True):
+        for name in _IDENTITY:
+            ours, theirs = headers[0].get(name), header.get(name)
+            if repr(ours) != repr(theirs):
+                raise JobError(
+                    f"{file.location} is of another snapshot than {files[0].name}: "
+                    f"its {name} is {theirs}, not {ours}"
+                )
+
+
+def restate_counts(source: Source, held: Mapping[int, int]) -> None:
+    """Makes the header that of one file with all the particles. A claim of others is set aside."""
+    header = source.groups[HEADER]
+    claimed = claimed_totals(header) or whole_numbers(header, IN_FILE)
+    types = max(len(claimed) or _TYPES, *(number + 1 for number in held), 1)
+    counts = [held.get(number, 0) for number in range(types)]
+    # Older codes leave junk in the high words.
+    doubts = [
+        f"{claim:,} of {particle_group(number)}, but there are {count:,}"
+        for number, (claim, count) in enumerate(zip(claimed, counts, strict=False))
+        if claim != count and (count or claim % _WORD)
+    ]
+    if doubts:
+        source.warnings.append(
+            f"the header of {source.name} counts {'; '.join(doubts)}. Unless it is a cut-out, "
+            "particles are missing. The store counts those that it holds"
+        )
+    if claimed and claimed != counts[: len(claimed)]:
+        header[CLAIMED] = claimed
+    header[IN_FILE] = counts
+    if HIGH_WORD in header or TOTAL not in header:
+        header[TOTAL] = [count % _WORD for count in counts]
+        header[HIGH_WORD] = [count // _WORD for count in counts]
+    else:
+        header[TOTAL] = counts
+    restate(header, FILES, 1, always=True)
+    restate(header, SWIFT_FILE, 0)
+    if SWIFT_TOTAL in header:
+        header[SWIFT_TOTAL] = counts
+
+
+def restate(attributes: dict[str, Any], name: str, value: int, *, always: bool = False) -> None:
+    """In the form that it had: SWIFT stores each number as a list of one."""
+    if always or name in attributes:
+        attributes[name] = [value] if isinstance(attributes.get(name), list) else value

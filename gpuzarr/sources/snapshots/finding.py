@@ -1,0 +1,88 @@
+"""Knows a snapshot's format by its content, and finds the snapshot in a folder or by its stem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gpuzarr.errors import JobError, UsageError
+from gpuzarr.sources import hdf5
+from gpuzarr.sources.protocol import Source
+from gpuzarr.sources.snapshots import gadget, gadget_hdf5, gadget_records, genericio, sets, tipsy
+from gpuzarr.storage.locations import File
+from gpuzarr.storage.protocol import Folder
+
+Adder = Callable[[Source, File], None]
+
+BINARY_FORMATS: dict[str, tuple[Callable[[bytes], bool], Adder]] = {
+    "GenericIO": (genericio.is_genericio, genericio.add_genericio),
+    "Tipsy": (tipsy.is_tipsy, tipsy.add_tipsy),
+    "Gadget": (gadget_records.is_gadget, gadget.add_gadget),
+}
+START_BYTES = 32
+_HDF5_SUFFIXES = ("", ".hdf5", ".h5")
+# A folder of very many files of no known kind is something else, such as Zarr's chunks.
+_MOST_STRANGERS = 1000
+
+
+def binary_format(start: bytes) -> str | None:
+    return next((name for name, (test, _) in BINARY_FORMATS.items() if test(start)), None)
+
+
+def add_from_folder(source: Source, folder: Folder, stem: str | None = None) -> bool:
+    """Whether there is a snapshot. Without a stem, the folder must hold only one."""
+    names = [name for name in sets.file_names(folder) if _is_candidate(name, stem)]
+    own: set[str] = set()
+    strangers: list[str] = []
+    failure: JobError | None = None
+    for name in (name for name in names if name not in own):
+        file = File(folder, name)
+        try:
+            add = _adder(file)
+        except JobError as error:  # if it is one of a set, that will fail on it too
+            add, failure = None, failure or error
+        if add is None:
+            strangers.append(name)
+            if len(strangers) > _MOST_STRANGERS:
+                break
+        elif source.files:
+            raise UsageError(
+                f"{source.name} has more than one snapshot, such as {source.files[0].name} and "
+                f"{name}: name a file of the one that you mean"
+            )
+        else:
+            add(source, file)
+            own = _claimed(source, name, names)
+    if failure and not source.files:
+        raise failure
+    if source.files and stem is None:
+        left = (name for name in strangers if name not in own)
+        source.not_carried += [f"{name}: it is no part of the snapshot" for name in left]
+    return bool(source.files)
+
+
+def _is_candidate(name: str, stem: str | None) -> bool:
+    pattern, _ = sets.split(name)
+    if stem is None:
+        return not name.startswith(".")
+    return (pattern and pattern.stem) == stem or name in [stem + s for s in _HDF5_SUFFIXES]
+
+
+def _adder(file: File) -> Adder | None:
+    if not file.size:  # nor is it opened if it is a pipe or a broken link
+        return None
+    with file.open() as stream:
+        if name := binary_format(stream.read(START_BYTES)):
+            return BINARY_FORMATS[name][1]
+        is_hdf5 = hdf5.is_hdf5(stream, file.size)
+    is_snapshot = is_hdf5 and gadget_hdf5.is_snapshot(file.location, file)
+    return gadget_hdf5.add_gadget_hdf5 if is_snapshot else None
+
+
+def _claimed(source: Source, first: str, names: list[str]) -> set[str]:
+    """The snapshot's files, those that it has accounted for, and SWIFT's view of them as one."""
+    own = {file.name for file in source.files}
+    own |= {note.partition(": ")[0] for note in source.not_carried}.intersection(names)
+    pattern, _ = sets.split(first)
+    if pattern and pattern.suffix and len(source.files) > 1:
+        own.add(pattern.stem + pattern.suffix)
+    return own

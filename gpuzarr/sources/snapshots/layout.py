@@ -1,0 +1,85 @@
+"""That layout's names, and what they say of a hierarchy, in whichever format it is stored."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import NamedTuple
+
+from gpuzarr.sources.attributes import numbers_in
+from gpuzarr.sources.protocol import Source, SourceArray
+
+HEADER = "Header"
+COORDINATES, VELOCITIES, IDS, MASSES = "Coordinates", "Velocities", "ParticleIDs", "Masses"
+BOX_SIZE, BOX_ORIGIN = "BoxSize", "BoxOrigin"
+UNRECOGNISED = "Unrecognised"
+"""The attribute of an array whose meaning is not known. It says where the array came from."""
+
+_PARTICLE_GROUP = re.compile(r"PartType(\d{1,2})(/|$)")
+_WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
+_BOX_SIZES = ((HEADER, BOX_SIZE), ("Parameters", BOX_SIZE), ("domain", "size"))
+_POSITION_WORDS = {"coordinates", "coords", "pos", "position", "positions"}
+_VELOCITY_WORDS = {"vel", "velocity", "velocities"}
+
+
+class Box(NamedTuple):
+    origin: tuple[float, ...]
+    sides: tuple[float, ...]
+
+    @property
+    def ends(self) -> tuple[float, ...]:
+        return tuple(start + side for start, side in zip(self.origin, self.sides, strict=True))
+
+
+def particle_group(number: int) -> str:
+    return f"PartType{number}"
+
+
+def particle_type(path: str) -> int | None:
+    """Of a group of particles, or of anything in it."""
+    found = _PARTICLE_GROUP.match(path)
+    return int(found[1]) if found else None
+
+
+def has_particles(source: Source) -> bool:
+    return any(particle_type(array.path) is not None for array in source.arrays)
+
+
+def box_of(source: Source) -> Box | None:
+    """A run with no periodic box gives its size as 0, or not at all."""
+    for group, name in _BOX_SIZES:
+        attributes = source.groups.get(group, {})
+        sides, origin = (
+            tuple(map(float, numbers_in(attributes, key))) for key in (name, BOX_ORIGIN)
+        )
+        sides, origin = (ends * 3 if len(ends) == 1 else ends for ends in (sides, origin or (0.0,)))
+        if len(sides) == len(origin) == 3:
+            box = Box(origin, sides)
+            if all(-math.inf < a < b < math.inf for a, b in zip(origin, box.ends, strict=True)):
+                return box
+    return None
+
+
+def words_of(name: str) -> list[str]:
+    """Of the last part of a path, be it `BH_Mass`, `SubgridMasses` or `velocity_x`."""
+    return [word.lower() for word in _WORD.findall(name.rpartition("/")[2])]
+
+
+def is_position(name: str, array: SourceArray) -> bool:
+    words = words_of(name)
+    is_named = _POSITION_WORDS.intersection(words[-1:]) or words[-2:] == ["of", "mass"]
+    return bool(is_named) and len(array.shape) == 2 and array.shape[1] <= 3
+
+
+def is_velocity(name: str) -> bool:
+    """A vector or one of its components, but no divergence or dispersion."""
+    words = words_of(name)
+    if words in (["vx"], ["vy"], ["vz"]):
+        return True
+    return bool(_VELOCITY_WORDS.intersection([w for w in words if w not in ("x", "y", "z")][-1:]))
+
+
+def is_mass_or_id(name: str) -> bool:
+    words = words_of(name)
+    is_share = any(word.startswith("frac") for word in words)
+    return not is_share and not {"mass", "masses", "id", "ids"}.isdisjoint(words)

@@ -1,0 +1,82 @@
+"""Finds the other files of a snapshot that is written as `stem.0`, `stem.0.hdf5` or `stem#0`."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from typing import NamedTuple
+
+from gpuzarr.errors import JobError
+from gpuzarr.sources.protocol import Source
+from gpuzarr.storage.locations import File
+from gpuzarr.storage.protocol import Folder, join
+
+_NUMBERED = re.compile(r"(.+)([.#])([0-9]{1,9})(\.[A-Za-z][A-Za-z0-9]*)?")
+
+
+class Pattern(NamedTuple):
+    stem: str
+    mark: str
+    suffix: str = ""
+
+    def name(self, number: int) -> str:
+        return f"{self.stem}{self.mark}{number}{self.suffix}"
+
+    def files_in(self, folder: Folder) -> dict[int, File]:
+        """In numeric order."""
+        found: dict[int, File] = {}
+        for name in file_names(folder):
+            pattern, number = split(name)
+            if pattern == self and found.setdefault(number, File(folder, name)).name != name:
+                raise JobError(
+                    f"{found[number].location} and {name} both claim to be file {number} of a "
+                    "snapshot: move one away"
+                )
+        return dict(sorted(found.items()))
+
+
+def file_names(folder: Folder) -> list[str]:
+    return sorted(name for name, is_folder in folder.children() if not is_folder)
+
+
+def split(name: str) -> tuple[Pattern | None, int]:
+    found = _NUMBERED.fullmatch(name)
+    return (Pattern(found[1], found[2], found[4] or ""), int(found[3])) if found else (None, 0)
+
+
+def files_of_set(source: Source, file: File, count: int) -> list[File]:
+    """`file` says that the snapshot has `count` files. If it has no number, it stands alone."""
+    pattern, own = split(file.name)
+    if count == 1:
+        return [file]
+    if pattern is None:
+        source.warnings.append(
+            f"{file.location} says that it is one of {count} files, but has no number in its name "
+            "by which to find the others, so it is read alone"
+        )
+        return [file]
+    found = pattern.files_in(file.folder)
+    first = int(0 not in found and count in found)
+    numbers = range(first, first + count)
+    if own not in numbers:
+        raise JobError(
+            f"{file.location} cannot be file {own} of the {count} that its header counts: "
+            "to read it alone, give it a name with no number"
+        )
+    if absent := count - sum(number in numbers for number in found):
+        gap = next(number for number in itertools.count(first) if number not in found)
+        raise missing(file, pattern.name(gap), count, absent)
+    source.not_carried += [
+        f"{other.name}: the header counts only {count} files"
+        for number, other in found.items()
+        if number not in numbers
+    ]
+    return [found[number] for number in numbers]
+
+
+def missing(file: File, name: str, count: int, absent: int) -> JobError:
+    others = f", with {absent - 1} more" * (absent > 1)
+    return JobError(
+        f"{join(file.folder.location, name)} is missing{others}: "
+        f"{file.name} says that the snapshot has {count} files"
+    )

@@ -1,0 +1,175 @@
+"""The public functions that take whole stores: compress a source into one, and verify it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from gpuzarr.backends.choice import check_device, choose_backend
+from gpuzarr.cosmology.evidence import Evidence, check_request, compare_spectra, subjects_of
+from gpuzarr.cosmology.plot import draw_evidence
+from gpuzarr.cosmology.preset import cosmology_bounds
+from gpuzarr.errors import UsageError
+from gpuzarr.format.settings import BOUNDS, Keep, Limits
+from gpuzarr.pipelines.compress import carry_out
+from gpuzarr.pipelines.job import Job
+from gpuzarr.pipelines.plan import make_plan
+from gpuzarr.pipelines.plot import check_plot, draw
+from gpuzarr.pipelines.report import Report
+from gpuzarr.pipelines.rules import Rules, gather_rules
+from gpuzarr.pipelines.run import Runner
+from gpuzarr.pipelines.target import Target
+from gpuzarr.pipelines.verdict import Verdict
+from gpuzarr.pipelines.verify import Verification
+from gpuzarr.sources.opening import open_source
+from gpuzarr.storage.locations import Location, StorageOptions, folder_at
+
+_PRESETS = {"cosmology": cosmology_bounds}
+
+
+def compress_store(
+    source: Any,
+    target: Location,
+    *,
+    abs_error: float | None = None,
+    range_error: float | None = None,
+    pointwise_error: float | None = None,
+    lossless: bool = False,
+    preset: str | None = None,
+    mode: str | None = None,
+    keep: Keep = (),
+    limits: Limits = None,
+    fields: Mapping[str, Mapping[str, Any]] | None = None,
+    recipe: Location | None = None,
+    chunks: Sequence[int] | None = None,
+    shards: Sequence[int] | None = None,
+    zarr_format: int = 3,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    storage_options: StorageOptions = None,
+    device: str | None = None,
+    client: Any = None,
+    workers: int | None = None,
+    dashboard: int | None = None,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    progress: bool = False,
+) -> Report:
+    """Compress an array or a hierarchy of any size into a Zarr store, a shard at a time.
+
+    The bounds, `mode`, `keep`, `limits` and `device` are as for `gpuzarr.compress`. A `range_error`
+    costs one more read of the source, and becomes one `abs_error` for each array. Coordinates,
+    their bounds, times, integers and text stay exact. The source is never altered, the target does
+    not open until it is whole, and the same call resumes a job that was interrupted.
+
+    Args:
+        source: The path or S3 URL of a Zarr store, or of an HDF5, NetCDF, .npy or raw file; a
+            snapshot's folder, its files' stem or any one of them; a NumPy, CuPy or Dask array; an
+            array or group of Zarr's; or a container of xarray's.
+        target: A folder or an S3 URL that all workers can reach.
+        preset: "cosmology", in place of a bound, gives each field of a snapshot its own.
+        fields: Settings by pattern, such as `{"T*": {"abs_error": 0.01}}`. Later ones win.
+        recipe: A TOML file of settings, which those given here override.
+        chunks: What a reader decodes at once, for arrays of that rank. By default, up to 4 MiB.
+        shards: What is stored as one object. By default, about 64 MiB.
+        zarr_format: 3, or 2, which has no shards.
+        shape: With `dtype`, describes a raw file, in C order.
+        storage_options: For s3fs, on both sides.
+        client: A `distributed.Client`. By default, a local cluster runs for the length of the job.
+        workers: How many processes that cluster has. By default, one for each core.
+        dashboard: The port, on loopback, of that cluster's dashboard. 0 takes any that is free.
+        overwrite: Replace a Zarr store at the target, unless it is this same job, unfinished.
+        dry_run: Only plan, which reads no values and writes nothing.
+        progress: Show progress on standard error.
+    """
+    bounds = {
+        "abs_error": abs_error,
+        "range_error": range_error,
+        "pointwise_error": pointwise_error,
+        "lossless": lossless,
+    }
+    others = {"mode": mode, "keep": keep, "limits": limits, "chunks": chunks, "shards": shards}
+    rules = gather_rules(bounds | others, recipe, fields)
+    _check_preset(preset, rules)
+    folder = folder_at(target, "target", storage_options)
+    if check_device(device) == "cuda" and client is None and not dry_run:
+        choose_backend(device, None)  # so that a missing GPU is reported before anything is made
+    opened = open_source(source, shape=shape, dtype=dtype, storage_options=storage_options)
+    if preset:
+        rules = replace(rules, preset=_PRESETS[preset](opened))
+    plan = make_plan(opened, rules, zarr_format)
+    with Runner(
+        opened, client=client, workers=workers, dashboard=dashboard, progress=progress
+    ) as runner:
+        job = Job(plan, Target(folder), runner, device, overwrite)
+        return carry_out(job, os.fspath(target), "Compressing", dry_run=dry_run)
+
+
+def _check_preset(preset: str | None, rules: Rules) -> None:
+    if preset is None:
+        return
+    if not isinstance(preset, str) or preset not in _PRESETS:
+        raise UsageError(f"preset must be {' or '.join(map(repr, _PRESETS))}, not {preset!r}")
+    if bound := next((name for name in BOUNDS if name in rules.defaults), None):
+        raise UsageError(
+            f"a preset takes the place of a general bound, so give no {bound}: "
+            "to change a field's bound, name the field"
+        )
+
+
+def verify_store(
+    target: Any,
+    source: Any = None,
+    *,
+    plot: Location | None = None,
+    power_spectrum: bool = False,
+    spectrum_tolerance: float | None = None,
+    spectrum_mesh: int | None = None,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    storage_options: StorageOptions = None,
+    client: Any = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Verdict:
+    """Decode every object of a store, which checks every checksum, and name those that fail.
+
+    Nothing is raised for damage: look at `ok`, `problems`, `arrays` and `spectra` in the result.
+
+    Args:
+        target: A Zarr store. One that is unfinished, or is none, is an error.
+        source: Anything that `compress_store` takes. Every value is measured against it.
+        plot: An image file for a slice of the source and of the store, the errors, and spectra.
+        power_spectrum: Also compare P(k), for each type of particle and each density grid.
+        spectrum_tolerance: The share by which P(k) may move. By default, 0.01.
+        spectrum_mesh: Cells a side, for particles. By default, a cell or more for each particle.
+        shape: With `dtype`, describes a raw source. The rest are as for `compress_store`.
+    """
+    request = check_request(power_spectrum, spectrum_tolerance, spectrum_mesh)
+    if source is None and (request or plot is not None or shape is not None or dtype is not None):
+        raise UsageError(
+            "a power spectrum, a plot, a shape and a dtype need a source to verify against"
+        )
+    check = Verification(open_source(target, storage_options=storage_options, tolerate_faults=True))
+    origin = None
+    if source is not None:
+        origin = open_source(source, shape=shape, dtype=dtype, storage_options=storage_options)
+        check.compare_with(origin)
+        if request:
+            subjects_of(origin)  # before hours go into verifying
+        if plot is not None:
+            check_plot(plot, [*check.store.places, *origin.places])
+
+    evidence: list[Evidence] = []
+    with Runner(origin or check.store, client=client, workers=workers, progress=progress) as runner:
+        check.run(runner, with_histograms=plot is not None)
+        if origin and request:
+            evidence += compare_spectra(runner, origin, check.pairs, request)
+    if plot is not None:
+        worst_first = sorted(evidence, key=lambda found: -found.verdict.max_deviation)
+        rows = [partial(draw_evidence, found) for found in worst_first]
+        check.warnings += draw(plot, check.pictures(), rows)
+    return check.verdict([found.verdict for found in evidence])
