@@ -19,6 +19,8 @@ from gpuzarr.errors import JobError, UsageError, import_extra
 _WORKER_BYTES = 768 << 20
 _MAX_RESTARTS = 8
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+# With an arena for each thread, glibc keeps twice the memory that a worker needs.
+_FEW_ARENAS = {"MALLOC_ARENA_MAX": "2"}
 
 
 def check_dashboard(port: int) -> None:
@@ -107,7 +109,7 @@ class LocalCluster:
             stdout=self._log,
             stderr=self._log,
             bufsize=0,
-            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": search_path},
+            env={**_FEW_ARENAS, **os.environ, **_ONE_THREAD, "PYTHONPATH": search_path},
         )
 
     def _order_workers(self) -> None:

@@ -123,7 +123,7 @@ def _compare(
 ) -> Evidence:
     sides = (
         (pair.feed, masses.feed if masses else None),
-        (pair.checker.decoded, masses.checker.decoded if masses else None),
+        (_in_portions(pair), masses.checker.decoded if masses else None),
     )
     volume, norm = math.prod(meshes.box.sides), 0.0
     spectra, projections = [], []
@@ -148,6 +148,11 @@ def _compare(
         *(tuple(values.tolist()) for values in (k, ours, theirs, deviation)),
     )
     return Evidence(verdict, meshes.box, (projections[0], projections[1]))
+
+
+def _in_portions(pair: Pair) -> Feed:
+    decoded = pair.checker.decoded
+    return replace(decoded, blocks=replace(decoded.blocks, piece=pair.checker.portion))
 
 
 @dataclass(frozen=True)

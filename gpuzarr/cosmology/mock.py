@@ -34,7 +34,7 @@ def linear_power(k: NDArray[np.float64]) -> NDArray[np.float64]:
     """Today's, in (Mpc/h)^3 for k in h/Mpc. Spheres of 8 Mpc/h vary by `_SIGMA_8`."""
 
     def shape(k: NDArray[np.float64]) -> NDArray[np.float64]:
-        return k**_SPECTRAL_INDEX * _transfer(k / _SHAPE_PARAMETER).astype(float) ** 2
+        return np.asarray(k**_SPECTRAL_INDEX * _transfer(k / _SHAPE_PARAMETER) ** 2, np.float64)
 
     samples = np.geomspace(1e-4, 1e2, 4096)
     x = 8 * samples

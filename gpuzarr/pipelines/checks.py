@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.errors import UnreadableSourceError, os_errors
+from gpuzarr.format.tiling import Shape
 from gpuzarr.pipelines.comparison import Tally
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.lanes import Lane, in_lanes
 from gpuzarr.sources.zarr_arrays import ZarrInventory
-from gpuzarr.storage.pieces import Region, describe, within
+from gpuzarr.storage.pieces import Region, cut, describe, within
 from gpuzarr.storage.protocol import join
 from gpuzarr.storage.runs import Runs
 from gpuzarr.storage.shards import index_bytes, index_fault
@@ -37,6 +38,8 @@ class Findings:
 class Checker:
     path: str
     decoded: Feed
+    portion: Shape
+    """What is decoded at once."""
     inventory: ZarrInventory | None
     shard_chunks: int | None
     """How many a shard has, if its index is of the usual kind."""
@@ -61,16 +64,17 @@ class Checker:
         findings, region = self.new_findings(), self.decoded.blocks.region(block)
         with os_errors(f"cannot read {self.decoded.label}"):
             sound = self._sound_objects(region, findings)
-        for key, part in sound.items():
-            try:
-                decoded = self.decoded.read(part)
-            except UnreadableSourceError as error:
-                findings.damaged[key] = str(error.__cause__)
-                continue
-            if original is not None:
-                faults = findings.tally.faults
-                findings.tally.add(original[within(part, region)], decoded, self.keep)
-                findings.differing += [key] * (findings.tally.faults > faults)
+        for key, whole in sound.items():
+            faults = findings.tally.faults
+            for part in cut(whole, self.portion):
+                try:
+                    decoded = self.decoded.read(part)
+                except UnreadableSourceError as error:
+                    findings.damaged[key] = str(error.__cause__)
+                    break
+                if original is not None:
+                    findings.tally.add(original[within(part, region)], decoded, self.keep)
+            findings.differing += [key] * (findings.tally.faults > faults)
         return findings
 
     def _sound_objects(self, region: Region, findings: Findings) -> dict[str, Region]:

@@ -23,7 +23,7 @@ from gpuzarr.format.header import Header
 from gpuzarr.format.tiling import Shape
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.sources.protocol import aligned_bytes, carve
-from gpuzarr.storage.pieces import Pieces, Region, shape_of, whole
+from gpuzarr.storage.pieces import Pieces, Region, cut, shape_of, whole
 from gpuzarr.storage.runs import Runs
 
 Result = TypeVar("Result")
@@ -74,9 +74,7 @@ class Lane:
         if self._conveyor or strip == feed.blocks.piece:
             yield outer, self.read(feed, outer)
             return
-        for part in Pieces(shape_of(outer), strip).regions():
-            axes = zip(part, outer, strict=True)
-            region = tuple(slice(o.start + p.start, o.start + p.stop) for p, o in axes)
+        for region in cut(outer, strip):
             yield region, self.read(feed, region)
 
     def _scratch(self, nbytes: int) -> Any:
@@ -151,7 +149,8 @@ def _halves(box: Region, chunks: Shape) -> list[Region]:
     start, stop = box[axis].start, box[axis].stop
     middle = start + counts[axis] // 2 * chunks[axis]
     return [
-        (*box[:axis], cut, *box[axis + 1 :]) for cut in (slice(start, middle), slice(middle, stop))
+        (*box[:axis], half, *box[axis + 1 :])
+        for half in (slice(start, middle), slice(middle, stop))
     ]
 
 

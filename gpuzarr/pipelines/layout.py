@@ -19,6 +19,8 @@ _CHUNK_BYTES = 4 << 20
 _SHARD_BYTES = 64 << 20
 # A shard or block may be this large if that spares decoding the source's chunks more than once.
 _ALIGNED_BYTES = 128 << 20
+# Zarr holds several times as much while it decodes.
+_PORTION_BYTES = 16 << 20
 _MAX_SHARD_CHUNKS = 4096
 _MAX_PIECE_VALUES = 1 << 40
 _TEXT_BYTES = 256
@@ -97,6 +99,15 @@ def default_block(array: SourceArray, unit: Shape) -> Shape:
     for axis in axes if array.fortran_order else reversed(axes):
         block[axis] *= _even_share(-(-shape[axis] // block[axis]), max(most // math.prod(block), 1))
     return tuple(block)
+
+
+def portion(array: SourceArray, chunks: Shape, block: Shape) -> Shape:
+    """Whole chunks of a block, few enough to decode through Zarr at once."""
+    lengths = list(chunks)
+    for axis in reversed(range(len(lengths))):
+        room = max(_values(array, _PORTION_BYTES) // math.prod(lengths), 1)
+        lengths[axis] *= min(-(-block[axis] // lengths[axis]), room)
+    return tuple(lengths)
 
 
 def rereads(array: SourceArray, block: Shape) -> float:

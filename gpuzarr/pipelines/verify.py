@@ -14,7 +14,7 @@ from gpuzarr.pipelines.checks import Checker, Findings
 from gpuzarr.pipelines.conventions import missing_values
 from gpuzarr.pipelines.descriptions import Change, changes_from_copy, changes_from_source
 from gpuzarr.pipelines.feed import Feed
-from gpuzarr.pipelines.layout import plan_layout
+from gpuzarr.pipelines.layout import plan_layout, portion
 from gpuzarr.pipelines.plan import field_name, stored_dtype
 from gpuzarr.pipelines.plot import Picture
 from gpuzarr.pipelines.run import Assignment, Runner
@@ -172,6 +172,7 @@ def _pair(
     checker = Checker(
         stored.path,
         decoded,
+        portion(stored, layout.chunks, layout.shards or layout.block),
         stored.inventory,
         stored.shard_chunks,
         settings.get("abs_error") or settings.get("pointwise_error"),

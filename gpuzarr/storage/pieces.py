@@ -74,5 +74,12 @@ def within(region: Region, outer: Region) -> tuple[object, ...]:
     return (*(slice(r.start - o.start, r.stop - o.start) for r, o in axes), ...)
 
 
+def cut(region: Region, piece: Shape) -> Iterator[Region]:
+    """Into pieces that are counted from its own corner."""
+    for part in Pieces(shape_of(region), piece).regions():
+        axes = zip(part, region, strict=True)
+        yield tuple(slice(r.start + p.start, r.start + p.stop) for p, r in axes)
+
+
 def describe(region: Region) -> str:
     return f"[{', '.join(f'{axis.start}:{axis.stop}' for axis in region)}]"
