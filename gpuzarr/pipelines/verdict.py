@@ -74,6 +74,8 @@ class Verdict:
     not_carried: tuple[str, ...]
     """What the source has and no Zarr store can hold."""
     spectra: tuple[SpectrumVerdict, ...] = ()
+    not_held: tuple[str, ...] = ()
+    """The part of `not_carried` that is data, and would be lost with the source. Any fails it."""
 
     @property
     def ok(self) -> bool:
@@ -135,6 +137,8 @@ class Verdict:
 
     @property
     def _conclusion(self) -> str:
+        if self.not_held and len(self.problems) == 1:
+            return "FAILED: the store is intact, but the source is not fully held, so keep that"
         if not self.ok:
             return f"FAILED, with {text.counted(len(self.problems), 'problem')}"
         if not self.source:

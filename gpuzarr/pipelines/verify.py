@@ -102,13 +102,16 @@ class Verification:
             for spectrum in spectra
             if not spectrum.ok
         ]
+        not_held = tuple(dict.fromkeys(self._origin.not_held)) if self._origin else ()
+        lacking = [_not_fully_held(not_held)] if not_held else []
         return Verdict(
             target=self.store.name,
             source=self._origin.name if self._origin else None,
             arrays=tuple(map(_array_verdict, self.pairs)),
-            problems=(*self._problems, *moved),
+            problems=(*self._problems, *moved, *lacking),
             warnings=tuple(self.warnings),
-            not_carried=tuple(_not_carried(self._origin)) if self._origin else (),
+            not_carried=tuple(self._origin.not_carried) if self._origin else (),
+            not_held=not_held,
             spectra=tuple(spectra),
         )
 
@@ -126,6 +129,7 @@ def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, Sour
     for array in origin.arrays:
         dtype, twin = stored_dtype(array.dtype), stored.pop(array.path, None)
         if dtype is None:
+            origin.leave_out(f"the array {array.path}", f"Zarr has no type like {array.dtype}")
             continue
         if twin is None:
             problems.append(f"the source's array /{array.path} is not in the store")
@@ -144,11 +148,9 @@ def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, Sour
     return originals
 
 
-def _not_carried(origin: Source) -> Iterator[str]:
-    yield from origin.not_carried
-    for array in origin.arrays:
-        if stored_dtype(array.dtype) is None:
-            yield f"the array {array.path}: Zarr has no type like {array.dtype}"
+def _not_fully_held(notes: Sequence[str]) -> str:
+    others = f" (and {len(notes) - 1} more)" * (len(notes) > 1)
+    return f"the source is not fully held, as the store lacks {notes[0]}{others}"
 
 
 def _pair(
@@ -197,7 +199,9 @@ def _choose_blocks(runner: Runner, store: Source, origin: Source | None, pairs: 
     surveys = survey_arrays(runner, origin, arrays_of_origin, strict=True)
     for (pair, original), survey in zip(compared, surveys, strict=True):
         pair.blocks |= survey.occupied
-        origin.not_carried += survey.not_carried(field_name(origin, original))
+        strays = survey.not_carried(field_name(origin, original))
+        origin.not_carried += strays
+        origin.not_held += strays
         pair.feed = Feed.of(pair.feed.label, original, pair.feed.blocks, survey.stored)
 
 

@@ -143,7 +143,7 @@ def _members(
             continue
         # Through a file object, HDF5 takes any other file for this one.
         if kind == h5l.TYPE_EXTERNAL and not isinstance(file.folder, LocalFolder):
-            source.not_carried.append(f"the link {shown} to another file: HDF5 follows none on S3")
+            source.leave_out(f"the link {shown} to another file", "HDF5 follows none on S3")
             continue
         try:
             member = _Member(inner, group[name])
@@ -151,7 +151,7 @@ def _members(
             if kind != h5l.TYPE_EXTERNAL:
                 raise
             target = ":".join(map(as_text, group.id.links.get_val(name)))
-            source.not_carried.append(f"the link {shown} to {target}: it leads nowhere")
+            source.leave_out(f"the link {shown} to {target}", "it leads nowhere")
             continue
         if member.node in seen:
             links[shown] = seen[member.node]
@@ -171,7 +171,7 @@ def _attributes(source: Source, path: str, node: Any, conventions: Conventions) 
             check_metadata_size(f"the attribute {name} of /{path} in {source.name}", nbytes)
             value = node.attrs[name]
         except (OSError, TypeError) as error:
-            source.not_carried.append(f"the attribute {name} of /{path}: {error}")
+            source.leave_out(f"the attribute {name} of /{path}", str(error))
             continue
         if isinstance(value, import_h5py().Empty):
             value = "" if value.dtype.kind in "SO" else []
@@ -185,12 +185,12 @@ def _add_dataset(
     dataset, h5py = member.node, import_h5py()
     dtype = _dtype(dataset)
     if dtype is None:
-        source.not_carried.append(
-            f"the dataset {member.shown}: Zarr has no type for references, ragged rows or null"
+        source.leave_out(
+            f"the dataset {member.shown}", "Zarr has no type for references, ragged rows or null"
         )
         return
     if names := h5py.check_enum_dtype(dataset.dtype):
-        source.not_carried.append(f"the names for the values of {member.shown}: {names}")
+        source.leave_out(f"the names for the values of {member.shown}", str(names))
     known = {other.location for other in source.files}
     source.files += [f for f in files_of(file, dataset) if f.location not in known]
 

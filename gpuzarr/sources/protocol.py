@@ -121,6 +121,9 @@ class Source:
     folders: list[str] = field(default_factory=list)
     """Where else it lies."""
     not_carried: list[str] = field(default_factory=list)
+    """A note on each thing that a store of it lacks."""
+    not_held: list[str] = field(default_factory=list)
+    """Those of the notes that are about data. `leave_out` adds one."""
     warnings: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     """Nodes that do not open. Only `verify` goes on in spite of them."""
@@ -137,6 +140,12 @@ class Source:
     def label(self, path: str) -> str:
         """For messages."""
         return f"{path} in {self.name}" if path else self.name
+
+    def leave_out(self, what: str, reason: str) -> None:
+        """Records data that no store will hold, so that `verify` against this source fails."""
+        note = f"{what}: {reason}"
+        self.not_carried.append(note)
+        self.not_held.append(note)
 
     def path_for(self, parent: str, name: str) -> str:
         """The path of a new member, which cannot lead out of a store or pass for its metadata."""

@@ -80,7 +80,7 @@ def _add_node(
             inner = source.path_for(path, member)
             _add_node(source, child, inner, origin, (*above, folder.location))
         else:
-            source.not_carried.append(f"{join(path, member)}: it is no Zarr array or group")
+            source.leave_out(join(path, member), "it is no Zarr array or group")
     source.consolidated |= {join(path, inner): copy for inner, copy in promised.items()}
     source.lost += [join(path, inner) for inner in promised if not is_node(folder.child(inner))]
 

@@ -1,0 +1,49 @@
+"""Data that a store lacks makes `verify --against` fail, whichever reader left it out."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+import zarr
+
+import gpuzarr
+from gpuzarr.cli.main import main
+
+
+def region_references(path):
+    with h5py.File(path, "w") as root:
+        root["a"] = [1, 2]
+        root.create_dataset("lost", (1,), h5py.regionref_dtype)[0] = root["a"].regionref[:1]
+
+
+def link_to_a_missing_file(path):
+    with h5py.File(path, "w") as root:
+        root["a"], root["lost"] = [1, 2], h5py.ExternalLink("absent.h5", "/")
+
+
+def file_in_a_group(path):
+    zarr.create_group(path).create_array("a", data=np.arange(2))
+    (path / "lost.xml").write_text("only here")
+
+
+def file_among_chunks(path):
+    zarr.create_group(path).create_array("a", data=np.arange(2))
+    (path / "a/lost.txt").write_text("only here")
+
+
+@pytest.mark.parametrize(
+    "write", [region_references, link_to_a_missing_file, file_in_a_group, file_among_chunks]
+)
+def test_verify_says_that_the_source_is_not_fully_held(write, tmp_path, target, capsys):
+    write(source := tmp_path / "in")
+    [note] = gpuzarr.compress_store(source, target).not_carried
+    assert "lost" in note
+    assert gpuzarr.verify_store(target).ok
+
+    command = ["verify", str(target), "--against", str(source)]
+    assert main([*command, "--json"]) == 1
+    verdict = json.loads(capsys.readouterr().out)
+    assert (verdict["ok"], verdict["not_held"]) == (False, [note])
+    assert main(command) == 1
+    assert "not fully held" in " ".join(capsys.readouterr().out.rpartition("result")[2].split())
