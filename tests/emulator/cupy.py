@@ -1,10 +1,14 @@
 """Stands in for the parts of CuPy that gpuzarr and Zarr use, and is as strict as CuPy is.
 
 Device arrays never turn into NumPy arrays unasked, fresh memory is junk, and memory belongs to one
-of two GPUs. `machine` sets the schedule and records what happened.
+of two GPUs. Copies and launches on a stream other than the default are put off until something
+waits for them, so a missing event, or a buffer that is used again too soon, gives wrong bytes.
+`machine` sets the schedule and records what happened.
 """
 
+import collections
 import contextvars
+import threading
 import weakref
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -24,7 +28,11 @@ class Machine:
     """(kernel, blocks, arguments) of each."""
     bytes_to_host: int = 0
     bytes_to_device: int = 0
+    waits: int = 0
+    """How often the host has waited for a GPU."""
     largest_allocation: float = float("inf")
+    memory: float = float("inf")
+    """The most that `allocated` may be."""
     allocated: int = 0
     """The bytes from `empty` that are still in use."""
     most_allocated: int = 0
@@ -43,6 +51,10 @@ class Machine:
 machine = Machine()
 _current = contextvars.ContextVar("device", default=0)
 _streams = contextvars.ContextVar("streams", default=(None,) * 8)
+_entered = contextvars.ContextVar("entered", default=())
+_running = threading.RLock()
+_every_stream = weakref.WeakSet()
+_every_array = weakref.WeakValueDictionary()
 
 
 def _stream():
@@ -61,49 +73,99 @@ class Device:
         _current.reset(self._token)
 
     def synchronize(self):
-        machine.busy.discard(self.id)
+        with _running:
+            for stream in list(_every_stream):
+                if stream.device_id == self.id:
+                    stream.run()
+        _waited(self.id)
+
+
+def _waited(device):
+    machine.waits += 1
+    machine.busy.discard(device)
 
 
 class Stream:
-    """A copy to the host that does not block is put off until the stream is waited for."""
-
-    ptr = 0
+    """A queue of work, which is done only when it must be. Any thread may enter it."""
 
     def __init__(self, non_blocking=False):
-        self.copies, self._device = [], Device(_current.get())
+        self.device_id, self.ptr = _current.get(), id(self) if non_blocking else 0
+        self.queued, self.done, self._work = 0, 0, collections.deque()
+        with _running:
+            _every_stream.add(self)
 
     def __enter__(self):
-        assert self._device.id == _current.get(), "the stream is of another GPU"
+        assert self.device_id == _current.get(), "the stream is of another GPU"
         streams = list(_streams.get())
-        streams[self._device.id] = self
-        self._token = _streams.set(tuple(streams))
+        streams[self.device_id] = self
+        _entered.set((*_entered.get(), _streams.set(tuple(streams))))
         return self
 
     def __exit__(self, *_):
-        _streams.reset(self._token)
+        *outer, token = _entered.get()
+        _entered.set(tuple(outer))
+        _streams.reset(token)
+
+    def put(self, work):
+        with _running:
+            self._work.append(work)
+            self.queued += 1
+
+    def run(self, count=None):
+        """Do the first `count` pieces of work that were ever queued, or all."""
+        with _running:
+            while self.done < (self.queued if count is None else count):
+                self.done += 1
+                self._work.popleft()()
+
+    def wait_event(self, event):
+        stream, count = event.place
+        self.put(lambda: stream and stream.run(count))
 
     def synchronize(self):
-        while self.copies:
-            np.copyto(*self.copies.pop(0))
-        self._device.synchronize()
+        self.run()
+        _waited(self.device_id)
+
+
+def _submit(work):
+    """Work on the default stream is done at once."""
+    _stream().put(work) if _stream() else work()
+
+
+def _catch_up():
+    """NumPy does the work of CuPy's own kernels at once, so the work before them is done first."""
+    if _stream():
+        _stream().run()
 
 
 class Event:
     """It has no clock: a millisecond passes for each kernel, and one more between any two."""
 
-    launches, is_reached = None, False
+    def __init__(self, block=False, disable_timing=False):
+        self.has_time, self.place, self._device = not disable_timing, (None, 0), _current.get()
 
     def record(self):
-        self.launches, self._stream = len(machine.launches), _stream()
+        assert self._device == _current.get(), "the event is of another GPU"
+        self.launches = len(machine.launches)
+        self.place = _stream(), _stream().queued if _stream() else 0
+
+    @property
+    def done(self):
+        stream, count = self.place
+        return stream is None or stream.done >= count
 
     def synchronize(self):
-        if self._stream:
-            self._stream.synchronize()
-        self.is_reached = True
+        stream, count = self.place
+        if stream:
+            stream.run(count)
+        self.is_waited_for = True
+        _waited(self._device)
 
 
 def _elapsed_milliseconds(start, end):
-    assert end.is_reached, "cudaErrorNotReady"
+    assert start.has_time, "cudaErrorInvalidResourceHandle"
+    assert end.has_time, "cudaErrorInvalidResourceHandle"
+    assert end.done if end.place[0] else hasattr(end, "is_waited_for"), "cudaErrorNotReady"
     return 1.0 + end.launches - start.launches
 
 
@@ -153,28 +215,37 @@ class ndarray:  # noqa: N801
         self._values = values
         self._device = device
         self.data = SimpleNamespace(ptr=values.ctypes.data)
+        owner = values.base if isinstance(values.base, np.ndarray) else values
+        _every_array[id(owner)] = owner
 
     @property
     def device(self):
         return Device(self._device)
 
-    def _derived(self, values):
+    def _derived(self, derive):
         """A view, or else the result of one of CuPy's own kernels."""
-        is_array = isinstance(values, np.ndarray) and values.size and values.ndim
-        if is_array and not np.may_share_memory(values, self._values):
+        values = derive(self._values)
+        is_array = isinstance(values, np.ndarray)
+        if is_array and (not values.size or np.may_share_memory(values, self._values)):
+            return _wrap(values, self._device)
+        if is_array and values.ndim:
             self._run_kernel()
+        if _stream():
+            _catch_up()
+            values = derive(self._values)
         return _wrap(values, self._device)
 
     def _run_kernel(self):
         _check_type(self.dtype)
         assert self._device == _current.get(), "the array is on another GPU"
         machine.busy.add(self._device)
+        _catch_up()
 
     def __getattr__(self, name):
         if name in self._FORWARDED:
             return _wrap(getattr(self._values, name), self.device.id)
         if name in self._METHODS:
-            return lambda *a, **k: self._derived(getattr(self._values, name)(*a, **k))
+            return lambda *a, **k: self._derived(lambda values: getattr(values, name)(*a, **k))
         raise AttributeError(name)
 
     @property
@@ -193,13 +264,14 @@ class ndarray:  # noqa: N801
 
     def __array_function__(self, function, types, args, kwargs):
         assert function is not np.may_share_memory, "CuPy's misses memory from other libraries"
+        _catch_up()
         return _wrap(function(*_unwrap(args), **kwargs), self.device.id)
 
     def __len__(self):
         return len(self._values)
 
     def __getitem__(self, key):
-        return self._derived(np.asarray(self._values[key]))
+        return self._derived(lambda values: np.asarray(values[key]))
 
     def __setitem__(self, key, value):
         if isinstance(value, np.ndarray) and value.ndim:
@@ -214,12 +286,14 @@ class ndarray:  # noqa: N801
         if out is None:
             if not self.flags.c_contiguous:
                 _check_type(self._values.dtype.newbyteorder("="))
-            self.device.synchronize()
+            _catch_up()
+            _waited(self._device)
             return self._values.copy()
         _check_pinned_copy(out, self)
-        _stream().copies.append((out, self._values))
+        _submit(lambda: np.copyto(out, self._values))
         if blocking:
-            _stream().synchronize()
+            _catch_up()
+            _waited(self._device)
         return out
 
     def set(self, values):
@@ -228,7 +302,7 @@ class ndarray:  # noqa: N801
         assert (values.shape, values.dtype) == (self.shape, self.dtype)
         machine.busy.add(self._device)
         machine.bytes_to_device += self.nbytes
-        self._values[...] = values
+        _submit(lambda: np.copyto(self._values, values))
 
 
 def _count(machine, nbytes):
@@ -239,7 +313,7 @@ def _count(machine, nbytes):
 def empty(shape, dtype=float, order="C"):
     values = np.empty(shape, dtype, order)
     _check_type(values.dtype)
-    if values.nbytes > machine.largest_allocation:
+    if values.nbytes > min(machine.largest_allocation, machine.memory - machine.allocated):
         raise MemoryError(f"Out of memory allocating {values.nbytes} bytes")
     values.ravel("K").view("u1")[:] = 0xA5
     _count(machine, values.nbytes)
@@ -250,6 +324,7 @@ def empty(shape, dtype=float, order="C"):
 def asarray(value, dtype=None, order=None):
     if hasattr(value, "__cuda_array_interface__"):
         value = value.__cuda_array_interface__["emulated"]
+        _catch_up()
         if value.device.id == _current.get():
             return _wrap(np.asarray(value._values, dtype, order))
         assert value.device.id not in machine.busy, "the copy would not wait for the other GPU"
@@ -281,6 +356,7 @@ def frombuffer(buffer, dtype):
 
 
 def concatenate(arrays):
+    _catch_up()
     return _wrap(np.concatenate(_unwrap(list(arrays))))
 
 
@@ -306,7 +382,10 @@ class _Module:
             machine.streams.add(_stream())
             machine.busy.add(self._device)
             packed, seed = list(map(_argument_bytes, arguments)), len(machine.launches)
-            library.launch(self._library, kernel, blocks, *threads, packed, machine.schedule, seed)
+            job = self._library, kernel, blocks, *threads, packed, machine.schedule, seed
+            # CuPy's pool gives freed memory only to later work on the same stream.
+            in_use = [array() for array in _every_array.valuerefs()] if _stream() else None
+            _submit(lambda in_use=in_use: library.launch(*job))
 
         return call
 
