@@ -1,4 +1,4 @@
-"""The seam: every call into CuPy's runtime is here. Work goes on the caller's current stream."""
+"""One GPU's memory, streams, events and modules, through CuPy. Work goes on the current stream."""
 
 from __future__ import annotations
 
@@ -70,6 +70,7 @@ class Gpu:
         properties = self._cupy.cuda.runtime.getDeviceProperties(index)
         self.name = str(properties["name"].decode())
         self.arch = f"sm_{properties['major']}{properties['minor']}"
+        self._own_streams: set[int] = set()
 
     def current(self) -> AbstractContextManager[object]:
         device: AbstractContextManager[object] = self._cupy.cuda.Device(self.index)
@@ -98,7 +99,29 @@ class Gpu:
 
     def new_stream(self) -> Any:
         """Inside `with stream:`, work goes on it, and does not wait for other streams."""
-        return self._cupy.cuda.Stream(non_blocking=True)
+        stream = self._cupy.cuda.Stream(non_blocking=True)
+        self._own_streams.add(stream.ptr)
+        return stream
+
+    def mark(self, is_timed: bool = False) -> Any:
+        """Record an event on the current stream. A thread that waits for it sleeps."""
+        event = self._cupy.cuda.Event(block=True, disable_timing=not is_timed)
+        event.record()
+        return event
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """The time between two timed events that have both been reached."""
+        return float(self._cupy.cuda.get_elapsed_time(start, end)) / 1e3
+
+    def download(self, array: Any) -> Any:
+        """Copy a small result to the host, once the current stream has made it.
+
+        CUDA spins while it waits, which is quickest. On a stream from `new_stream` the thread
+        sleeps instead, because other threads then have use for its core.
+        """
+        if self._cupy.cuda.get_current_stream().ptr in self._own_streams:
+            self.mark().synchronize()
+        return array.get()
 
     def release_memory(self) -> None:
         """What the pool holds for one stream is of no use to another until then."""

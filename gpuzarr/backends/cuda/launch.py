@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ _RANGE_BLOCKS = 2048
 _VALUES_A_BLOCK = 8192
 _EXACT_SIZE_SCRATCH = 30 << 20
 _MAX_TILES = 2**31 - 1  # these two are CUDA's limits on a grid
-_MAX_BATCH = 65535
+MAX_BATCH = 65535
 
 
 class CudaBackend:
@@ -74,23 +74,49 @@ class CudaBackend:
     def encode(self, header: Header, arrays: Sequence[Array]) -> list[Array]:
         streams = []
         with self._gpu.current():
-            for first in range(0, len(arrays), _MAX_BATCH):
-                batch = [_readable(header, array) for array in arrays[first : first + _MAX_BATCH]]
-                streams += self._encode(header, batch, header.span_count)
+            for first in range(0, len(arrays), MAX_BATCH):
+                batch = [_readable(header, array) for array in arrays[first : first + MAX_BATCH]]
+                views = _view_records(header, batch)
+                memory, ends = self._encode(header, views, header.span_count)
+                streams += [memory[start:end] for start, end in pairwise([0, *ends])]
         return streams
+
+    def encode_block(self, header: Header, block: Array) -> tuple[Array, list[int]]:
+        """Encode each chunk of an array that is made of up to MAX_BATCH whole chunks.
+
+        Returns the streams, back to back in C order, and where each ends.
+        """
+        with self._gpu.current():
+            counts = [n // step for n, step in zip(block.shape, header.shape, strict=True)]
+            positions = np.indices(counts).reshape(len(counts), math.prod(counts)).T
+            corners = positions * np.array(header.shape, np.int64)
+
+            def chunk_at(corner: Shape) -> Array:
+                region = map(slice, corner, map(sum, zip(corner, header.shape, strict=True)))
+                return _readable(header, block[(*region, ...)])
+
+            chunks = [chunk_at(corners[0].tolist())]
+            if chunks[0].data.ptr == block.data.ptr:  # a view, so the others differ only in address
+                views = _view_records(header, chunks).repeat(len(corners), axis=0)
+                views[:, 0] += corners @ np.array(block.strides, np.int64)
+            else:
+                chunks += map(chunk_at, corners[1:].tolist())
+                views = _view_records(header, chunks)
+            return self._encode(header, views, header.span_count)
 
     def encode_exact_size(self, header: Header, array: Array) -> Array:
         words = SPAN_TILES * _draft_words(header) + _scratch_words(header, encoding=True)
         with self._gpu.current():
             spans = max(_EXACT_SIZE_SCRATCH // (4 * words), 1)
-            return self._encode(header, [_readable(header, array)], spans)[0]
+            array = _readable(header, array)
+            return self._encode(header, _view_records(header, [array]), spans)[0]
 
     def decode(self, header: Header, bodies: Sequence[Array], outs: Sequence[Array]) -> None:
         with self._gpu.current():
             bodies = [_aligned(body) for body in bodies]
             targets = [out if _is_plain(out) else self.empty(header) for out in outs]
-            for first in range(0, len(bodies), _MAX_BATCH):
-                batch = slice(first, first + _MAX_BATCH)
+            for first in range(0, len(bodies), MAX_BATCH):
+                batch = slice(first, first + MAX_BATCH)
                 self._decode(header, bodies[batch], targets[batch])
             for out, target in zip(outs, targets, strict=True):
                 if target is not out:
@@ -126,20 +152,23 @@ class CudaBackend:
             blocks = min(header.tile_count, _RANGE_BLOCKS), 1
             view = _view_records(header, [array]).tobytes()
             launch("find_range", blocks, _TILE_THREADS, pack_plan(header), view, ranks)
-            return extremes_of_ranks(header, *ranks.get().tolist())
+            return extremes_of_ranks(header, *self._gpu.download(ranks).tolist())
 
-    def _encode(self, header: Header, arrays: Sequence[Array], room: int) -> list[Array]:
-        """There are drafts for `room` spans of each array. If one array has more, it is encoded
-        twice: for its length, and into its stream."""
+    def _encode(self, header: Header, records: Any, room: int) -> tuple[Array, list[int]]:
+        """Encode the arrays that `_view_records` describe. Returns their streams, and each's end.
+
+        There are drafts for `room` spans of each array. If one array has more, it is encoded
+        twice: for its length, and into its stream.
+        """
         gpu, launch, plan = self._gpu, self._launcher(header), pack_plan(header)
-        chunks, tiles = len(arrays), np.uint32(header.tile_count)
+        chunks, tiles = len(records), np.uint32(header.tile_count)
         held = min(room * SPAN_TILES, header.tile_count)
         rounds = [range(tiles)[first : first + held] for first in range(0, tiles or 1, held or 1)]
         draft_words = np.uint32(_draft_words(header))
         drafts = gpu.empty(chunks * held * int(draft_words), "u4")
         indexes = gpu.empty(chunks * header.index_words, "u4")
         starts, body_words = self._span_starts(header, chunks), gpu.empty(chunks, "u8")
-        views = gpu.upload(_view_records(header, arrays))
+        views = gpu.upload(records)
         head = gpu.upload(np.frombuffer(header.encoded, np.uint32))
 
         def draft(numbers: range) -> None:
@@ -155,7 +184,7 @@ class CudaBackend:
         launch("measure_index", (1, chunks), _INDEX_THREADS, tiles, indexes, starts, body_words)
 
         # The only wait. In return the streams take no more memory than they need.
-        words = body_words.get()
+        words = gpu.download(body_words)
         ends = list(accumulate(len(header.encoded) + 4 * count for count in words.tolist()))
         memory = gpu.empty(ends[-1], "u1")
         addresses = np.array(ends, np.uint64) + np.uint64(memory.data.ptr) - 4 * words
@@ -167,7 +196,7 @@ class CudaBackend:
             blocks = len(numbers) // _GATHERED_A_BLOCK + 1, chunks
             which = tiles, np.uint32(numbers.start), np.uint32(len(numbers))
             launch("gather_tiles", blocks, _TILE_THREADS, *which, *sources, bodies)
-        return [memory[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        return memory, ends
 
     def _decode(
         self,
@@ -199,7 +228,7 @@ class CudaBackend:
             launch_dense("open_spans", (1, count), _SPAN_THREADS, *inputs, verdicts)
             blocks = SPAN_TILES, count
             launch_dense("restore_tiles", blocks, _TILE_THREADS, *inputs, views, verdicts)
-        check_verdict(int(verdicts.get().min()))
+        check_verdict(int(gpu.download(verdicts).min()))
 
     def _waves(
         self, header: Header, spans: range, *, encoding: bool
