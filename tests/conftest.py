@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpuzarr.backends.cpu import instruction_sets
-from gpuzarr.backends.cuda import launch, trust
+from gpuzarr.backends.cuda import compare, launch, trust
 from gpuzarr.backends.cuda.gpu import gpu_count
 from gpuzarr.errors import DeviceError
 from tests import awkward
@@ -75,7 +75,8 @@ def emulated(monkeypatch):
     """Puts the emulator in the place of CuPy and NVRTC, and returns it."""
     monkeypatch.setitem(sys.modules, "cupy", emulated_cupy)
     monkeypatch.setattr(emulated_cupy, "machine", emulated_cupy.Machine())
-    monkeypatch.setattr(launch, "cached_cubin", lambda element, arch: element.encode())
+    for launcher in (launch, compare):
+        monkeypatch.setattr(launcher, "cached_cubin", lambda element, arch: element.encode())
     monkeypatch.setattr(trust, "_backends", _EMULATED_BACKENDS)
     return emulated_cupy
 

@@ -1,4 +1,8 @@
-"""Measures decoded values against their originals. It shares no arithmetic with the codec."""
+"""Measures decoded values against their originals, on the CPU or on the GPU that holds them.
+
+It shares no arithmetic with the codec. The NumPy code here is the reference, which a GPU has to
+match on a set of probes before it is trusted.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +14,22 @@ from typing import Any
 
 import numpy as np
 
-from gpuzarr.backends.arrays import Array
-from gpuzarr.format.elements import is_float
+from gpuzarr.backends.arrays import Array, is_on_gpu, to_host
+from gpuzarr.backends.cuda.compare import HISTOGRAM_BINS as HISTOGRAM_BINS
+from gpuzarr.backends.cuda.compare import Comparer, Measures, Rule, is_comparable
+from gpuzarr.backends.cuda.trust import trusted_backend
+from gpuzarr.format.elements import Element, element_of, is_float
+from gpuzarr.pipelines.comparison_probes import probes
 
-HISTOGRAM_BINS = 64
 _SLAB_VALUES = 1 << 16  # so that the temporaries stay in the cache
 
 
 @dataclass
 class Tally:
-    """Errors are summed in units of an absolute bound, so that no square overflows."""
+    """The counts and errors of the values that have been compared so far.
+
+    Errors are summed in units of an absolute bound, so that no square overflows.
+    """
 
     bound: float | None
     with_histogram: bool = False
@@ -58,15 +68,39 @@ class Tally:
             return None
         return 20 * (math.log10(half_range) + math.log10(2) - math.log10(self.rmse))
 
-    def merge(self, other: Tally) -> None:
+    def merge(self, other: Tally | Measures, weight: int = 1) -> None:
+        """Take in what another comparison found, `weight` times."""
         for name in ("counted", "over_bound", "masked", "mask_changes", "squares", "histogram"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+            setattr(self, name, getattr(self, name) + weight * getattr(other, name))
         self.max_error = max(self.max_error, other.max_error)
         self.max_share = max(self.max_share, other.max_share)
         self.least, self.most = min(self.least, other.least), max(self.most, other.most)
 
     def add(self, original: Array, decoded: Array, keep: Sequence[float], weight: int = 1) -> None:
-        """Each value counts `weight` times."""
+        """Compare two arrays of one shape. Each value counts `weight` times.
+
+        If either is on a GPU they are compared there, on its current stream, with one wait. Types
+        that the codec does not take, and other byte orders, are compared on the CPU.
+        """
+        original, decoded = (
+            np.asarray(array) if isinstance(array, np.generic) else array
+            for array in (original, decoded)
+        )
+        if original.shape != decoded.shape:
+            raise ValueError(f"cannot compare shapes {original.shape} and {decoded.shape}")
+        on_gpu = next(filter(is_on_gpu, (decoded, original)), None)
+        if on_gpu is None or not is_comparable(original, decoded):
+            self._add_on_cpu(to_host(original), to_host(decoded), keep, weight)
+            return
+        backend, element = trusted_backend(int(on_gpu.device.id)), element_of(decoded.dtype)
+        comparer = backend.comparer
+        backend.require(("compare", element.name), lambda: find_fault(comparer, element))
+        rule = Rule(self.bound, self.is_pointwise, self.with_histogram, keep)
+        self.merge(comparer.measure(backend.place(original), backend.place(decoded), rule), weight)
+
+    def _add_on_cpu(
+        self, original: Array, decoded: Array, keep: Sequence[float], weight: int
+    ) -> None:
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
             for ours, theirs in _slabs(original, decoded):
                 if is_float(theirs.dtype):
@@ -114,6 +148,22 @@ class Tally:
         scaled = errors / self._unit
         self.squares += weight * float(np.einsum("i,i", scaled, scaled))
         return largest
+
+
+def find_fault(comparer: Comparer, element: Element) -> str | None:
+    """Say what a GPU gets wrong when it compares arrays of this type, if anything."""
+    gpu = comparer.gpu
+    for name, original, decoded, rule in probes(element):
+        expected = Tally(rule.bound, rule.with_histogram, rule.is_pointwise)
+        expected.add(original[..., :-1], decoded[..., :-1], rule.keep)
+        with gpu.current():
+            views = gpu.upload(original)[..., :-1], gpu.upload(decoded)[..., :-1]
+        for measure, found in comparer.measure(*views, rule)._asdict().items():
+            right = getattr(expected, measure)
+            is_near = measure == "squares" and math.isclose(found, right, rel_tol=1e-9)
+            if not (is_near or np.array_equal(found, right)):
+                return f"it finds another {measure} than the CPU in {name} ({element.name})"
+    return None
 
 
 def as_reals(values: Array) -> Array:

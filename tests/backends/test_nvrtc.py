@@ -14,6 +14,7 @@ import gpuzarr
 from gpuzarr.backends.cuda import compile as compiler
 from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.cluster import allreduce
+from gpuzarr.pipelines.comparison import Tally
 from tests import awkward
 from tests.collectives.threads import on_ranks
 from tests.toolchain import CODECS, sources_in
@@ -33,6 +34,8 @@ KERNELS = {
     },
     "dense": {"stage_tiles", "code_spans", "open_spans", "restore_tiles"},
 }
+
+COMPARISON = {"compare_values", "combine_blocks"}
 
 
 @cache
@@ -69,19 +72,30 @@ def test_the_record_is_that_of_these_sources():
 @pytest.mark.parametrize("source", KERNELS)
 @pytest.mark.parametrize(("element", "arch"), FEW if IS_RECORDED else ALL)
 def test_kernels_build_with_no_spills_or_stack_or_fused_arithmetic(source, element, arch):
-    cubin, code, log = build(f"{source}-{element}", arch)
+    found = arithmetic_of_sound_build(f"{source}-{element}", arch, KERNELS[source])
+    assert {"add.rn", "mul.rn"} <= found or element[0] in "IU"
+
+
+@pytest.mark.parametrize("arch", ["sm_90"] if IS_RECORDED else sorted({arch for _, arch in ALL}))
+def test_the_comparison_builds_with_no_spills_or_stack_or_fused_arithmetic(arch):
+    found = arithmetic_of_sound_build("compare", arch, COMPARISON)
+    assert {"add.rn", "mul.rn", "div.rn"} <= found
+
+
+def arithmetic_of_sound_build(module, arch, kernels):
+    cubin, code, log = build(module, arch)
     assert cubin.startswith(b"\x7fELF")
     pattern = r"properties for (\w+)\n.*?(\d+) bytes stack.*?(\d+) bytes spill.*?(\d+) bytes spill"
     usage = {name: sizes for name, *sizes in re.findall(pattern, log)}
-    assert usage == {name: ["0", "0", "0"] for name in KERNELS[source]}
+    assert usage == {name: ["0", "0", "0"] for name in kernels}
     assert "warning" not in log
 
     operations = set(re.findall(r"\b((?:add|sub|mul|mad|fma|div|rcp)\.[\w.]*f(?:32|64))\b", code))
     # With .rn spelt out, the assembler may not fuse a multiplication and an addition either.
     found = {name.rsplit(".", 1)[0] for name in operations}
     assert found <= {"add.rn", "sub.rn", "mul.rn", "div.rn", "rcp.rn"}
-    assert {"add.rn", "mul.rn"} <= found or element[0] in "IU"
     assert ".ftz" not in code
+    return found
 
 
 @pytest.mark.parametrize(("kernel", "access"), [("encode_tiles", "ld"), ("decode_tiles", "st")])
@@ -96,13 +110,13 @@ def test_launch_arguments_have_the_types_of_the_ptx_parameters(emulated):
         gpuzarr.decompress(gpuzarr.compress(array, range_error=0.01, mode=mode))
     _ = gpuzarr.CompressedArray(array, abs_error=1) + gpuzarr.CompressedArray(array, abs_error=1)
     on_ranks(1, lambda comm: allreduce(array, comm, abs_error=1))
+    Tally(0.1).add(array, array, ())
     launched = {kernel: arguments for kernel, _, arguments in emulated.machine.launches}
-    assert set(launched) == KERNELS["kernels"] | KERNELS["dense"]
+    assert set(launched) == KERNELS["kernels"] | KERNELS["dense"] | COMPARISON
+    code = ptx("F32") + ptx("F32", "dense") + build("compare", "sm_90").ptx
     for kernel, arguments in launched.items():
         declared = []
-        for parameter in re.search(
-            rf"\.entry {kernel}\((.*?)\)", ptx("F32") + ptx("F32", "dense"), re.DOTALL
-        )[1].split(","):
+        for parameter in re.search(rf"\.entry {kernel}\((.*?)\)", code, re.DOTALL)[1].split(","):
             if size := re.search(r"\.b8 \w+\[(\d+)\]", parameter):
                 declared.append(np.dtype(f"V{size[1]}"))
             else:

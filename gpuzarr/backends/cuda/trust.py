@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
 from gpuzarr.backends.arrays import Array
+from gpuzarr.backends.cuda.compare import Comparer
 from gpuzarr.backends.cuda.gpu import Gpu, current_gpu
 from gpuzarr.backends.cuda.launch import CudaBackend
 from gpuzarr.backends.selftest import find_fault
@@ -25,6 +26,8 @@ class TrustedBackend:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self._backend = CudaBackend(gpu)
+        self.comparer = Comparer(gpu)
+        """Test it through `require` before use."""
         self._label = f"GPU {gpu.index} ({gpu.name})"
         self._passed: set[tuple[str, str]] = set()
         self._fault: str | None = None
@@ -71,17 +74,27 @@ class TrustedBackend:
         return self.tested_for(header).extremes(header, array)
 
     def tested_for(self, header: Header) -> CudaBackend:
+        is_pointwise = header.kernel != header.element.kernel
+        self.require(
+            (header.kernel, header.mode),
+            lambda: find_fault(self._backend, header.element, header.mode, is_pointwise),
+        )
+        return self._backend
+
+    def require(self, name: tuple[str, str], test: Callable[[], str | None]) -> None:
+        """Raise DeviceError unless the GPU passes a self-test, which runs once for each name.
+
+        `test` returns what the GPU gets wrong, or None.
+        """
         with self._lock:
-            if self._fault is None and (header.kernel, header.mode) not in self._passed:
-                is_pointwise = header.kernel != header.element.kernel
-                self._fault = find_fault(self._backend, header.element, header.mode, is_pointwise)
-                self._passed.add((header.kernel, header.mode))
+            if self._fault is None and name not in self._passed:
+                self._fault = test()
+                self._passed.add(name)
         if self._fault is not None:
             raise DeviceError(
                 f"{self._label} failed its self-test and will not be used: {self._fault}. "
                 "Use the device 'cpu', and report this with the output of `gpuzarr doctor`"
             )
-        return self._backend
 
 
 def trusted_backend(index: int | None = None) -> TrustedBackend:

@@ -6,7 +6,7 @@ It has the GPUs that CUDA_VISIBLE_DEVICES names. GPUZARR_TEST_FAULTY_GPU names a
 import os
 import sys
 
-from gpuzarr.backends.cuda import launch
+from gpuzarr.backends.cuda import compare, launch
 from tests.emulator import cupy as emulated
 
 visible = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
@@ -17,7 +17,7 @@ emulated.cuda.runtime.getDeviceProperties = lambda index: {
     "minor": 0,
 }
 is_faulty = visible[:1] == [os.environ.get("GPUZARR_TEST_FAULTY_GPU")]
-launch.cached_cubin = lambda module, arch: (
+compare.cached_cubin = launch.cached_cubin = lambda module, arch: (
     module.replace("F32", "I32") if is_faulty else module
 ).encode()
 sys.modules[__name__] = emulated
