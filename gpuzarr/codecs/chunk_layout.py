@@ -1,0 +1,197 @@
+"""Where the chunks of a Zarr array lie, for an array whose chunks are bare gpuzarr streams."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array
+from gpuzarr.codecs.configuration import CODEC_NAME
+from gpuzarr.errors import CorruptStreamError
+from gpuzarr.format.elements import DType, is_element
+from gpuzarr.format.header import Header
+from gpuzarr.format.region import Ranges
+from gpuzarr.format.tiling import Shape
+
+_USUAL_INDEX = [("bytes", "little"), ("crc32c", None)]
+
+
+class Part(NamedTuple):
+    """What a read or write takes of one chunk."""
+
+    key: str
+    """Of the object that holds the chunk: its shard, or else the chunk itself."""
+    number: int
+    """Of the chunk in its shard, in C order."""
+    ranges: Ranges
+    """The positions in the chunk."""
+    place: tuple[slice, ...]
+    """Where they are in the region."""
+
+
+class _Cut(NamedTuple):
+    """A part, along one axis."""
+
+    chunk: int
+    positions: range
+    place: slice
+
+
+@dataclass(frozen=True)
+class ChunkLayout:
+    """The chunks, shards and keys of an array. It holds for any shape that the array takes."""
+
+    dtype: DType
+    chunks: Shape
+    shards: Shape | None
+    index_is_first: bool
+    """Whether a shard's index is at its start."""
+    transposed: bool
+    """Whether chunks are stored in Fortran order, as format 2 allows."""
+    fill_bytes: bytes
+    """The fill value, in native byte order."""
+    prefix: str
+    separator: str
+
+    @classmethod
+    def of(cls, metadata: Any) -> ChunkLayout | None:
+        """From a Zarr array's `metadata`. None if the array has to be read through Zarr.
+
+        That is so if it has any other codec or filter, or an unusual grid, keys or shard index.
+        """
+        if metadata.zarr_format == 2:
+            is_ours = getattr(metadata.compressor, "codec_id", None) == CODEC_NAME
+            form = _format_2(metadata) if is_ours and not metadata.filters else None
+        else:
+            form = _format_3(metadata)
+        if form is None or not is_element(dtype := metadata.dtype.to_native_dtype()):
+            return None
+        fill = np.zeros((), dtype.newbyteorder("="))
+        if metadata.fill_value is not None:
+            fill[()] = metadata.fill_value
+        return cls(dtype=dtype, fill_bytes=fill.tobytes(), **form)
+
+    @cached_property
+    def native_dtype(self) -> DType:
+        return self.dtype.newbyteorder("=")
+
+    @property
+    def fill(self) -> Array:
+        """The fill value, as an array of no axes."""
+        return np.frombuffer(self.fill_bytes, self.native_dtype).reshape(())
+
+    @cached_property
+    def chunk_bytes(self) -> int:
+        """Decoded."""
+        return math.prod(self.chunks) * self.dtype.itemsize
+
+    @cached_property
+    def whole_chunk(self) -> Ranges:
+        return tuple(map(range, self.chunks))
+
+    @cached_property
+    def shard_grid(self) -> Shape:
+        """How many chunks an object has along each axis."""
+        objects = self.chunks if self.shards is None else self.shards
+        return tuple(size // step for size, step in zip(objects, self.chunks, strict=True))
+
+    def key(self, position: Iterable[int]) -> str:
+        """Of the object at that position in the grid of objects."""
+        return self.separator.join(filter(None, [self.prefix, *map(str, position)])) or "0"
+
+    def parts(self, ranges: Ranges) -> Iterator[Part]:
+        """Of each chunk that a region of the array touches, an object at a time."""
+        axes = []
+        for positions, step, count in zip(ranges, self.chunks, self.shard_grid, strict=True):
+            by_object: dict[int, list[_Cut]] = {}
+            for cut in _cuts(positions, step):
+                index, inner = divmod(cut.chunk, count)
+                by_object.setdefault(index, []).append(cut._replace(chunk=inner))
+            axes.append(by_object)
+        for position in itertools.product(*axes):
+            cuts = [axis[index] for axis, index in zip(axes, position, strict=True)]
+            yield from self._combined(self.key(position), cuts)
+
+    def parts_of_object(self, key: str, ranges: Ranges) -> Iterator[Part]:
+        """Of each chunk that a region of one object touches."""
+        axes = zip(ranges, self.chunks, strict=True)
+        return self._combined(key, [list(_cuts(positions, step)) for positions, step in axes])
+
+    def check_header(self, header: Header) -> None:
+        """Raise CorruptStreamError unless the stream is one of this array's chunks."""
+        if header.array_shape != self.chunks or header.element.dtype != self.native_dtype:
+            raise CorruptStreamError(
+                f"it holds {header.dtype} of shape {header.array_shape}, but the array's metadata "
+                f"says {self.dtype} of shape {self.chunks}"
+            )
+        # Format 3 takes a stream's values by position, and format 2 as they lie in memory.
+        if self.transposed and not header.transposed:
+            raise CorruptStreamError("it is in C order, but the array's metadata says Fortran")
+
+    def _combined(self, key: str, axes: Sequence[Sequence[_Cut]]) -> Iterator[Part]:
+        for cuts in itertools.product(*axes):
+            chunks, ranges, place = zip(*cuts, strict=True) if cuts else ((), (), ())
+            number = 0
+            for index, count in zip(chunks, self.shard_grid, strict=True):
+                number = number * count + index
+            yield Part(key, number, ranges, place)
+
+
+def _cuts(positions: range, length: int) -> Iterator[_Cut]:
+    """Split rising positions among chunks of that length. Those that a step skips are left out."""
+    done = 0
+    while done < len(positions):
+        chunk, first = divmod(positions[done], length)
+        inside = range(first, length, positions.step)[: len(positions) - done]
+        if len(inside) == 1:
+            inside = range(first, first + 1)
+        yield _Cut(chunk, inside, slice(done, done + len(inside)))
+        done += len(inside)
+
+
+def _format_2(metadata: Any) -> dict[str, Any]:
+    chunks = tuple(metadata.chunks)
+    return {
+        "chunks": chunks,
+        "shards": None,
+        "index_is_first": False,
+        "transposed": metadata.order == "F" and sum(length > 1 for length in chunks) > 1,
+        "prefix": "",
+        "separator": metadata.dimension_separator,
+    }
+
+
+def _format_3(metadata: Any) -> dict[str, Any] | None:
+    codecs = [codec.to_dict() for codec in metadata.codecs]
+    sharding = codecs[0]["configuration"] if _names(codecs) == ["sharding_indexed"] else None
+    if _names(sharding["codecs"] if sharding else codecs) != [CODEC_NAME]:
+        return None
+    grid, keys = metadata.chunk_grid.to_dict(), metadata.chunk_key_encoding
+    if grid["name"] != "regular" or keys.name not in ("default", "v2"):
+        return None
+    if metadata.storage_transformers or (sharding and not _has_usual_index(sharding)):
+        return None
+    objects = tuple(grid["configuration"]["chunk_shape"])
+    return {
+        "chunks": tuple(sharding["chunk_shape"]) if sharding else objects,
+        "shards": objects if sharding else None,
+        "index_is_first": bool(sharding and sharding["index_location"] == "start"),
+        "transposed": False,
+        "prefix": "c" if keys.name == "default" else "",
+        "separator": keys.separator,
+    }
+
+
+def _names(codecs: Iterable[Mapping[str, Any]]) -> list[str]:
+    return [codec["name"] for codec in codecs]
+
+
+def _has_usual_index(sharding: Mapping[str, Any]) -> bool:
+    steps = sharding["index_codecs"]
+    return [(s["name"], s.get("configuration", {}).get("endian")) for s in steps] == _USUAL_INDEX

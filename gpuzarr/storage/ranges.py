@@ -1,0 +1,190 @@
+"""Reads byte ranges of many objects at once, from a folder or from any of Zarr's stores."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+import zarr
+from zarr.abc.store import RangeByteRequest, SuffixByteRequest
+from zarr.buffer import cpu
+from zarr.core.sync import sync
+from zarr.storage import LocalStore, StorePath
+
+from gpuzarr.storage.local import LocalFolder
+from gpuzarr.storage.protocol import Listing, join
+from gpuzarr.storage.stores import StoreListing
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+class Span(NamedTuple):
+    """A range of an object's bytes."""
+
+    key: str
+    start: int = 0
+    """If negative, it counts from the object's end."""
+    size: int | None = None
+    """None for all the rest."""
+
+
+class Found(Protocol):
+    """The bytes that exist of a span. They may not have been read yet."""
+
+    @property
+    def size(self) -> int: ...
+
+    def read(self) -> Any:
+        """As a NumPy array of bytes."""
+
+    def read_into(self, buffer: Any) -> None:
+        """Fill a NumPy array of `size` bytes."""
+
+
+class Objects(Protocol):
+    """The objects of one Zarr array. It pickles, and holds nothing open."""
+
+    @property
+    def location(self) -> str: ...
+
+    def find(self, spans: Sequence[Span]) -> Sequence[Found | None]:
+        """None where there is no such object. A span is cut short where its object ends."""
+
+
+class FileRange(NamedTuple):
+    """A range of a local file, which is read straight into the memory that wants it."""
+
+    folder: LocalFolder
+    key: str
+    start: int
+    size: int
+
+    def read(self) -> Any:
+        buffer = np.empty(self.size, np.uint8)
+        self.read_into(buffer)
+        return buffer
+
+    def read_into(self, buffer: Any) -> None:
+        self.folder.read_into(self.key, [(self.start, memoryview(buffer))])
+
+
+class Reply(NamedTuple):
+    """Bytes that a store has sent."""
+
+    content: Any
+
+    @property
+    def size(self) -> int:
+        return int(self.content.size)
+
+    def read(self) -> Any:
+        return self.content
+
+    def read_into(self, buffer: Any) -> None:
+        buffer[:] = self.content
+
+
+@dataclass(frozen=True)
+class LocalObjects:
+    """Objects that are files in a folder."""
+
+    folder: LocalFolder
+
+    @property
+    def location(self) -> str:
+        return self.folder.location
+
+    def find(self, spans: Sequence[Span]) -> list[FileRange | None]:
+        sizes = {key: self._size(key) for key in {span.key for span in spans}}
+        return [self._cut(span, sizes[span.key]) for span in spans]
+
+    def _size(self, key: str) -> int | None:
+        try:
+            return os.stat(f"{self.folder.path}/{key}").st_size  # noqa: PTH116 (a Path is slower)
+        except _ABSENT:
+            return None
+
+    def _cut(self, span: Span, length: int | None) -> FileRange | None:
+        if length is None:
+            return None
+        start = max(length + span.start, 0) if span.start < 0 else min(span.start, length)
+        size = length - start if span.size is None else min(span.size, length - start)
+        return FileRange(self.folder, span.key, start, size)
+
+
+@dataclass(frozen=True)
+class StoreObjects:
+    """Objects in a Zarr store, with as many requests in flight as Zarr's configuration allows."""
+
+    store: Any
+    path: str = ""
+    loop: asyncio.AbstractEventLoop | None = field(default=None, compare=False)
+    """The event loop, in another thread, that the store works on. By default, Zarr's own."""
+
+    @property
+    def location(self) -> str:
+        return join(str(self.store), self.path)
+
+    def find(self, spans: Sequence[Span]) -> list[Reply | None]:
+        return self._each(self._get, spans)
+
+    def replace(self, contents: Sequence[tuple[str, Any]]) -> None:
+        """Store each of Zarr's buffers under its key, or for None delete what is there."""
+        self._each(self._set, contents)
+
+    async def _get(self, span: Span) -> Reply | None:
+        wanted: Any = None
+        if span.start < 0:
+            wanted = SuffixByteRequest(-span.start)
+        elif span.size is not None:
+            wanted = RangeByteRequest(span.start, span.start + span.size)
+        found = await self.store.get(join(self.path, span.key), cpu.buffer_prototype, wanted)
+        return None if found is None else Reply(found.as_numpy_array().view(np.uint8))
+
+    async def _set(self, content: tuple[str, Any]) -> None:
+        key, buffer = join(self.path, content[0]), content[1]
+        await (self.store.delete(key) if buffer is None else self.store.set(key, buffer))
+
+    def _each(self, request: Callable[[_T], Awaitable[_R]], items: Sequence[_T]) -> list[_R]:
+        async def run() -> list[Any]:
+            slots = asyncio.Semaphore(zarr.config.get("async.concurrency") or len(items))
+
+            async def one(item: _T) -> _R:
+                async with slots:
+                    return await request(item)
+
+            # No request is left running when an error is raised.
+            return await asyncio.gather(*map(one, items), return_exceptions=True)
+
+        results = sync(run(), self.loop, zarr.config.get("async.timeout")) if items else []
+        for result in results:
+            if isinstance(result, BaseException):
+                raise result
+        return results
+
+
+def objects_in_store(
+    store: Any, path: str, loop: asyncio.AbstractEventLoop | None = None
+) -> Objects:
+    """The objects under a path. A subclass of LocalStore may read otherwise, so it is asked."""
+    if type(store) is LocalStore:
+        return LocalObjects(LocalFolder((store.root / path).absolute()))
+    return StoreObjects(store, path, loop)
+
+
+def objects_in_folder(folder: Listing) -> Objects:
+    """The objects of the array that a folder holds."""
+    if isinstance(folder, LocalFolder):
+        return LocalObjects(folder)
+    if isinstance(folder, StoreListing):
+        return objects_in_store(folder.store, folder.path)
+    store = folder.zarr_store()
+    if isinstance(store, StorePath):
+        return objects_in_store(store.store, store.path)
+    return objects_in_store(store, "")
