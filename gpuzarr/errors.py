@@ -30,6 +30,13 @@ class JobError(GPUZarrError):
     """A source cannot be read, or a target cannot be written."""
 
 
+class TargetHeldError(UsageError, JobError):
+    """Another job is writing the target, whose location is this error's one argument."""
+
+    def __str__(self) -> str:
+        return f"another job is writing {self.args[0]}: wait for it to end"
+
+
 class DeviceError(GPUZarrError, RuntimeError):
     """A back end is missing, or cannot be trusted."""
 

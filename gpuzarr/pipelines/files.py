@@ -15,7 +15,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from gpuzarr.errors import JobError, UsageError, os_errors
+from gpuzarr.errors import TargetHeldError, UsageError, os_errors
 from gpuzarr.format.elements import DType
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.hdf5_output import lay_out_hdf5
@@ -159,7 +159,7 @@ def _draft_of(place: Folder) -> Iterator[Path]:
     draft = final.with_name(f".{final.name}.gpuzarr-unfinished")
     with os.fdopen(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
         if not _take(file, draft):
-            raise JobError(f"another job is writing {final}: wait for it to end")
+            raise TargetHeldError(str(final))
         try:
             file.truncate(0)
             yield draft

@@ -1,6 +1,6 @@
 """Takes a plan to a finished store, from wherever an earlier run left off.
 
-    list the source -> check what is there -> lock -> measure -> write -> list again -> publish
+    list the source -> check the target -> lock -> measure -> write -> sync -> list again -> publish
 
 Nothing is altered before the lock, so a job that is refused leaves no trace.
 """
@@ -17,6 +17,7 @@ from gpuzarr.pipelines.objects import Packer
 from gpuzarr.pipelines.plan import ArrayPlan, Plan, digest
 from gpuzarr.pipelines.resume import Earlier, take_up
 from gpuzarr.pipelines.run import Runner
+from gpuzarr.pipelines.settling import settle_objects
 from gpuzarr.pipelines.state import ArrayState, measure_ranges, write_blocks
 from gpuzarr.pipelines.survey import Survey, survey_arrays
 from gpuzarr.pipelines.target import OtherContentError, Target, check_apart
@@ -77,6 +78,7 @@ class Job:
             self._is_published = isinstance(earlier, dict)
             if self._is_published and not any(a.needed - a.done for a in self.arrays):
                 self._metadata()
+                settle_objects(self.runner, target.folder, self.arrays)
                 target.lock.clear_leftovers()
                 return "already finished"
             with target.lock.held():
@@ -88,6 +90,7 @@ class Job:
                     if earlier is None:
                         target.begin(self.plan, self._journal)
                     self._write(label)
+                    settle_objects(self.runner, target.folder, self.arrays)
                 self._confirm_source()
                 objects = self._metadata()
                 with self._resumable():

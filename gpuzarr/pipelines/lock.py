@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from gpuzarr.errors import JobError
+from gpuzarr.errors import TargetHeldError
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.record import WORK_FOLDER
 
@@ -44,16 +44,18 @@ class Lock:
                 raise self.taken()
             self._dead = key, content
 
-    def taken(self) -> JobError:
-        return JobError(f"another job is writing {self._target.location}: wait for it to end")
+    def taken(self) -> TargetHeldError:
+        return TargetHeldError(self._target.location)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         earlier = self._locks()
         self.refuse_if_held()
+        # There is nothing to delete yet, but storage that forbids it is found before any work.
+        self._target.delete(self._run)
         key = f"{WORK_FOLDER}/lock-{_number(earlier[-1]) + 1 if earlier else 1}"
         try:
-            self._target.create(key, _holder(0))
+            self._target.create(key, _holder(self._run, 0))
         except FileExistsError:
             raise self.taken() from None
         stop = threading.Event()
@@ -112,17 +114,18 @@ class Lock:
             if stop.wait(BEAT_SECONDS):
                 return
             with contextlib.suppress(OSError):  # the job's own writes will report it
-                self._target.write(key, [_holder(beat)], self.permit)
+                self._target.write(key, [_holder(self._run, beat)], self.permit)
 
 
 def _number(key: str) -> int:
     return int(key.rpartition("-")[2])
 
 
-def _holder(beat: int) -> bytes:
+def _holder(run: str, beat: int) -> bytes:
+    """The content of a lock. The run tells apart two jobs of one process."""
     pid = os.getpid()
     holder = {"machine": _machine(), "pid": pid, "started": _started(pid), "beat": beat}
-    return json.dumps(holder).encode()
+    return json.dumps(holder | {"run": run}).encode()
 
 
 def _machine() -> str:

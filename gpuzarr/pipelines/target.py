@@ -112,6 +112,7 @@ class Target:
 
     def save(self, journal: Journal) -> None:
         self.folder.write(JOURNAL, [journal.to_bytes()], self.lock.permit)
+        self.folder.settle(JOURNAL)
 
     def begin(self, plan: Plan, journal: Journal) -> None:
         self._check_case(plan)
@@ -133,8 +134,10 @@ class Target:
         for name in METADATA_FILES:
             self.folder.delete(name)
         with ThreadPoolExecutor(_WRITES_AT_ONCE) as threads:
-            for _, keys in itertools.groupby(sorted(objects, key=_turn), _turn):
+            for _, turn in itertools.groupby(sorted(objects, key=_turn), _turn):
+                keys = list(turn)
                 list(threads.map(write, keys))
+                self.folder.settle(*keys)
         self.folder.delete(JOURNAL)
         self.folder.settle(JOURNAL)
 

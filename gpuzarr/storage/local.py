@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import os
 import shutil
 import stat
 import uuid
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,7 @@ from gpuzarr.storage.protocol import Entry, Parts
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
+_PARTS_A_CALL = 1024  # IOV_MAX, on Linux and macOS
 
 
 @dataclass(frozen=True)
@@ -97,21 +100,26 @@ class LocalFolder:
             sync(folder.parent)
 
     def write(self, key: str, parts: Parts, permit: str) -> None:
+        """Write a draft beside the permit, sync it, and give it its name with a hard link.
+
+        Once the permit's folder is gone there is no draft to link, so a late writer fails. A rename
+        would do the same, but one across folders takes a lock on the whole of a Lustre file system.
+        """
         draft, final = (self.path / permit).with_name(uuid.uuid4().hex), self.path / key
         try:
-            with draft.open("wb") as file:
-                file.writelines(parts)
-                file.flush()
+            with draft.open("wb", buffering=0) as file:
+                _write_all(file.fileno(), parts)
                 os.fsync(file.fileno())
             final.parent.mkdir(parents=True, exist_ok=True)
-            draft.replace(final)
-        except OSError:
+            try:
+                os.link(draft, final)
+            except OSError:  # there is an object to replace, or the file system has no hard links
+                draft.replace(final)
+        finally:
             draft.unlink(missing_ok=True)
-            raise
-        self.settle(key)
 
-    def settle(self, key: str) -> None:
-        for folder in Path(key).parents:
+    def settle(self, *keys: str) -> None:
+        for folder in dict.fromkeys(folder for key in keys for folder in Path(key).parents):
             sync(self.path / folder)
 
     def delete(self, key: str) -> None:
@@ -135,6 +143,17 @@ def sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def _write_all(descriptor: int, parts: Parts) -> None:
+    """Write the parts from where they lie in memory, many to a system call."""
+    views = deque(view.cast("B") for part in parts if (view := memoryview(part)).nbytes)  # type: ignore[arg-type]
+    while views:
+        count = os.writev(descriptor, list(itertools.islice(views, _PARTS_A_CALL)))
+        while views and count >= len(views[0]):
+            count -= len(views.popleft())
+        if count:
+            views[0] = views[0][count:]
 
 
 def _entry(key: str, status: os.stat_result, link: str | None) -> Entry:

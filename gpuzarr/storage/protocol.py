@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple, Protocol, Self
 
-Parts = Sequence[bytes]
+import numpy as np
+
+Parts = Sequence[bytes | memoryview | np.ndarray[Any, np.dtype[np.uint8]]]
+"""An object's content, as contiguous runs of bytes."""
 
 
 class Entry(NamedTuple):
@@ -57,17 +60,22 @@ class Folder(Listing, Protocol):
         """Fill each buffer from its offset."""
 
     def create(self, key: str, content: bytes) -> None:
-        """Raises FileExistsError if another has made it first."""
+        """Make a new object. Raises FileExistsError if another has made it first.
+
+        Rivals must give different content, as S3 knows a request that was sent twice by that.
+        """
 
     def write(self, key: str, parts: Parts, permit: str) -> None:
-        """The object appears whole or not at all, and is durable when this returns.
+        """Store an object, which appears whole or not at all, even after a power cut.
+
+        It is sure to outlast a power cut only after `settle`. The parts are not kept.
 
         Raises FileNotFoundError once the folder of the object `permit` has been deleted. That
         stops the workers of a job that has ended, or lost its lock.
         """
 
-    def settle(self, key: str) -> None:
-        """Make an object durable whose writer may have died before it could."""
+    def settle(self, *keys: str) -> None:
+        """Make it durable that these objects are there, or are gone, whoever wrote them."""
 
     def delete(self, key: str) -> None:
         """An object or a whole folder, if there is one. Follows no link."""

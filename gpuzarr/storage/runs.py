@@ -46,6 +46,12 @@ class Runs:
             return self
         return Runs.of(self.at(i * last // max(count - 1, 1) for i in range(count)))
 
+    def split(self, count: int) -> Iterator[Runs]:
+        """Yield the numbers in rising order, in sets of at most `count`."""
+        numbers = iter(self)
+        while part := Runs.of(itertools.islice(numbers, count)):
+            yield part
+
     def __bool__(self) -> bool:
         return bool(self.edges)
 

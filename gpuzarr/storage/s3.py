@@ -5,14 +5,19 @@ from __future__ import annotations
 import contextlib
 import errno
 import itertools
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpuzarr.errors import import_extra
 from gpuzarr.storage.protocol import Entry, Parts, join
+from gpuzarr.storage.s3_refusals import NO_CREDENTIALS, code_of, is_refusal, refusal
 
+_CONFLICT_PAUSES = (0.1, 0.5, 2.0, 8.0)
 _DELETED_AT_ONCE = 1000
 _FETCHED_AT_ONCE = 16
 _MAX_REQUEST_BYTES = 16 << 20
@@ -98,26 +103,33 @@ class S3Folder:
         return FsspecStore.from_url(self.location, dict(self.options), read_only=True)
 
     def create(self, key: str, content: bytes) -> None:
-        try:
-            with self._session() as s3:
-                s3.pipe_file(join(self.path, key), content, mode="create")
-        except OSError as error:  # servers differ in how they say that it is taken
-            if self.stat(key):
-                raise FileExistsError(key) from error
-            raise
+        """The client sends a PUT again if its reply is lost, and is then told that the key is
+        taken, or that the first is still under way. So what counts is what the object holds."""
+        for pause in (*_CONFLICT_PAUSES, None):
+            try:
+                with self._session() as s3:
+                    s3.pipe_file(join(self.path, key), content, mode="create")
+                return
+            except OSError as error:  # servers differ in how they say that it is taken
+                if entry := self.stat(key):
+                    if entry.size == len(content) and self.read(key) == content:
+                        return
+                    raise FileExistsError(key) from error
+                if pause is None or code_of(error) != "ConditionalRequestConflict":
+                    raise
+                time.sleep(pause)
 
     def write(self, key: str, parts: Parts, permit: str) -> None:
         """A writer may stall for any time after it has seen its permit. So it first tries a request
         that can replace nothing, and looks again before one that can."""
-        content = b"".join(parts)
+        content = b"".join(parts)  # type: ignore[arg-type]
         self._require(permit)
         try:
             self.create(key, content)
         except FileExistsError:
-            if self.read(key) != content:
-                self._require(permit)
-                with self._session() as s3:
-                    s3.pipe_file(join(self.path, key), content)
+            self._require(permit)
+            with self._session() as s3:
+                s3.pipe_file(join(self.path, key), content)
 
     def _require(self, permit: str) -> None:
         if self.stat(permit) is None:
@@ -128,7 +140,7 @@ class S3Folder:
         with self._session() as s3:
             s3.put_file(path, join(self.path, key), chunksize=part_bytes)
 
-    def settle(self, key: str) -> None:
+    def settle(self, *keys: str) -> None:
         pass
 
     def delete(self, key: str) -> None:
@@ -136,13 +148,24 @@ class S3Folder:
         pages = self.child(key)._pages()
         inside = (entry["Key"] for page, _ in pages for entry in page.get("Contents", ()))
         keys = itertools.chain(inside, [name])
-        while batch := [{"Key": key} for key in itertools.islice(keys, _DELETED_AT_ONCE)]:
+        while batch := list(itertools.islice(keys, _DELETED_AT_ONCE)):
+            left = self._delete_together(bucket, batch) if len(batch) > 1 else batch
+            with ThreadPoolExecutor(_FETCHED_AT_ONCE) as threads:
+                list(threads.map(partial(self._delete_one, bucket), left))
+
+    def _delete_together(self, bucket: str, names: list[str]) -> list[str]:
+        """Return those that one request did not delete. Some services have no such request."""
+        objects = {"Objects": [{"Key": name} for name in names]}
+        try:
             with self._session() as s3:
-                reply = s3.call_s3(
-                    "delete_objects", Bucket=bucket, Delete={"Objects": batch}, **s3.req_kw
-                )
-            for refusal in reply.get("Errors", ()):
-                raise OSError(f"{refusal['Key']} was not deleted: {refusal['Message']}")
+                reply = s3.call_s3("delete_objects", Bucket=bucket, Delete=objects, **s3.req_kw)
+        except OSError:
+            return names
+        return [failure["Key"] for failure in reply.get("Errors", ())]
+
+    def _delete_one(self, bucket: str, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError), self._session() as s3:
+            s3.call_s3("delete_object", Bucket=bucket, Key=name, **s3.req_kw)
 
     def _split(self, key: str) -> tuple[str, str]:
         bucket, _, name = join(self.path, key).partition("/")
@@ -165,9 +188,22 @@ class S3Folder:
     @contextlib.contextmanager
     def _session(self) -> Iterator[Any]:
         s3fs = import_extra("s3fs", "s3", "S3")
-        from botocore.exceptions import BotoCoreError, ClientError
+        from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
+        bucket, name = self._split("")
         try:
-            yield s3fs.S3FileSystem(**{**self.options, "use_listings_cache": False})
+            s3 = s3fs.S3FileSystem(**{**self.options, "use_listings_cache": False})
+            try:
+                yield s3
+            except OSError as error:
+                if code_of(error) in ("400", "403"):  # a reply to HEAD has no cause in it
+                    s3.call_s3("list_objects_v2", Bucket=bucket, Prefix=f"{name}/", **s3.req_kw)
+                raise
+        except NoCredentialsError as error:
+            raise OSError(f"for the bucket {bucket}, {NO_CREDENTIALS}") from error
         except (BotoCoreError, ClientError) as error:
             raise OSError(str(error)) from error
+        except OSError as error:
+            if is_refusal(error):
+                raise refusal(bucket, error, is_anonymous=s3.anon) from error
+            raise

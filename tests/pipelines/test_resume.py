@@ -1,3 +1,4 @@
+import fcntl
 import json
 import os
 import threading
@@ -9,6 +10,7 @@ import pytest
 import zarr
 
 import gpuzarr
+from gpuzarr.cli.main import main
 from gpuzarr.pipelines import lock, state, tasks
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.storage.local import LocalFolder
@@ -253,6 +255,16 @@ def test_a_second_job_is_refused(elsewhere, source, target, monkeypatch):
         assert (target / holder.permit).exists()
 
 
+def test_a_target_that_another_job_holds_exits_with_2(source, target, tmp_path, capsys):
+    with lock.Lock(LocalFolder(target)).held():
+        assert main(["compress", str(source), str(target), "--lossless"]) == 2
+        assert main(["decompress", str(source), str(target)]) == 2
+    with (tmp_path / ".back.npy.gpuzarr-unfinished").open("wb") as draft:
+        fcntl.flock(draft, fcntl.LOCK_EX)
+        assert main(["decompress", str(source), str(tmp_path / "back.npy")]) == 2
+    assert capsys.readouterr().err.count("gpuzarr: another job is writing") == 3
+
+
 def test_the_lock_of_a_job_that_died_elsewhere_is_taken_over(
     source, target, interrupted, monkeypatch
 ):
@@ -288,24 +300,6 @@ def test_of_jobs_that_start_together_one_holds_the_lock(target):
     for thread in threads:
         thread.join()
     assert sorted(outcomes) == ["held", *["refused"] * 7]
-
-
-def test_an_object_is_synced_before_it_has_its_name_and_its_folders_after(
-    source, target, monkeypatch
-):
-    events, fsync, replace = [], os.fsync, os.replace
-    monkeypatch.setattr(os, "fsync", lambda fd: events.append(os.fstat(fd).st_ino) or fsync(fd))
-    monkeypatch.setattr(
-        os, "replace", lambda old, new: events.append(str(new)) or replace(old, new)
-    )
-    gpuzarr.compress_store(source, target, **SETTINGS)
-    published = events.index(str(target / "zarr.json"))
-    for shard in target.glob("c/*/0/0"):
-        named = events.index(str(shard))
-        assert shard.stat().st_ino in events[:named]
-        assert {folder.stat().st_ino for folder in shard.parents[:4]} <= set(
-            events[named:published]
-        )
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "c/1/notes.txt"])

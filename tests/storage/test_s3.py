@@ -6,12 +6,14 @@ import sys
 import uuid
 from types import SimpleNamespace
 
+import aiobotocore.client
 import h5py
 import numpy as np
 import pytest
 import s3fs
 import xarray
 import zarr
+from botocore.exceptions import ClientError
 from moto.server import ThreadedMotoServer
 
 import gpuzarr
@@ -215,3 +217,83 @@ def test_a_writer_that_stalls_with_a_permit_cannot_replace_a_later_jobs_object(b
     with pytest.raises(FileNotFoundError):
         folder.write("c/0", [b"the late one's"], "run/permit")
     assert folder.read("c/0") == b"the later job's"
+
+
+def intercept(monkeypatch, answer):
+    """`answer(operation, request, send)` stands between the client and the server."""
+    call = aiobotocore.client.AioBaseClient._make_api_call
+
+    async def intercepted(client, operation, request):
+        return await answer(operation, request, lambda: call(client, operation, request))
+
+    monkeypatch.setattr(aiobotocore.client.AioBaseClient, "_make_api_call", intercepted)
+
+
+def refuse(monkeypatch, **codes):
+    async def answer(operation, request, send):
+        if code := codes.get(operation):
+            message = "Forbidden" if code == "403" else code
+            raise ClientError({"Error": {"Code": code, "Message": message}}, operation)
+        return await send()
+
+    intercept(monkeypatch, answer)
+
+
+@pytest.mark.parametrize("is_first_slow", [False, True])
+def test_a_job_whose_every_put_is_sent_twice_finishes(is_first_slow, s3, bucket, monkeypatch):
+    seen = set()
+
+    async def twice(operation, request, send):
+        if operation == "PutObject" and is_first_slow and "lock" in request["Key"] and not seen:
+            seen.add(request["Key"])
+            raise ClientError({"Error": {"Code": "ConditionalRequestConflict"}}, operation)
+        if operation == "PutObject":
+            await send()
+        return await send()
+
+    intercept(monkeypatch, twice)
+    assert gpuzarr.compress_store(np.arange(9), f"{bucket}/out").status == "written"
+    assert sorted(objects(s3, f"{bucket}/out")) == [".gpuzarr.json", "c/0", "zarr.json"]
+
+
+def test_a_rival_of_the_same_process_does_not_take_the_lock_for_its_own(bucket, monkeypatch):
+    folder = folder_at(f"{bucket}/out", "target")
+    with Lock(folder).held():
+        monkeypatch.setattr(Lock, "_locks", lambda _: [])  # it looked before the first was there
+        with pytest.raises(gpuzarr.GPUZarrError, match="another job"), Lock(folder).held():
+            pass
+
+
+def test_a_service_without_batch_deletes_is_written_and_overwritten(s3, bucket, monkeypatch):
+    zarr.create_array(f"{bucket}/out", data=np.ones((3, 2)), chunks=(1, 1))
+    refuse(monkeypatch, DeleteObjects="NotImplemented")
+    gpuzarr.compress_store(np.arange(9), f"{bucket}/out", overwrite=True)
+    assert sorted(objects(s3, f"{bucket}/out")) == [".gpuzarr.json", "c/0", "zarr.json"]
+
+
+def test_credentials_that_may_not_delete_fail_before_any_write(s3, bucket, monkeypatch):
+    refuse(monkeypatch, DeleteObjects="AccessDenied", DeleteObject="AccessDenied")
+    with pytest.raises(gpuzarr.GPUZarrError, match=f"bucket {bucket[5:]} .*s3:DeleteObject"):
+        gpuzarr.compress_store(np.arange(9), f"{bucket}/out")
+    assert objects(s3, bucket) == {}
+
+
+@pytest.mark.parametrize("line", ["info {}/in", "compress {1} {0}/out --lossless"])
+@pytest.mark.parametrize(
+    ("status", "code", "cause"),
+    [
+        ("403", None, "lack a permission"),
+        ("403", "AccessDenied", "s3:ListBucket"),
+        ("403", "InvalidAccessKeyId", "does not know the access key"),
+        ("403", "SignatureDoesNotMatch", "secret key is probably wrong"),
+        ("400", "ExpiredToken", "has expired"),
+    ],
+)
+def test_forbidden_names_the_bucket_and_the_cause(
+    line, status, code, cause, bucket, source, monkeypatch, capsys
+):
+    refuse(monkeypatch, HeadObject=status, ListObjectsV2=code)
+    assert main(line.format(bucket, source).split()) == 1
+    [message] = [line for line in capsys.readouterr().err.splitlines() if "HTTP/1.1" not in line]
+    assert f"the bucket {bucket[5:]} refused access" in message
+    assert cause in message
