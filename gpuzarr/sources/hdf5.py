@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import math
+import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -20,8 +22,9 @@ from gpuzarr.sources.attributes import (
     with_encoded_fill,
 )
 from gpuzarr.sources.capacity import check_depth
+from gpuzarr.sources.hdf5_chunks import Hdf5ChunkReader, filters_of
 from gpuzarr.sources.hdf5_datasets import inventory_for, reader_for
-from gpuzarr.sources.hdf5_files import files_of, import_h5py, opened
+from gpuzarr.sources.hdf5_files import NO_LOCK, files_of, import_h5py, opened
 from gpuzarr.sources.netcdf4 import Conventions
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.storage.local import LocalFolder
@@ -29,6 +32,7 @@ from gpuzarr.storage.locations import File
 from gpuzarr.storage.metadata import check_metadata_size
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
+_NO_FAULT_OF_THE_FILE = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT, errno.ESTALE)
 _LOSSY_FILTERS = {
     6: "scale-offset",
     32013: "zfp",
@@ -70,7 +74,20 @@ def opened_source(name: str, file: File) -> Iterator[Any]:
         raise
     except BlockingIOError as error:
         raise JobError(f"{name} is open for writing: close it first") from error
+    except MemoryError:
+        raise
     except Exception as error:  # h5py has no class of its own
+        if NO_LOCK.search(str(error)):
+            raise JobError(
+                f"HDF5 cannot lock {name}: set HDF5_USE_FILE_LOCKING=FALSE ({error})"
+            ) from error
+        if "already open for write" in str(error):
+            raise JobError(
+                f"{name} is marked as open for writing: close it, or if its writer has died, "
+                "run `h5clear -s` on it"
+            ) from error
+        if isinstance(error, OSError) and error.errno in _NO_FAULT_OF_THE_FILE:
+            raise JobError(f"cannot read {name}: {os.strerror(error.errno or 0)}") from error
         raise JobError(f"{name} is a truncated or damaged HDF5 file: {error}") from error
 
 
@@ -202,6 +219,8 @@ def _add_dataset(
     if (fill := _fill_value(dataset, dtype)) is None:
         fill = conventions.padding(dataset)
     reader = reader_for(file, member.address, dataset, stored_shape, dtype, fill)
+    if not isinstance(reader, Hdf5ChunkReader):
+        _check_filters(source, member)
     dimension_names = None if further else conventions.dimension_names(dataset)
     if dimension_names is not None and None not in dimension_names:
         attributes = with_encoded_fill(attributes, dtype)
@@ -218,7 +237,7 @@ def _add_dataset(
             fill_is_default=conventions.is_netcdf and FILL not in attributes,
             attributes=attributes,
             dimension_names=dimension_names,
-            lossy_step=_lossy_filter(source, member) or rounding_mark(attributes),
+            lossy_step=_lossy_filter(dataset) or rounding_mark(attributes),
         )
     )
 
@@ -244,14 +263,15 @@ def _fill_value(dataset: Any, dtype: DType) -> Any:
     return as_text(dataset.fillvalue) if dtype.kind == "T" else dataset.fillvalue
 
 
-def _lossy_filter(source: Source, member: _Member) -> str | None:
-    """Also checks that each filter can be undone, before a job finds out halfway."""
-    properties = member.node.id.get_create_plist()
-    filters = [properties.get_filter(index) for index in range(properties.get_nfilters())]
-    for code, _, _, name in filters:
+def _check_filters(source: Source, member: _Member) -> None:
+    """Checks that h5py can undo each filter, before a job finds out halfway."""
+    for code, _, _, name in filters_of(member.node):
         if not import_h5py().h5z.filter_avail(code):
             raise JobError(
                 f"{member.shown} in {source.name} needs the HDF5 filter {code} "
                 f"({as_text(name)}): install hdf5plugin, or set HDF5_PLUGIN_PATH"
             )
-    return next((_LOSSY_FILTERS[code] for code, *_ in filters if code in _LOSSY_FILTERS), None)
+
+
+def _lossy_filter(dataset: Any) -> str | None:
+    return next(filter(None, (_LOSSY_FILTERS.get(code) for code, *_ in filters_of(dataset))), None)

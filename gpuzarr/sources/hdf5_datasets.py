@@ -14,7 +14,15 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.attributes import as_text
-from gpuzarr.sources.hdf5_files import Link, home_of, import_h5py, opened, sources_held
+from gpuzarr.sources.hdf5_chunks import can_list_chunks, chunk_reader
+from gpuzarr.sources.hdf5_files import (
+    Link,
+    home_of,
+    import_h5py,
+    opened,
+    sources_held,
+    virtual_sources,
+)
 from gpuzarr.sources.protocol import Reader, Scratch, carve, fill_of
 from gpuzarr.sources.strided import StridedReader
 from gpuzarr.storage.locations import File
@@ -22,8 +30,6 @@ from gpuzarr.storage.pieces import Pieces, Region, cut, overlap, shape_of, whole
 from gpuzarr.storage.protocol import Entry
 from gpuzarr.storage.runs import Runs
 
-# Listing takes memory for each chunk, and is of no use for a dataset that has most of its chunks.
-_MAX_LISTED_CHUNKS = 1 << 22
 # A virtual dataset keeps each source open that it has read, and a process may open few files.
 _MAX_OPEN_SOURCES = 32
 _VIRTUAL_LOCK = threading.Lock()
@@ -101,14 +107,14 @@ class _VirtualReader(Hdf5Reader):
         return []
 
 
-def _mappings(dataset: Any) -> Iterator[tuple[Region, Link]]:
-    for space, file_name, name, _ in dataset.virtual_sources():
+def _mappings(home: File, dataset: Any) -> Iterator[tuple[Region, Link]]:
+    for space, link in virtual_sources(home, dataset):
         try:
             corners = zip(*space.get_select_bounds(), strict=True)
             box = tuple(slice(first, last + 1) for first, last in corners)
-        except (TypeError, ValueError, RuntimeError):  # it is empty, or has no end
+        except (TypeError, ValueError, RuntimeError):  # it has no end
             box = whole(dataset.shape)
-        yield box, (file_name, name)
+        yield box, link
 
 
 @dataclass(frozen=True)
@@ -136,26 +142,39 @@ class Hdf5Inventory:
 def reader_for(
     file: File, name: str | bytes, dataset: Any, shape: Shape, dtype: DType, fill: Any
 ) -> Reader:
-    """Plain numbers in one run are read without HDF5, which serves one thread at a time."""
+    """Chooses a dataset's reader. Plain numbers are read without HDF5, which has one lock."""
     if dataset.is_virtual:
-        return _VirtualReader(file, name, dtype, fill, tuple(_mappings(dataset)))
-    usual_type = dataset.dtype.kind in "iuf" and import_h5py().h5t.py_create(dataset.dtype)
-    plain = usual_type and dataset.id.get_type() == usual_type and dataset.shape == shape
-    offset = dataset.id.get_offset() if plain and not dataset.external else None
-    if offset is None or dataset.id.get_storage_size() != dataset.nbytes or not dataset.size:
-        return Hdf5Reader(file, name, dtype, fill)
-    return StridedReader.contiguous(home_of(file, dataset), offset, dataset.shape, dataset.dtype)
+        return _VirtualReader(
+            file, name, dtype, fill, tuple(_mappings(home_of(file, dataset), dataset))
+        )
+    through_h5py = Hdf5Reader(file, name, dtype, fill)
+    if not (dataset.size and _is_plain(dataset)):
+        return through_h5py
+    home = home_of(file, dataset)
+    if dataset.chunks:
+        return chunk_reader(file, name, home, dataset, fill) or through_h5py
+    offset = dataset.id.get_offset() if dataset.shape == shape and not dataset.external else None
+    if offset is None or dataset.id.get_storage_size() != dataset.nbytes:
+        return through_h5py
+    return StridedReader.contiguous(home, offset, dataset.shape, dataset.dtype)
+
+
+def _is_plain(dataset: Any) -> bool:
+    """Whether it holds numbers in the very bytes that NumPy has for them."""
+    try:
+        dtype = dataset.dtype
+    except (TypeError, ValueError):
+        return False
+    return dtype.kind in "iufc" and bool(
+        dataset.id.get_type() == import_h5py().h5t.py_create(dtype)
+    )
 
 
 def inventory_for(
     file: File, name: str | bytes, dataset: Any, shape: Shape
 ) -> Hdf5Inventory | None:
-    if not dataset.chunks or dataset.dtype.shape or not hasattr(dataset.id, "chunk_iter"):
-        return None
-    # With one unlimited axis that is not the first, HDF5 may list chunks in the wrong places.
-    if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
+    if not dataset.chunks or dataset.dtype.shape or not can_list_chunks(dataset):
         return None
     pieces = Pieces(shape, dataset.chunks)
-    stored = dataset.id.get_num_chunks()
-    is_sparse = stored < pieces.count and stored <= _MAX_LISTED_CHUNKS
+    is_sparse = dataset.id.get_num_chunks() < pieces.count
     return Hdf5Inventory(file, name, pieces) if is_sparse else None

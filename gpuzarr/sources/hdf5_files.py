@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import itertools
 import os
+import re
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +17,8 @@ from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File, file_at, folder_at
 
 _PAUSE_LOCK = threading.RLock()
+NO_LOCK = re.compile(r"unable to (\w+ )?lock (the )?file|file locking")
+"""HDF5's words for a lock that it could not take."""
 
 Link = tuple[str, str]
 """The name of a file, as a virtual dataset gives it, and that of a dataset in it."""
@@ -51,7 +55,17 @@ def opened(file: File) -> Iterator[Any]:
         if not isinstance(file.folder, LocalFolder):
             stack.enter_context(_collector_paused())
             handle = stack.enter_context(file.open())
-        yield stack.enter_context(h5py.File(handle, "r"))
+        yield stack.enter_context(_open(h5py, handle))
+
+
+def _open(h5py: Any, handle: Any) -> Any:
+    """Opens a file for reading, without a lock if it can have none, as on some cluster storage."""
+    try:
+        return h5py.File(handle, "r")
+    except OSError as error:
+        if isinstance(error, BlockingIOError) or not NO_LOCK.search(str(error)):
+            raise
+    return h5py.File(handle, "r", locking=False)
 
 
 def home_of(file: File, node: Any) -> File:
@@ -70,7 +84,7 @@ def files_of(file: File, dataset: Any) -> list[File]:
     files = [home]
     for name, *_ in dataset.external or ():
         files.append(_other_file(dataset, name, [os.environ.get("HDF5_EXTFILE_PREFIX", "")]))
-    for link in _links_of(dataset):
+    for link in _links_of(home, dataset):
         with _followed(home, dataset, link) as (other, inner):
             files += files_of(other, inner)
     return files
@@ -82,13 +96,48 @@ def sources_held(file: File, dataset: Any, links: Iterable[Link]) -> Iterator[No
     with contextlib.ExitStack() as stack:
         for link in links:
             other, inner = stack.enter_context(_followed(home_of(file, dataset), dataset, link))
-            stack.enter_context(sources_held(other, inner, _links_of(inner)))
+            stack.enter_context(sources_held(other, inner, _links_of(other, inner)))
         yield
 
 
-def _links_of(dataset: Any) -> list[Link]:
-    mappings = dataset.virtual_sources() if dataset.is_virtual else ()
-    return list(dict.fromkeys((m.file_name, m.dset_name) for m in mappings))
+def _links_of(home: File, dataset: Any) -> list[Link]:
+    return list(dict.fromkeys(link for _, link in virtual_sources(home, dataset)))
+
+
+def virtual_sources(home: File, dataset: Any) -> Iterator[tuple[Any, Link]]:
+    """Lists the sources that a dataset takes values from, each after the selection that it fills.
+
+    h5py's own list fails on a mapping that selects nothing.
+    """
+    if not (dataset.is_virtual and dataset.size):
+        return
+    properties = dataset.id.get_create_plist()
+    for index in range(properties.get_virtual_count()):
+        space = properties.get_virtual_vspace(index)
+        if space.get_select_type() != import_h5py().h5s.SEL_NONE:
+            link = properties.get_virtual_filename(index), properties.get_virtual_dsetname(index)
+            yield from ((space, found) for found in _expanded(home, dataset, link))
+
+
+def _expanded(home: File, dataset: Any, pattern: Link) -> Iterator[Link]:
+    """In a source's names, "%%" is "%", and "%b" counts from 0 for as long as there are sources."""
+
+    def link_at(number: int) -> Link:
+        name, inner = (
+            "%".join(p.replace("%b", str(number)) for p in n.split("%%")) for n in pattern
+        )
+        return name, inner
+
+    if link_at(0) == link_at(1):
+        yield link_at(0)
+        return
+    for link in map(link_at, itertools.count()):
+        try:
+            with _followed(home, dataset, link):
+                pass
+        except JobError:
+            return
+        yield link
 
 
 @contextlib.contextmanager

@@ -23,6 +23,7 @@ from gpuzarr.sources.zarr_arrays import (
     ZarrInventory,
     ZarrReader,
 )
+from gpuzarr.sources.zarr_chunks import ZarrChunkReader, decoder_for
 from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.pieces import Pieces
 from gpuzarr.storage.protocol import Listing
@@ -175,12 +176,33 @@ def _reader(
     keys: Keys | None,
     steps: tuple[Step, ...],
 ) -> Reader:
-    if keys and _index_location(steps) == "start":
+    location = _index_location(steps)
+    if keys and isinstance(folder, LocalFolder) and np.dtype(array.dtype).kind in "iufc":
+        inner = steps[1:] if location else steps
+        if reader := _direct_reader(folder, array, document, keys, inner, location):
+            return reader
+    if keys and location == "start":
         return IndexFirstReader(array, folder, keys, Pieces(array.shards, array.chunks).count)
+    return ZarrReader(array)
+
+
+def _direct_reader(
+    folder: LocalFolder,
+    array: Any,
+    document: Mapping[str, Any],
+    keys: Keys,
+    steps: tuple[Step, ...],
+    index_location: str | None,
+) -> Reader | None:
+    """Makes a reader that does without Zarr, if it knows all the steps of a chunk."""
     dtype = np.dtype(array.dtype)
-    is_raw = [step.name for step in steps] in ([], ["bytes"]) and dtype.kind in "iufc"
-    if not (is_raw and keys and isinstance(folder, LocalFolder)):
-        return ZarrReader(array)
-    if steps:
+    if steps and steps[0].name == "bytes":
         dtype = dtype.newbyteorder(">" if steps[0].settings.get("endian") == "big" else "<")
-    return RawChunkReader(folder, keys, dtype, document.get("order") == "F", array.fill_value)
+        steps = steps[1:]
+    decoders = tuple(filter(None, (decoder_for(s.name, s.settings) for s in reversed(steps))))
+    values = dtype, document.get("order") == "F", array.fill_value
+    if len(decoders) < len(steps):
+        return None
+    if not (steps or index_location):
+        return RawChunkReader(folder, keys, *values)
+    return ZarrChunkReader(folder, keys, tuple(array.chunks), index_location, decoders, *values)

@@ -30,7 +30,7 @@ def index_fault(stored: bytes, chunk_count: int, size: int, is_first: bool = Fal
     """What is wrong with a shard of that size, given its last `index_bytes`, or its first."""
     index = stored[:-4]
     if len(stored) != index_bytes(chunk_count) or _checksum(index) != stored[-4:]:
-        return "it is truncated, or its index is damaged"
+        return "it is truncated, or its index is damaged: the checksum does not match"
     ends = (at + length for at, length in struct.iter_unpack("<2Q", index) if at != _ABSENT)
     if max(ends, default=0) > size - (0 if is_first else len(stored)):
         return "it is shorter than its index says"
