@@ -17,6 +17,7 @@ from gpuzarr.errors import JobError
 from gpuzarr.format.elements import is_element
 from gpuzarr.pipelines.objects import ZSTD
 from gpuzarr.pipelines.plan import ArrayPlan, Plan
+from gpuzarr.storage.details import details_objects
 
 
 def metadata_objects(plan: Plan, arrays: list[ArrayPlan]) -> dict[str, bytes]:
@@ -37,7 +38,8 @@ def metadata_objects(plan: Plan, arrays: list[ArrayPlan]) -> dict[str, bytes]:
                 ) from error
         if plan.source.groups:
             zarr.consolidate_metadata(store, zarr_format=version)
-    return {key: bytes(content.to_bytes()) for key, content in objects.items()}
+    details = details_objects(plan.source.details, (array.path for array in arrays))
+    return {key: bytes(content.to_bytes()) for key, content in objects.items()} | details
 
 
 def _options(array: ArrayPlan, version: int) -> dict[str, Any]:

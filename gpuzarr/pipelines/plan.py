@@ -86,7 +86,7 @@ def make_plan(source: Source, rules: Rules, zarr_format: int, *, plain: bool = F
     """A `plain` store is one that any reader opens: all in it is exact, and stored by zstd."""
     if zarr_format not in (2, 3):
         raise UsageError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
-    if not source.arrays:
+    if source.is_blank:
         reason = f" that Zarr can hold ({source.not_carried[0]})" if source.not_carried else ""
         raise JobError(f"{source.name} has no array{reason}")
     plan = Plan(source, [], zarr_format, list(source.warnings), list(source.not_carried))
@@ -98,7 +98,7 @@ def make_plan(source: Source, rules: Rules, zarr_format: int, *, plain: bool = F
             plan.arrays.append(_plan_array(plan, array, dtype, rules, exact.get(array.path), plain))
         elif array.path:
             plan.not_carried.append(f"the array {array.path}: Zarr has no type like {array.dtype}")
-    if not plan.arrays:
+    if source.arrays and not plan.arrays:
         raise UnsupportedTypeError(f"Zarr has no type like {source.arrays[0].dtype}: convert it")
     _require_bounds(plan)
     plan.warnings.extend(_ome_warnings(source, zarr_format))
@@ -133,7 +133,7 @@ def _check_layout_rank(source: Source, rules: Rules) -> None:
     """General chunks and shards are for the arrays of that many axes, of which one must exist."""
     ranks = {len(array.shape) for array in source.arrays}
     for key in ("chunks", "shards"):
-        if (lengths := rules.defaults.get(key)) and len(lengths) not in ranks:
+        if ranks and (lengths := rules.defaults.get(key)) and len(lengths) not in ranks:
             largest = max(source.arrays, key=lambda array: array.nbytes)
             raise UsageError(
                 f"{key} must be one positive whole number for each axis of {largest.shape}, "

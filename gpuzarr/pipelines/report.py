@@ -97,29 +97,29 @@ class Report:
         return dict(text.json_of(self))
 
     def __str__(self) -> str:
-        is_plan, only = self.status == "planned", self.arrays[0]
+        is_plan = self.status == "planned"
+        only = next((array for array in self.arrays[:1] if not array.path), None)
         size = "" if is_plan else f", {text.size_text(self.compressed_nbytes)}"
-        what = (
-            text.counted(len(self.arrays), "array") if only.path else f"{only.dtype} {only.shape}"
-        )
+        what = f"{only.dtype} {only.shape}" if only else text.counted(len(self.arrays), "array")
         rows = [
             ("source", f"{self.source}, {what}, {text.size_text(self.nbytes)}"),
             ("target", f"{self.target}, {self.format}{size}"),
             ("status", self._status_text),
         ]
-        if not only.path and self._is_zarr:
+        if only and self._is_zarr:
             shards = f", shards {only.shards}" if only.shards else ""
             rows.append(("layout", f"chunks {only.chunks}{shards}"))
-        if not only.path and self._has_bounds:
+        if only and self._has_bounds:
             rows.append(("bound", only._bound_text))
-        if not is_plan and self._is_zarr:
+        if not is_plan and self._is_zarr and self.arrays:
             rows.append(("ratio", self._ratio_text))
         if self.gb_per_second:
             rows.append(("speed", f"{self.gb_per_second:.3g} GB/s ({self.seconds:.2f} s)"))
         if self.backends:
             rows.append(("back end", ", ".join(self.backends)))
         rows += text.listed("warning", self.warnings) + text.listed("not carried", self.not_carried)
-        parts = [only.path and self._is_zarr and self._table, text.facts(rows), self.profile]
+        has_table = self.arrays and not only and self._is_zarr
+        parts = [has_table and self._table, text.facts(rows), self.profile]
         return "\n\n".join(map(str, filter(None, parts)))
 
     @property

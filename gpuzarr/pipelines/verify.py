@@ -13,6 +13,7 @@ from gpuzarr.format.settings import Settings
 from gpuzarr.pipelines.checks import Checker, Findings
 from gpuzarr.pipelines.conventions import missing_values
 from gpuzarr.pipelines.descriptions import Change, changes_from_copy, changes_from_source
+from gpuzarr.pipelines.details import compare_details
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.layout import plan_layout, portion
 from gpuzarr.pipelines.plan import field_name, stored_dtype
@@ -50,14 +51,14 @@ class Verification:
     def __init__(self, store: Source) -> None:
         self.store = store
         self._stored = [array for array in store.arrays if isinstance(array, StoredArray)]
-        if len(self._stored) < len(store.arrays) or not (
-            store.arrays or store.faults or store.lost
-        ):
+        is_blank = store.is_blank or not (store.arrays or store.folders)
+        if len(self._stored) < len(store.arrays) or (is_blank and not (store.faults or store.lost)):
             raise JobError(f"{store.name} is no Zarr store with arrays in it")
         self._origin: Source | None = None
         self._originals: dict[str, SourceArray] = {}
         self._problems = [*store.faults, *(f"{path} is missing" for path in store.lost)]
         self.warnings = [warning for array in self._stored for warning in _limits_of_proof(array)]
+        self.warnings += ["it has no arrays"] * (not store.arrays)
         self.pairs: list[Pair] = []
         self._note(changes_from_copy(store))
 
@@ -69,6 +70,7 @@ class Verification:
             )
         self._origin, self._originals = origin, _match(origin, self.store, self._problems)
         self._note(changes_from_source(origin, self.store, self._originals))
+        self.warnings += compare_details(origin, self.store)
 
     def _note(self, changes: Iterable[Change]) -> None:
         for change in changes:

@@ -6,9 +6,10 @@ import hashlib
 import re
 from urllib.parse import quote
 
+from gpuzarr.storage.details import DETAILS
 from gpuzarr.storage.record import METADATA_FILES, RECORD, WORK_FOLDER
 
-_RESERVED = {".", "..", *METADATA_FILES, RECORD, WORK_FOLDER}
+_RESERVED = {".", "..", *METADATA_FILES, DETAILS, RECORD, WORK_FOLDER}
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f\ud800-\udfff]")
 _MAX_BYTES = 255
 

@@ -16,6 +16,7 @@ from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.capacity import check_depth
 from gpuzarr.sources.names import safe_name
+from gpuzarr.storage.details import Details
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.pieces import Pieces, Region
 from gpuzarr.storage.protocol import Entry, Listing, join
@@ -116,6 +117,8 @@ class Source:
     arrays: list[SourceArray] = field(default_factory=list)
     groups: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The attributes of each, by path."""
+    details: Details = field(default_factory=dict)
+    """What Zarr has no place for, and `decompress` restores. The plan's digests leave it out."""
     files: list[File] = field(default_factory=list)
     """Those whose stamps stand for all of its arrays."""
     folders: list[str] = field(default_factory=list)
@@ -136,6 +139,11 @@ class Source:
     @property
     def places(self) -> list[str]:
         return [*self.folders, *(file.location for file in self.files)]
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no array, no attribute and no group but its root."""
+        return not (self.arrays or self.details or any(self.groups) or self.groups.get(""))
 
     def label(self, path: str) -> str:
         """For messages."""

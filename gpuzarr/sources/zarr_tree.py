@@ -10,13 +10,14 @@ from typing import Any
 from gpuzarr.errors import JobError
 from gpuzarr.sources.protocol import Origin, Source
 from gpuzarr.sources.zarr_metadata import describe_array
+from gpuzarr.storage.details import DETAILS, read_details
 from gpuzarr.storage.metadata import has_metadata, read_metadata
 from gpuzarr.storage.protocol import Listing, join
 from gpuzarr.storage.record import JOURNAL, METADATA_FILES, NODE_FILES, WORK_FOLDER, is_node
 
 # Early format 3 stores leave groups without metadata. Any deeper, and it is some other folder.
 _MAX_IMPLIED_DEPTH = 3
-_LITTER = (WORK_FOLDER, ".DS_Store", "Thumbs.db")
+_LITTER = (WORK_FOLDER, DETAILS, ".DS_Store", "Thumbs.db")
 
 
 def add_zarr(source: Source, root: Listing, origin: Origin) -> None:
@@ -54,6 +55,7 @@ def _add_node(
         source.folders.append(folder.location)
     try:
         name, document = _document(folder)
+        source.details |= read_details(folder, path)
         if name == ".zarray" or document.get("node_type") == "array":
             if name == ".zarray":
                 has_metadata(folder, ".zattrs")  # checks its size, as Zarr will read it
