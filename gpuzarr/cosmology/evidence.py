@@ -1,4 +1,8 @@
-"""Compares the power spectrum of a store with its source's. The workers fill the meshes."""
+"""Compares the power spectrum of a store with its source's.
+
+A GPU rounds its sums differently from the CPU. Where that could change the verdict, the CPU takes
+both spectra again, so the verdict does not depend on the device.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuzarr.backends.arrays import Array, to_host
+from gpuzarr.backends.arrays import Array
+from gpuzarr.cosmology.measuring import Measurement, Measurer
 from gpuzarr.cosmology.meshes import GridMeshes, ParticleMeshes
-from gpuzarr.cosmology.spectrum import power_spectrum
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import is_element, is_float
-from gpuzarr.pipelines.calls import Task
-from gpuzarr.pipelines.comparison import mask_of
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.plan import field_name
 from gpuzarr.pipelines.run import Runner
@@ -25,8 +27,6 @@ from gpuzarr.pipelines.verdict import SpectrumVerdict
 from gpuzarr.pipelines.verify import Pair
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
-from gpuzarr.storage.pieces import Region
-from gpuzarr.storage.runs import Runs
 
 TOLERANCE = 0.01
 CELLS = range(4, 16385)
@@ -41,17 +41,20 @@ _MASSES = (layout.MASSES, "Mass", "DynamicalMasses")
 # A mesh does not resolve a cut-out or a zoom with this many particles, and this many empty cells,
 # to each cell that they fill.
 _CROWD = 100
-# Each task returns meshes, so there are only this many, unless each would take over these bytes.
-_TASKS, _TASK_BYTES = 8, 4 << 30
 
 
 @dataclass(frozen=True)
 class Request:
+    """How spectra are to be compared. By default the mesh follows the number of particles."""
+
     tolerance: float = TOLERANCE
     cells: int | None = None
+    device: str | None = None
 
 
 class Evidence(NamedTuple):
+    """The comparison of one array's spectra, with what a plot of it needs."""
+
     verdict: SpectrumVerdict
     box: layout.Box
     projections: tuple[Array, Array]
@@ -59,7 +62,10 @@ class Evidence(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def check_request(wanted: bool, tolerance: float | None, cells: int | None) -> Request | None:
+def check_request(
+    wanted: bool, tolerance: float | None, cells: int | None, device: str | None = None
+) -> Request | None:
+    """Check the user's options. None means that no spectrum is wanted."""
     if not wanted:
         if tolerance is not None or cells is not None:
             raise UsageError("a tolerance and a mesh are for the power spectrum: ask for that too")
@@ -69,7 +75,7 @@ def check_request(wanted: bool, tolerance: float | None, cells: int | None) -> R
         raise UsageError(f"the tolerance must be a positive share, such as 0.01, not {tolerance!r}")
     if cells is not None and not (isinstance(cells, numbers.Integral) and cells in CELLS):
         raise UsageError(f"the mesh must have from {CELLS[0]} to {CELLS[-1]} cells, not {cells!r}")
-    return Request(float(tolerance), cells and int(cells))
+    return Request(float(tolerance), cells and int(cells), device)
 
 
 def subjects_of(source: Source) -> list[SourceArray]:
@@ -136,83 +142,48 @@ def _compare(
     meshes: ParticleMeshes | GridMeshes,
     request: Request,
 ) -> Evidence:
-    sides = (
-        (pair.feed, masses.feed if masses else None),
-        (_in_portions(pair), masses.checker.decoded if masses else None),
-    )
-    volume, norm = math.prod(meshes.box.sides), 0.0
-    spectra, projections, filled = [], [], 0
-    for feed, weights in sides:
-        sums = _summed(runner, _Summer(meshes, weights, pair.checker.keep), feed)
-        total, filled = float(sums[0].sum()), filled or int(np.count_nonzero(sums[-1]))
-        # A grid with negative values is a contrast already.
-        is_contrast = isinstance(meshes, GridMeshes) and pair.findings.tally.least < 0
-        norm = norm or (math.prod(pair.stored.shape) if is_contrast else total) or 1.0
-        projections.append(sums[0].mean(axis=2) * (sums[0].size / norm))
-        meshes.subtract_mean(sums, total)
-        spectra.append(power_spectrum(meshes.meshes, sums, norm, volume))
-        del sums
-    (k, ours, _), (_, theirs, _) = spectra
-    noise = volume / pair.stored.shape[0] if isinstance(meshes, ParticleMeshes) else 0.0
+    is_grid = isinstance(meshes, GridMeshes)
+    # A grid with negative values is a contrast already.
+    norm = math.prod(pair.stored.shape) if is_grid and pair.findings.tally.least < 0 else None
+    measurer = Measurer(runner, meshes, pair.checker.keep, request.device)
+    ours = measurer.measure(pair.feed, masses.feed if masses else None, norm)
+    decoded_masses = masses.checker.decoded if masses else None
+    theirs = measurer.measure(_in_portions(pair), decoded_masses, ours.norm)
+    floor = 0.0 if is_grid else _FLOOR * (math.prod(meshes.box.sides) / pair.stored.shape[0])
+    if measurer.used_gpu and not _is_clear(ours, theirs, floor, request.tolerance):
+        return _compare(runner, pair, masses, meshes, replace(request, device="cpu"))
+
+    before, after = ours.spectrum.power, theirs.spectrum.power
     with np.errstate(divide="ignore", invalid="ignore"):
-        deviation = np.where(ours == theirs, 0, (theirs - ours) / np.maximum(ours, _FLOOR * noise))
+        deviation = np.where(before == after, 0, (after - before) / np.maximum(before, floor))
     verdict = SpectrumVerdict(
         pair.stored.path,
         meshes.meshes[-1].nyquist,
         request.tolerance,
-        *(tuple(values.tolist()) for values in (k, ours, theirs, deviation)),
+        *(tuple(values.tolist()) for values in (ours.spectrum.k, before, after, deviation)),
     )
-    found = Evidence(verdict, meshes.box, (projections[0], projections[1]))
+    warnings = [
+        f"the CPU worked on the power spectrum of /{verdict.path} in place of the GPU, as {reason}"
+        for reason in sorted(measurer.obstacles)
+    ]
     count, cells = pair.stored.shape[0], math.prod(meshes.meshes[-1].shape)
-    is_crowded = 0 < _CROWD * filled < min(count, cells)
-    if isinstance(meshes, ParticleMeshes) and not request.cells and is_crowded:
-        warning = (
-            f"the {count:,} particles of /{verdict.path} fill only {filled:,} cells of the mesh, "
-            f"so their power spectrum shows little of them: try --spectrum-mesh {CELLS[-1]}"
+    if not is_grid and not request.cells and 0 < _CROWD * ours.filled < min(count, cells):
+        warnings.append(
+            f"the {count:,} particles of /{verdict.path} fill only {ours.filled:,} cells of the "
+            f"mesh, so their power spectrum shows little of them: try --spectrum-mesh {CELLS[-1]}"
         )
-        return found._replace(warnings=(warning,))
-    return found
+    return Evidence(verdict, meshes.box, (ours.projection, theirs.projection), tuple(warnings))
+
+
+def _is_clear(ours: Measurement, theirs: Measurement, floor: float, tolerance: float) -> bool:
+    """Whether the verdict would be the same under another device's rounding."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        change = np.abs(theirs.spectrum.power - ours.spectrum.power)
+        allowed = tolerance * np.maximum(ours.spectrum.power, floor)
+        doubt = (1 + tolerance) * ours.rounding + theirs.rounding
+        return bool((change + doubt <= allowed).all() or (change - doubt > allowed).any())
 
 
 def _in_portions(pair: Pair) -> Feed:
     decoded = pair.checker.decoded
     return replace(decoded, blocks=replace(decoded.blocks, piece=pair.checker.portion))
-
-
-@dataclass(frozen=True)
-class _Summer:
-    meshes: ParticleMeshes | GridMeshes
-    masses: Feed | None
-    keep: tuple[float, ...]
-
-    def __call__(self, feed: Feed, blocks: Runs) -> list[Array]:
-        sums = self.meshes.empty()
-        for region in map(feed.blocks.region, blocks):
-            self._add(sums, region, to_host(feed.read(region)))
-        return sums
-
-    def _add(self, sums: list[Array], region: Region, values: Array) -> None:
-        if isinstance(self.meshes, ParticleMeshes):
-            self.meshes.add(sums, values, self.masses and to_host(self.masses.read(region[:1])))
-            return
-        if values.dtype.kind not in "iu" and (masked := mask_of(values, self.keep)).any():
-            values = np.where(masked, 0, values)
-        self.meshes.add(sums, region, values)
-
-
-def _summed(runner: Runner, summer: _Summer, feed: Feed) -> list[Array]:
-    if isinstance(summer.meshes, ParticleMeshes):  # a store may keep each axis in its own shards
-        feed = replace(feed, blocks=replace(feed.blocks, piece=(feed.blocks.piece[0], 3)))
-    count, size = feed.blocks.count, feed.block_bytes
-    step = max(min(-(-count // _TASKS), _TASK_BYTES // size), 1)
-    if summer.meshes.meshes[1:] == [] and count * size < _TASK_BYTES:
-        step = count  # its one mesh may be as large as all its values
-    ranges = (Runs.span(start, min(start + step, count)) for start in range(0, count, step))
-    is_local = feed.is_held or bool(summer.masses and summer.masses.is_held) or step == count
-    tasks = (Task(None, summer, (r,), r.count * size, feed, is_local) for r in ranges)
-    results = (sums for _, sums in runner.run("Spectrum", tasks, count * size, minor=True))
-    totals = next(results)
-    for sums in results:
-        for total, part in zip(totals, sums, strict=True):
-            total += part
-    return summer.meshes.finished(totals)

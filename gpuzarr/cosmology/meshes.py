@@ -9,23 +9,26 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
+from gpuzarr.cosmology.devices import CpuArrays
 from gpuzarr.format.tiling import Shape
+from gpuzarr.pipelines.comparison import mask_of
 from gpuzarr.sources.snapshots.layout import Box
-from gpuzarr.storage.pieces import Region
+from gpuzarr.storage.pieces import Region, cut, shape_of, within
 
 WHOLE_CELLS = 256
 PAIRED_CELLS = 128
-_SLAB_PARTICLES = 1 << 14  # so that the temporaries stay in the cache
 
 
 class Mesh(NamedTuple):
+    """The geometry of one periodic mesh."""
+
     shape: Shape
     period: tuple[float, ...]
     """The length after which it repeats, along each axis."""
@@ -44,6 +47,8 @@ class Mesh(NamedTuple):
 
 @dataclass(frozen=True)
 class ParticleMeshes:
+    """The meshes on which the particles of a box are deposited."""
+
     box: Box
     cells: int
     """Along each axis."""
@@ -57,23 +62,36 @@ class ParticleMeshes:
         shape = (-(-self.cells // self._folds[-1]),) * 3
         return [Mesh(shape, tuple(s / fold for s in self.box.sides), 2) for fold in self._folds]
 
-    def empty(self) -> list[Array]:
-        """With one more cell along each axis, so that a cloud's corners need no wrapping."""
-        return [np.zeros([cells + 1 for cells in mesh.shape]) for mesh in self.meshes]
+    def empty(self, arrays: CpuArrays) -> list[Array]:
+        """Zeros, with one more cell along each axis, so that a cloud's corners need no wrapping."""
+        return [arrays.xp.zeros(tuple(cells + 1 for cells in mesh.shape)) for mesh in self.meshes]
 
-    def add(self, sums: list[Array], positions: Array, masses: Array | None) -> None:
-        """By cloud-in-cell. A particle with no finite place or mass is left out."""
-        for start in range(0, len(positions), _SLAB_PARTICLES):
-            rows = slice(start, start + _SLAB_PARTICLES)
-            places = np.subtract(positions[rows].T, np.c_[list(self.box.origin)], order="C")
-            weights = np.ones(places.shape[1]) if masses is None else masses[rows].astype(float)
+    def add(
+        self, arrays: CpuArrays, sums: list[Array], positions: Array, masses: Array | None
+    ) -> None:
+        """Deposit particles from host memory by cloud-in-cell.
+
+        One with no finite place or mass is left out.
+        """
+        xp = arrays.xp
+        origin, sides = (
+            arrays.place(np.array(v, float)[:, None]) for v in (self.box.origin, self.box.sides)
+        )
+        for start in range(0, len(positions), arrays.slab_values):
+            rows = slice(start, start + arrays.slab_values)
+            places = arrays.doubles(arrays.place(positions[rows]).T)
+            if masses is None:
+                weights = xp.ones(places.shape[1])
+            else:
+                weights = arrays.doubles(arrays.place(masses[rows]))
             with np.errstate(over="ignore", invalid="ignore"):
-                places /= np.c_[list(self.box.sides)]
-                places -= np.floor(places)
-                if not (is_finite := np.isfinite(places.sum(axis=0) + weights)).all():
-                    places, weights = places[:, is_finite], weights[is_finite]
+                places -= origin
+                places /= sides
+                places -= xp.floor(places)
+                if not (is_finite := xp.isfinite(places.sum(axis=0) + weights)).all():
+                    places, weights = (xp.where(is_finite, v, 0.0) for v in (places, weights))
             for fold, padded in zip(self._folds, sums, strict=True):
-                _add_clouds(padded, places * (fold * (len(padded) - 1)), weights)
+                _add_clouds(xp, padded, places * (fold * (len(padded) - 1)), weights)
 
     def finished(self, sums: list[Array]) -> list[Array]:
         for padded, axis in itertools.product(sums, range(3)):
@@ -86,22 +104,25 @@ class ParticleMeshes:
             mesh -= total / mesh.size
 
 
-def _add_clouds(padded: Array, places: Array, weights: Array) -> None:
+def _add_clouds(xp: Any, padded: Array, places: Array, weights: Array) -> None:
     side, flat = len(padded), padded.reshape(-1)
     cells = places.astype(np.int32)
     upper = places - cells
-    shares = np.stack([1 - upper, upper], axis=1)
+    shares = xp.stack([1 - upper, upper], axis=1)
     cells -= cells // (side - 1) * (side - 1)
     index = ((cells[0] * side + cells[1]) * side + cells[2]).astype(np.intp)
     for x, y in itertools.product((0, 1), repeat=2):
         column = weights * shares[0, x] * shares[1, y]
         for z in (0, 1):
-            np.add.at(flat[(x * side + y) * side + z :], index, column * shares[2, z])
+            xp.add.at(flat[(x * side + y) * side + z :], index, column * shares[2, z])
 
 
 @dataclass(frozen=True)
 class GridMeshes:
-    """A side that the meshes do not divide is, in effect, padded with the mean."""
+    """The meshes onto which the cells of a 3-D grid are summed.
+
+    A side that the meshes do not divide is, in effect, padded with the mean.
+    """
 
     box: Box
     shape: Shape
@@ -126,21 +147,50 @@ class GridMeshes:
             Mesh(shape, tuple(folded.tolist()), 0),
         ]
 
-    def empty(self) -> list[Array]:
-        return [np.zeros(mesh.shape) for mesh in self.meshes]
+    def empty(self, arrays: CpuArrays) -> list[Array]:
+        return [arrays.xp.zeros(mesh.shape) for mesh in self.meshes]
 
-    def add(self, sums: list[Array], region: Region, values: Array) -> None:
+    def add(
+        self,
+        arrays: CpuArrays,
+        sums: list[Array],
+        region: Region,
+        values: Array,
+        keep: Sequence[float],
+    ) -> None:
+        """Add a region's values from host memory. Masked ones count as 0."""
+        if not arrays.is_gpu:
+            self._add_slices(sums, region, _unmasked(np, values, keep))
+            return
+        for slab in slabs(region, arrays.slab_values):
+            wide = arrays.doubles(arrays.place(values[within(slab, region)]))
+            wide = wide if values.dtype.kind in "iu" else _unmasked(arrays.xp, wide, keep)
+            self._scatter(arrays.xp, sums, slab, wide)
+
+    def _scatter(self, xp: Any, sums: list[Array], region: Region, values: Array) -> None:
+        """For a GPU, where a launch for each period would be slow, and `reduceat` loses digits."""
+        if self._is_whole:
+            sums[0][region] += values
+            return
+        cells = [xp.arange(axis.start, axis.stop) for axis in region]
+        coarse = [index // step for index, step in zip(cells, self._merged, strict=True)]
+        folded = [index % n for index, n in zip(cells, sums[1].shape, strict=True)]
+        for mesh, (x, y, z) in zip(sums, (coarse, folded), strict=True):
+            index = (x[:, None, None] * mesh.shape[1] + y[:, None]) * mesh.shape[2] + z
+            xp.add.at(mesh.reshape(-1), index, values)
+
+    def _add_slices(self, sums: list[Array], region: Region, values: Array) -> None:
         folded = sums[-1]
         for cuts in itertools.product(*map(_periods, region, folded.shape)):
             own, place = zip(*cuts, strict=True)
             folded[place] += values[own]
         if self._is_whole:
             return
-        for axis, (cut, step) in enumerate(zip(region, self._merged, strict=True)):
-            firsts = np.arange(cut.start // step * step, cut.stop, step) - cut.start
+        for axis, (span, step) in enumerate(zip(region, self._merged, strict=True)):
+            firsts = np.arange(span.start // step * step, span.stop, step) - span.start
             values = np.add.reduceat(values, np.maximum(firsts, 0), axis, dtype=float)
         axes = zip(region, self._merged, strict=True)
-        sums[0][tuple(slice(cut.start // n, -(-cut.stop // n)) for cut, n in axes)] += values
+        sums[0][tuple(slice(span.start // n, -(-span.stop // n)) for span, n in axes)] += values
 
     def finished(self, sums: list[Array]) -> list[Array]:
         return sums
@@ -155,8 +205,22 @@ class GridMeshes:
                 plane -= total / math.prod(self.shape) * count * np.outer(y, z)
 
 
-def _periods(cut: slice, cells: int) -> Iterator[tuple[slice, slice]]:
+def slabs(region: Region, most_values: int) -> Iterator[Region]:
+    """Cut a region into parts of at most that many values, keeping the last axes whole."""
+    piece: Shape = ()
+    for length in reversed(shape_of(region)):
+        piece = (max(min(length, most_values // math.prod(piece)), 1), *piece)
+    return cut(region, piece)
+
+
+def _unmasked(xp: Any, values: Array, keep: Sequence[float]) -> Array:
+    if values.dtype.kind not in "iu" and (masked := mask_of(values, keep)).any():
+        return xp.where(masked, 0, values)
+    return values
+
+
+def _periods(span: slice, cells: int) -> Iterator[tuple[slice, slice]]:
     """Each part that lies in one period: where among the values, and where on the mesh."""
-    for first in range(cut.start // cells * cells, cut.stop, cells):
-        start, stop = max(first, cut.start), min(first + cells, cut.stop)
-        yield slice(start - cut.start, stop - cut.start), slice(start - first, stop - first)
+    for first in range(span.start // cells * cells, span.stop, cells):
+        start, stop = max(first, span.start), min(first + cells, span.stop)
+        yield slice(start - span.start, stop - span.start), slice(start - first, stop - first)

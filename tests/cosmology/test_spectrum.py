@@ -6,7 +6,7 @@ import pytest
 import zarr
 
 import gpuzarr
-from gpuzarr.cosmology import evidence, meshes
+from gpuzarr.cosmology import measuring, meshes
 from gpuzarr.errors import UsageError
 from tests.snapshots import BOX, write_hdf5
 
@@ -140,7 +140,7 @@ def test_workers_give_the_spectrum_that_one_task_does(spectrum_of, client, monke
     positions = np.random.default_rng(0).random((5000, 3)) * 3 * BOX - BOX
     positions[7] = np.nan
     alone = spectrum_of(positions)
-    monkeypatch.setattr(evidence, "_TASK_BYTES", 20_000)
+    monkeypatch.setattr(measuring, "_TASK_BYTES", 20_000)
     np.testing.assert_allclose(spectrum_of(positions, layout=(500, 3), client=client), alone)
     np.testing.assert_allclose(spectrum_of(np.delete(positions, 7, 0) % BOX), alone)
 

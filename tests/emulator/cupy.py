@@ -34,7 +34,7 @@ class Machine:
     memory: float = float("inf")
     """The most that `allocated` may be."""
     allocated: int = 0
-    """The bytes from `empty` that are still in use."""
+    """The bytes from `empty` and from arithmetic that are still in use."""
     most_allocated: int = 0
     pinned: list = field(default_factory=list)
     """Each pinned buffer that was allocated."""
@@ -46,6 +46,11 @@ class Machine:
     """Pinned memory stays in the pool until that is told to free it."""
     knows_bfloat16: bool = True
     """CuPy 13 can only view memory as that type."""
+    scatters: int = 0
+    """How many of CuPy's kernels have added to an array atomically."""
+    has_cufft: bool = True
+    fft_plans: list = field(default_factory=list)
+    """The work area of each plan in CuPy's cache."""
 
 
 machine = Machine()
@@ -207,9 +212,9 @@ def _wrap(value, device=None):
     return type(value)(map(_wrap, value)) if isinstance(value, list | tuple) else value
 
 
-class ndarray:  # noqa: N801
-    _FORWARDED = "shape dtype strides size ndim itemsize nbytes flags T".split()  # noqa: SIM905
-    _METHODS = "astype copy fill ravel reshape squeeze transpose view item".split()  # noqa: SIM905
+class ndarray(np.lib.mixins.NDArrayOperatorsMixin):  # noqa: N801
+    _FORWARDED = "shape dtype strides size ndim itemsize nbytes flags T real imag".split()  # noqa: SIM905
+    _METHODS = "copy fill ravel reshape squeeze transpose view item".split()  # noqa: SIM905
 
     def __init__(self, values, device):
         self._values = values
@@ -248,6 +253,30 @@ class ndarray:  # noqa: N801
             return lambda *a, **k: self._derived(lambda values: getattr(values, name)(*a, **k))
         raise AttributeError(name)
 
+    def astype(self, dtype, order="K", copy=True):
+        if np.dtype(dtype) == self.dtype:
+            return self._derived(lambda values: values.astype(dtype, order, copy=copy))
+        return _compute(lambda values: values.astype(dtype, order), self)
+
+    def sum(self, axis=None):
+        return _compute(np.sum, self, axis)
+
+    def all(self):
+        return _compute(np.all, self)
+
+    def any(self):
+        return _compute(np.any, self)
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __array_ufunc__(self, ufunc, method, *inputs, out=None):
+        assert method == "__call__"
+        if out is None:
+            return _compute(ufunc, *inputs)
+        _compute(lambda *values: ufunc(*values, out=out[0]._values), *inputs)
+        return out[0]
+
     @property
     def __cuda_array_interface__(self):
         return {**self._values.__array_interface__, "version": 3, "emulated": self}
@@ -271,7 +300,7 @@ class ndarray:  # noqa: N801
         return len(self._values)
 
     def __getitem__(self, key):
-        return self._derived(lambda values: np.asarray(values[key]))
+        return self._derived(lambda values: np.asarray(values[_unwrap(key)]))
 
     def __setitem__(self, key, value):
         if isinstance(value, np.ndarray) and value.ndim:
@@ -313,9 +342,18 @@ def _count(machine, nbytes):
 def empty(shape, dtype=float, order="C"):
     values = np.empty(shape, dtype, order)
     _check_type(values.dtype)
-    if values.nbytes > min(machine.largest_allocation, machine.memory - machine.allocated):
-        raise MemoryError(f"Out of memory allocating {values.nbytes} bytes")
+    array = _allocated(values)
     values.ravel("K").view("u1")[:] = 0xA5
+    return array
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+def _allocated(values):
+    if values.nbytes > min(machine.largest_allocation, machine.memory - machine.allocated):
+        raise OutOfMemoryError(f"Out of memory allocating {values.nbytes} bytes")
     _count(machine, values.nbytes)
     weakref.finalize(values, _count, machine, -values.nbytes)
     return _wrap(values)
@@ -358,6 +396,82 @@ def frombuffer(buffer, dtype):
 def concatenate(arrays):
     _catch_up()
     return _wrap(np.concatenate(_unwrap(list(arrays))))
+
+
+def _operand(value):
+    if isinstance(value, np.ndarray):
+        raise TypeError(f"Unsupported type {type(value)}")
+    if not isinstance(value, ndarray):
+        return value
+    value._run_kernel()
+    values = value._values
+    if values.dtype == np.float32:  # CuPy compiles its kernels with -ftz=true
+        return np.where(np.abs(values) < np.finfo("f4").tiny, np.copysign(0, values), values)
+    return values
+
+
+def _compute(function, *operands):
+    """One of CuPy's own kernels. It takes no host arrays, and even a scalar stays on the GPU."""
+    with np.errstate(all="ignore"):
+        result = np.asarray(function(*map(_operand, operands)))
+    is_in_place = any(result is _unwrap(operand) for operand in operands)
+    return _wrap(result) if is_in_place else _allocated(result)
+
+
+def _kernel(function):
+    return lambda *operands: _compute(function, *operands)
+
+
+zeros, ones, arange, where = map(_kernel, (np.zeros, np.ones, np.arange, np.where))
+floor, rint, sqrt, isfinite, clip = map(_kernel, (np.floor, np.rint, np.sqrt, np.isfinite, np.clip))
+
+
+def stack(arrays, axis=0):
+    return _compute(lambda *values: np.stack(values, axis), *arrays)
+
+
+def broadcast_to(array, shape):
+    return _wrap(np.broadcast_to(array._values, shape), array.device.id)
+
+
+def copyto(dst, src, where):
+    np.copyto(dst._values, _operand(src), where=_operand(where))
+
+
+def _in_any_order(*arrays):
+    """Atomic additions come in an order that differs from launch to launch."""
+    machine.scatters += 1
+    order = np.random.default_rng(machine.scatters).permutation(arrays[0].size)
+    return (_operand(array).ravel()[order] for array in arrays)
+
+
+def bincount(x, weights, minlength):
+    assert x.ndim == 1, "object too deep for desired array"
+    assert x.shape == weights.shape, "The weights and list don't have the same length."
+    assert x.size, "CuPy 13 takes the maximum of x"
+    return _allocated(np.bincount(*_in_any_order(x, weights), minlength))
+
+
+def _add_at(a, indices, b):
+    assert (a.dtype, b.dtype, indices.shape) == (float, float, b.shape)
+    np.add.at(_operand(a), *_in_any_order(indices, b))
+
+
+add = SimpleNamespace(at=_add_at)
+
+
+def _rfftn(a):
+    """It rounds differently from NumPy's, as cuFFT does, by taking the axes in another order."""
+    if not machine.has_cufft:
+        raise ImportError('Failure finding "libcufft.so"')
+    waves = _compute(lambda values: np.fft.fftn(values.T).T[..., : a.shape[-1] // 2 + 1].copy(), a)
+    machine.fft_plans.append(empty(waves.shape, waves.dtype))
+    return waves
+
+
+fft = SimpleNamespace(
+    rfftn=_rfftn, config=SimpleNamespace(get_plan_cache=lambda: machine.fft_plans)
+)
 
 
 def _argument_bytes(value):
@@ -408,6 +522,7 @@ cuda = SimpleNamespace(
     alloc_pinned_memory=_pin,
     get_current_stream=lambda: _stream() or Stream(),
     get_elapsed_time=_elapsed_milliseconds,
+    memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
     runtime=SimpleNamespace(
         deviceSynchronize=lambda: None,
         getDevice=_current.get,

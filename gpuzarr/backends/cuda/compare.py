@@ -98,7 +98,7 @@ class Comparer:
             gpu.launch(self._module, "compare_values", (blocks, 1), _THREADS, *arguments)
             columns = of_blocks, np.uint32(blocks), totals
             gpu.launch(self._module, "combine_blocks", (_FIELDS, 1), _WARP_THREADS, *columns)
-            return _unpack(totals.get())
+            return _unpack(gpu.download(totals))
 
 
 def _kept_values(element: Element, keep: Sequence[float]) -> Array:

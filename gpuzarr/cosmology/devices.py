@@ -1,0 +1,122 @@
+"""The array operations in which a power spectrum differs between NumPy and CuPy, and the choice
+between the two for one task."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array
+from gpuzarr.backends.cuda.gpu import INSTALL_HINT, Gpu, current_gpu, import_cupy
+from gpuzarr.errors import DeviceError
+from gpuzarr.pipelines.calls import surroundings
+
+
+class CpuArrays:
+    """Arrays in host memory."""
+
+    is_gpu = False
+    slab_values = 1 << 14
+    """How many particles, cells or waves to work on at once. Their temporaries fit the cache."""
+    xp: Any = np
+
+    def place(self, values: Array) -> Array:
+        """Bring a host array to this device."""
+        return values
+
+    def doubles(self, values: Array) -> Array:
+        """A new float64 array in C order, from real numbers that are on this device."""
+        return values.astype(float, order="C")
+
+    def transform(self, values: Array) -> Array:
+        """The real Fourier transform of a mesh in host memory, along all three axes."""
+        waves = np.fft.rfft(values, axis=2)
+        for axis in (1, 0):
+            np.fft.fft(waves, axis=axis, out=waves)
+        return waves
+
+
+class GpuArrays(CpuArrays):
+    """Arrays on the current GPU."""
+
+    is_gpu = True
+    slab_values = 1 << 19  # enough to outweigh the cost of a launch
+
+    def __init__(self) -> None:
+        self.xp, self.gpu = import_cupy(), Gpu(current_gpu())
+
+    def place(self, values: Array) -> Array:
+        return self.gpu.upload(values.astype(values.dtype.newbyteorder("="), copy=False))
+
+    def doubles(self, values: Array) -> Array:
+        if values.dtype.name == "bfloat16":
+            values = (values.view("u2").astype("u4") << 16).view("f4")
+        wide = values.astype(float, order="C")
+        if values.dtype == np.float32:  # whose denormals CuPy has just turned into zeros
+            bits = values.view("i4")
+            tiny = (bits & 0x7FFFFF).astype(float) * 2.0**-149
+            is_tiny = (bits & 0x7F800000) == 0
+            self.xp.copyto(wide, self.xp.where(bits < 0, -tiny, tiny), where=is_tiny)
+        return wide
+
+    def transform(self, values: Array) -> Array:
+        if self.xp.__version__.startswith("13."):
+            _load_cufft()
+        try:
+            return self.xp.fft.rfftn(self.place(values))
+        except ImportError as error:
+            raise _UnfitError(f"it lacks cuFFT ({error}): {INSTALL_HINT}") from error
+        except RuntimeError as error:
+            if str(error) == "CUFFT_ALLOC_FAILED":
+                raise _UnfitError("cuFFT ran out of memory") from error
+            raise
+        finally:
+            with contextlib.suppress(ImportError):
+                self.xp.fft.config.get_plan_cache().clear()  # a plan holds on to its work area
+
+
+def _load_cufft() -> None:
+    """CuPy 13 finds pip's copy only if that is loaded already."""
+    with contextlib.suppress(ImportError, RuntimeError):  # CuPy will say what is missing
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        load_nvidia_dynamic_lib("cufft")
+
+
+class _UnfitError(Exception):
+    """Says why the GPU cannot do a piece of work that the CPU can."""
+
+
+class Done(NamedTuple):
+    """What a piece of work returned, and where it ran."""
+
+    result: Any
+    on_gpu: bool = False
+    obstacle: str | None = None
+    """Why a task that has a GPU used the CPU."""
+
+
+def on_best_device(work: Callable[[CpuArrays], Any], device: str | None) -> Done:
+    """Do the work on the running task's GPU, if it has one and `device` is not "cpu".
+
+    Work that the GPU has no room for starts again on the CPU, unless `device` is "cuda".
+    """
+    if device == "cpu" or not surroundings.get().uses_gpu:
+        return Done(work(CpuArrays()))
+    arrays = GpuArrays()
+    try:
+        return Done(work(arrays), on_gpu=True)
+    except arrays.xp.cuda.memory.OutOfMemoryError:
+        obstacle = "the mesh does not fit in its free memory"
+    except _UnfitError as error:
+        obstacle = str(error)
+    arrays.gpu.release_memory()
+    if device == "cuda":
+        raise DeviceError(
+            f"the GPU cannot take the power spectrum, as {obstacle}. "
+            "With no device named, the CPU takes over"
+        )
+    return Done(work(CpuArrays()), obstacle=obstacle)
