@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import argparse
 import platform
+from collections.abc import Iterator
+from itertools import chain
 
 from gpuzarr import __version__
 from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.cpu import CpuBackend, instruction_sets, usable_cores
+from gpuzarr.backends.cuda.gpu import Gpu, gpu_count
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.header import FORMAT_VERSION
 
@@ -22,7 +25,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from gpuzarr.backends.cuda.gpu import Gpu, gpu_count
     from gpuzarr.backends.cuda.launch import CudaBackend
 
     _show("gpuzarr", f"{__version__}, stream format {FORMAT_VERSION}")
@@ -40,7 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         _show("cuda", f"not available: {error}")
         return int(arguments.require_gpu or not all(passed))
     passed += [
-        _test(f"cuda {gpu.index}", f"{gpu.name}, {gpu.arch}", CudaBackend(gpu)) for gpu in gpus
+        _test(f"cuda {gpu.index}", f"{gpu.name}, {gpu.arch}", CudaBackend(gpu), gpu) for gpu in gpus
     ]
     return int(not all(passed))
 
@@ -49,15 +51,30 @@ def _show(label: str, text: str) -> None:
     print(f"{label:10}{text}", flush=True)
 
 
-def _test(label: str, name: str, backend: Backend) -> bool:
+def _test(label: str, name: str, backend: Backend, gpu: Gpu | None = None) -> bool:
     from gpuzarr.backends.selftest import find_fault, variants
 
     try:
-        fault = next(filter(None, (find_fault(backend, *v) for v in variants())), None)
+        faults = (find_fault(backend, *variant) for variant in variants())
+        fault = next(filter(None, chain(faults, _comparison_faults(gpu) if gpu else ())), None)
     except Exception as error:  # ours, CUDA's, and those of CuPy's compiler
         fault = str(error)
     _show(label, f"{name}: self-test {'passed' if fault is None else 'FAILED: ' + fault}")
     return fault is None
+
+
+def _comparison_faults(gpu: Gpu) -> Iterator[str | None]:
+    """Test the kernel with which `verify` compares values, on each type that is installed."""
+    from importlib.util import find_spec
+
+    from gpuzarr.backends.cuda.compare import Comparer
+    from gpuzarr.format.elements import ELEMENTS
+    from gpuzarr.pipelines.comparison import find_fault
+
+    comparer = Comparer(gpu)
+    for element in ELEMENTS.values():
+        if element.name != "bfloat16" or find_spec("ml_dtypes"):
+            yield find_fault(comparer, element)
 
 
 def _versions() -> list[str]:

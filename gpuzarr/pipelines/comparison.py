@@ -17,7 +17,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array, is_on_gpu, to_host
 from gpuzarr.backends.cuda.compare import HISTOGRAM_BINS as HISTOGRAM_BINS
 from gpuzarr.backends.cuda.compare import Comparer, Measures, Rule, is_comparable
-from gpuzarr.backends.cuda.trust import trusted_backend
+from gpuzarr.backends.cuda.trust import TrustedBackend, trusted_backend
 from gpuzarr.format.elements import Element, element_of, is_float
 from gpuzarr.pipelines.comparison_probes import probes
 
@@ -92,9 +92,8 @@ class Tally:
         if on_gpu is None or not is_comparable(original, decoded):
             self._add_on_cpu(to_host(original), to_host(decoded), keep, weight)
             return
-        backend, element = trusted_backend(int(on_gpu.device.id)), element_of(decoded.dtype)
-        comparer = backend.comparer
-        backend.require(("compare", element.name), lambda: find_fault(comparer, element))
+        backend = trusted_backend(int(on_gpu.device.id))
+        comparer = tested_comparer(backend, element_of(decoded.dtype))
         rule = Rule(self.bound, self.is_pointwise, self.with_histogram, keep)
         self.merge(comparer.measure(backend.place(original), backend.place(decoded), rule), weight)
 
@@ -148,6 +147,12 @@ class Tally:
         scaled = errors / self._unit
         self.squares += weight * float(np.einsum("i,i", scaled, scaled))
         return largest
+
+
+def tested_comparer(backend: TrustedBackend, element: Element) -> Comparer:
+    """Return a GPU's comparer once it has matched the CPU on this type, or raise DeviceError."""
+    backend.require(("compare", element.name), lambda: find_fault(backend.comparer, element))
+    return backend.comparer
 
 
 def find_fault(comparer: Comparer, element: Element) -> str | None:

@@ -7,7 +7,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from gpuzarr.backends import selftest
 from gpuzarr.backends.cuda import compare, trust
+from gpuzarr.cli.main import main
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.elements import ELEMENTS, named_dtype
 from gpuzarr.pipelines.comparison import Tally
@@ -165,3 +167,12 @@ def test_a_gpu_that_flushes_denormals_is_refused(emulated, monkeypatch):
             pytest.raises(DeviceError, match=r"self-test.*denormals"),
         ):
             Tally(0.01).add(*map(upload, noisy_pair()), ())
+
+
+def test_doctor_tests_the_comparison(emulated, monkeypatch, capsys):
+    monkeypatch.setattr(selftest, "variants", list)
+    monkeypatch.setitem(compare._INTEGERS, "i", compare._INTEGERS["u"])
+    assert main(["doctor"]) == 1
+    assert "FAILED: it finds another squares than the CPU in random bits (int8)" in (
+        capsys.readouterr().out
+    )
