@@ -55,6 +55,7 @@ def test_floats_with_masks_measure_as_on_the_cpu(cupy, name, rule):
 
 
 @pytest.mark.parametrize("name", [element.name for element in ELEMENTS.values()])
+@pytest.mark.small
 def test_any_bits_measure_as_on_the_cpu(cupy, name):
     dtype, rng = named_dtype(name), np.random.default_rng(2)
     bits = rng.integers(0, 2 if name == "bool" else 256, (2, 3000 * dtype.itemsize), "u1")
@@ -109,6 +110,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("dtype", ["f4", "c16"])
 @pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.small
 def test_a_view_is_compared_in_place_with_an_array_of_other_strides(cupy, view, dtype):
     original, decoded = noisy_pair(dtype=dtype)
     ours, theirs = VIEWS[view](upload(original)), upload(VIEWS[view](decoded).copy())

@@ -32,7 +32,7 @@ def test_the_kernels_are_clean_under_address_and_undefined_behaviour_sanitizers(
     environment = sanitizer_environment()
     # One type of each size. Built here, as the compiler itself should not run under a sanitizer.
     modules = [f"kernels-{name}" for name in ("U8", "F16", "F32", "F64", "PF32")]
-    modules += ["dense-F32", "dense-F64"]
+    modules += ["dense-F32", "dense-F64", "compare"]
     others = [f"kernels-{name}" for name in KERNEL_ELEMENTS] + ["dense-PF32", "dense-PF64"]
     for module in modules + others:
         library.library_path(module, sanitize=module in modules)
@@ -46,6 +46,7 @@ def test_the_kernels_are_clean_under_address_and_undefined_behaviour_sanitizers(
             "no:cacheprovider",
             "-m",
             "small and not gpu",
+            "tests/backends/test_compare.py",
             "tests/backends/test_cuda.py",
             "tests/backends/test_cuda_dense.py",
             "tests/test_regions.py",
