@@ -16,6 +16,7 @@ from gpuzarr.cosmology.preset import cosmology_bounds
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Keep, Limits
 from gpuzarr.pipelines.compress import carry_out, kernel_headers, profiled
+from gpuzarr.pipelines.first_release import resumable_plan
 from gpuzarr.pipelines.job import Job
 from gpuzarr.pipelines.plan import make_plan
 from gpuzarr.pipelines.plot import check_plot, draw
@@ -106,6 +107,8 @@ def compress_store(
     if preset:
         rules = replace(rules, preset=_PRESETS[preset](opened))
     plan = make_plan(opened, rules, zarr_format)
+    if not overwrite:
+        plan = resumable_plan(plan, rules, Target(folder))
     headers = kernel_headers(plan)
     team = Workers(
         [opened],

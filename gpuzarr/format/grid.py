@@ -11,6 +11,7 @@ from gpuzarr.format.rounding import largest, round_down, round_nearest, round_up
 
 Interval = tuple[float, float]
 _EMPTY = (math.inf, -math.inf)
+_NEGATIVES = (-math.inf, 0.0)
 
 # A step this much under twice the bound leaves room for rounding, so that few values need a
 # patch. It costs 0.006 bits a value.
@@ -91,10 +92,17 @@ def _intervals(
     limits: Interval | None,
     margin: Callable[[float], float],
 ) -> tuple[Interval, Interval, Interval]:
-    """`clear` is the stretch around zero that is on the grid and far from every special value."""
+    """`clear` is a stretch that is on the grid and far from every special value.
+
+    Values in it are encoded faster, to the same bytes. So it lies where most are likely to: around
+    zero, or just inside the limits.
+    """
     low, high, stored = -reach, reach, element.stored
+    centre = 0.0
+    if limits is not None and not limits[0] < 0 < limits[1] and limits != _NEGATIVES:
+        centre = limits[0] + margin(limits[0]) if limits[0] >= 0 else limits[1] - margin(limits[1])
     for value in keep:
-        if value > 0:
+        if value > centre:
             high = min(high, math.nextafter(value - margin(value), -math.inf))
         else:
             low = max(low, math.nextafter(value + margin(value), math.inf))
@@ -107,6 +115,8 @@ def _intervals(
         # No positive value decodes to a negative one, so a limit of zero needs no margin.
         if least > -math.inf:
             low = max(low, least and math.nextafter(least + margin(least), math.inf))
-        if most < math.inf:
+        if limits == _NEGATIVES:  # the pipeline's limits for a field that is valid from zero up
+            low = max(low, 0.0)
+        elif most < math.inf:
             high = min(high, math.nextafter(most - margin(most), -math.inf))
     return (round_up(low, element.working), round_down(high, element.working)), guarded, allowed

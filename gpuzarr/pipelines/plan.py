@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
@@ -17,8 +17,10 @@ from gpuzarr.format.elements import DType, element_of, is_element, is_float
 from gpuzarr.format.settings import Settings, check_settings
 from gpuzarr.pipelines import conventions
 from gpuzarr.pipelines.layout import Layout, plan_layout, rereads
+from gpuzarr.pipelines.masks import Mask, mask_for_array, with_mask_kept
 from gpuzarr.pipelines.rules import Rules, settings_of
 from gpuzarr.sources.attributes import DIMENSIONS, FILL, mask_for
+from gpuzarr.sources.fills import unusable_fill_warning, with_usable_fill
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
 
 _MANY_REREADS = 3
@@ -35,6 +37,7 @@ class ArrayPlan:
     fill_value: Any
     """None, in format 2 alone, stands for zero that xarray does not mask."""
     attributes: dict[str, Any]
+    mask: Mask = field(default_factory=Mask, kw_only=True)
 
     @property
     def path(self) -> str:
@@ -54,6 +57,8 @@ class Plan:
     zarr_format: int
     warnings: list[str]
     not_carried: list[str]
+    as_first_release: bool = field(default=False, kw_only=True)
+    """Whether it is the plan that 0.1.0 made, which knew fewer masks and kept characters apart."""
 
     @cached_property
     def source_digest(self) -> str:
@@ -72,6 +77,7 @@ class Plan:
                 array.layout.chunks,
                 array.layout.shards,
                 array.layout.block,
+                *filter(None, [array.settings and array.settings.range_error and array.mask.valid]),
             )
             for array in self.arrays
         }
@@ -82,7 +88,14 @@ def digest(*facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def make_plan(source: Source, rules: Rules, zarr_format: int, *, plain: bool = False) -> Plan:
+def make_plan(
+    source: Source,
+    rules: Rules,
+    zarr_format: int,
+    *,
+    plain: bool = False,
+    as_first_release: bool = False,
+) -> Plan:
     """A `plain` store is one that any reader opens: all in it is exact, and stored by zstd."""
     if zarr_format not in (2, 3):
         raise UsageError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
@@ -90,6 +103,7 @@ def make_plan(source: Source, rules: Rules, zarr_format: int, *, plain: bool = F
         reason = f" that Zarr can hold ({source.not_carried[0]})" if source.not_carried else ""
         raise JobError(f"{source.name} has no array{reason}")
     plan = Plan(source, [], zarr_format, list(source.warnings), list(source.not_carried))
+    plan = replace(plan, as_first_release=as_first_release)
     rules.check_matches([field_name(source, array) for array in source.arrays])
     _check_layout_rank(source, rules)
     exact = conventions.exact_fields(source)
@@ -148,6 +162,7 @@ def _plan_array(
     given = rules.for_field(name)
     layout = _layout(plan, array, rules, given)
     fill, attributes = _fill_and_attributes(plan, array, dtype)
+    mask = Mask() if plan.as_first_release else mask_for_array(array)
     settings: Settings | None
     if plain or not is_element(dtype):
         settings, exact = None, None if plain else "text" if dtype.kind in "SUTO" else dtype.name
@@ -159,10 +174,13 @@ def _plan_array(
         settings = Settings(lossless=True, mode=settings_of(given).mode)
     else:
         settings, exact = _float_settings(plan.source, array, settings_of(given)), None
+        if settings.is_lossy and array.fill_is_default:
+            settings = settings.with_fill_value(next(iter(mask.fills), None))
+        settings = with_mask_kept(settings, mask, dtype)
         plan.warnings.extend(_bound_warnings(name, array, settings))
     if exact and rules.bounds_by_name(name) and "lossless" not in given:
         plan.warnings.append(f"{name} stays exact in spite of its bound, as it holds {exact}")
-    return ArrayPlan(array, layout, dtype, settings, exact, fill, attributes)
+    return ArrayPlan(array, layout, dtype, settings, exact, fill, attributes, mask=mask)
 
 
 def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any]) -> Layout:
@@ -207,7 +225,9 @@ def _fill_and_attributes(
     plan: Plan, array: SourceArray, dtype: DType
 ) -> tuple[Any, dict[str, Any]]:
     """To xarray, a format 2 array's fill value is its mask, and a format 3 array's is not."""
-    fill, attributes = array.fill_value, dict(array.attributes)
+    fill, attributes = array.fill_value, with_usable_fill(array.attributes, dtype)
+    if FILL in array.attributes and FILL not in attributes:
+        plan.warnings.append(unusable_fill_warning(array.path, array.attributes[FILL], dtype))
     if dtype.kind in "SO" and array.has_named_axes and "missing_value" in attributes:
         plan.not_carried.append(
             f"the mask of /{array.path}: JSON has no bytes, so its missing_value is text, "

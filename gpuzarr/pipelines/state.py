@@ -10,6 +10,7 @@ from functools import partial
 from gpuzarr.pipelines import tasks
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.journal import ArrayJournal, Journal
+from gpuzarr.pipelines.masks import with_mask_kept
 from gpuzarr.pipelines.plan import ArrayPlan, digest
 from gpuzarr.pipelines.run import Assignment, Runner
 from gpuzarr.pipelines.survey import Survey, bucket_of
@@ -68,10 +69,9 @@ class ArrayState:
             return self.plan
         bound = self.journal.abs_error or None
         given = self.plan.settings
-        return replace(
-            self.plan,
-            settings=replace(given, range_error=None, abs_error=bound, lossless=not bound),
-        )
+        settings = replace(given, range_error=None, abs_error=bound, lossless=not bound)
+        settings = with_mask_kept(settings, self.plan.mask, self.plan.dtype)
+        return replace(self.plan, settings=settings)
 
     @property
     def writer(self) -> ArrayWriter:

@@ -21,6 +21,7 @@ from gpuzarr.pipelines.plot import Picture
 from gpuzarr.pipelines.run import Assignment, Runner
 from gpuzarr.pipelines.survey import survey_arrays
 from gpuzarr.pipelines.verdict import ArrayVerdict, SpectrumVerdict, Verdict
+from gpuzarr.sources.characters import joined_strings
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
 from gpuzarr.sources.zarr_metadata import StoredArray
 from gpuzarr.storage.pieces import Pieces
@@ -128,7 +129,10 @@ def _limits_of_proof(array: StoredArray) -> Iterator[str]:
 def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, SourceArray]:
     """The source's arrays that can be compared, by their paths."""
     stored, originals = {array.path: array for array in store.arrays}, {}
+    strings = joined_strings(origin)
     for array in origin.arrays:
+        if array.path in strings and getattr(stored.get(array.path), "shape", None) != array.shape:
+            array = strings[array.path]  # 0.1.0 and plain copies keep the characters apart
         dtype, twin = stored_dtype(array.dtype), stored.pop(array.path, None)
         if dtype is None:
             origin.leave_out(f"the array {array.path}", f"Zarr has no type like {array.dtype}")

@@ -26,6 +26,7 @@ from gpuzarr.sources.hdf5_chunks import Hdf5ChunkReader, filters_of
 from gpuzarr.sources.hdf5_datasets import inventory_for, reader_for
 from gpuzarr.sources.hdf5_files import NO_LOCK, files_of, import_h5py, opened
 from gpuzarr.sources.netcdf4 import Conventions
+from gpuzarr.sources.netcdf4_details import add_netcdf_details
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File
@@ -138,6 +139,8 @@ def _add_tree(source: Source, file: File, root: Any, links: dict[str, str]) -> d
             nodes[path] = member.node
         elif not conventions.is_used(member.node):
             source.not_carried.append(f"the dimension {member.shown}: no variable has it")
+    if conventions.is_netcdf:
+        add_netcdf_details(source, nodes, conventions)
     return nodes
 
 

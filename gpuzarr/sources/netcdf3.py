@@ -15,6 +15,7 @@ import numpy as np
 from gpuzarr.errors import JobError
 from gpuzarr.format.elements import DType
 from gpuzarr.sources.attributes import (
+    FILL,
     as_text,
     json_attributes,
     mask_value,
@@ -22,6 +23,8 @@ from gpuzarr.sources.attributes import (
     with_encoded_fill,
 )
 from gpuzarr.sources.capacity import check_rank
+from gpuzarr.sources.fills import unusable_fill_warning
+from gpuzarr.sources.netcdf_details import CHAR, describe_attribute, set_details
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.sources.strided import StridedReader, c_strides
 from gpuzarr.storage.locations import File
@@ -104,11 +107,7 @@ class _Header:
         for _ in self._list(_ATTRIBUTES):
             name, dtype = self._name(), self._type()
             content = self._bytes(self._count() * dtype.itemsize)
-            if dtype.kind == "S":
-                attributes[name] = content.replace(b"\0", b"")
-            else:
-                values = np.frombuffer(content, dtype)
-                attributes[name] = values[0] if values.size == 1 else values
+            attributes[name] = content if dtype.kind == "S" else np.frombuffer(content, dtype)
         return attributes
 
     def _variable(self) -> _Variable:
@@ -142,7 +141,16 @@ def add_netcdf3(source: Source, file: File) -> None:
     if records is None:  # it was written as a stream, and its length tells
         records = max(size - recorded[0].offset, 0) // record_bytes if recorded else 0
 
-    source.groups[""] = json_attributes(header.attributes, source, "")
+    source.groups[""] = _as_json(header.attributes, source, "")
+    dimensions = [[name, length or records, not length] for name, length in header.dimensions]
+    set_details(
+        source,
+        "",
+        attributes=_described(header.attributes),
+        dimensions=dimensions,
+        members=[variable.name for variable in header.variables],
+        classic=True,
+    )
     for variable in header.variables:
         slab_count = records if variable.has_records else 1
         end = variable.offset + (slab_count - 1) * record_bytes + variable.slab_bytes
@@ -160,6 +168,26 @@ def add_netcdf3(source: Source, file: File) -> None:
     ]
 
 
+def _as_json(attributes: dict[str, Any], source: Source, path: str) -> dict[str, Any]:
+    """As NetCDF's readers give them: text without NULs, and a list of one as its value."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, bytes):
+            return value.replace(b"\0", b"")
+        return value[0] if value.size == 1 else value
+
+    return json_attributes({name: plain(v) for name, v in attributes.items()}, source, path)
+
+
+def _described(attributes: dict[str, Any]) -> list[dict[str, Any]]:
+    return [
+        describe_attribute(name, CHAR, [value])
+        if isinstance(value, bytes)
+        else describe_attribute(name, value.dtype.str[1:], value)
+        for name, value in attributes.items()
+    ]
+
+
 def _array(
     source: Source, file: File, variable: _Variable, records: int, record_bytes: int
 ) -> SourceArray:
@@ -168,7 +196,17 @@ def _array(
     strides = c_strides(shape, dtype.itemsize)
     if variable.has_records:
         strides = (record_bytes, *strides[1:])
-    attributes = json_attributes(variable.attributes, source, path)
+    attributes = _as_json(variable.attributes, source, path)
+    if dtype.kind != "S" and isinstance(text := attributes.get(FILL), str):
+        del attributes[FILL]
+        source.warnings.append(unusable_fill_warning(path, text, dtype))
+    set_details(
+        source,
+        path,
+        attributes=_described(variable.attributes),
+        axes=[[name, length or records, not length, 0] for name, length in variable.dimensions],
+        type=CHAR if dtype.kind == "S" else dtype.str[1:],
+    )
     fill = mask_value(attributes) if dtype.kind != "S" else None
     return SourceArray(
         path,
