@@ -10,14 +10,18 @@ import contextlib
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuzarr.backends.cuda.gpu import INSTALL_HINT
+from gpuzarr.backends.cuda.node import node_folder, node_lock
+from gpuzarr.backends.cuda.notice import SlowBuildNotice
 from gpuzarr.backends.native import source_folder
 from gpuzarr.errors import DeviceError
 
 OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false")
+_notice = SlowBuildNotice(seconds=2)
 
 
 class Build(NamedTuple):
@@ -27,7 +31,7 @@ class Build(NamedTuple):
 
 
 def compile_kernels(module: str, arch: str, *extra_options: str) -> Build:
-    """Compile a module, such as "kernels-F32" or "dense-F32", for an `arch` such as "sm_90"."""
+    """Compile a module, such as "encoder-F32" or "dense-F32", for an `arch` such as "sm_90"."""
     stem, _, element = module.partition("-")
     folder = Path(source_folder()) / "cuda"
     options = [
@@ -76,21 +80,49 @@ def _text(output: bytes) -> str:
 
 
 def cached_cubin(module: str, arch: str) -> bytes:
-    """Compile through a cache on disk, which may be damaged or read-only."""
-    name, path = f"{module}-{arch}-{_fingerprint()}.cubin", None
-    with contextlib.suppress(OSError, RuntimeError):  # RuntimeError: there is no home folder
-        path = _cache_folder() / name
-        stored = path.read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
-            return stored[32:]
-    cubin = compile_kernels(module, arch).cubin
-    if path is not None:
+    """Return a module's machine code, from the cache on disk or else by compiling it.
+
+    Threads and processes on one machine that ask together share one build. The cache may be
+    damaged, read-only, or shared with other machines.
+    """
+    name = f"{module}-{arch}-{_fingerprint()}.cubin"
+    if cubin := _find(name):
+        return cubin
+    with node_lock(name):
+        if cubin := _find(name):
+            return cubin
+        with _notice:
+            cubin = compile_kernels(module, arch).cubin
+        for folder in _folders():
+            with contextlib.suppress(OSError):
+                _store(folder / name, cubin)
+                break
+        return cubin
+
+
+def _folders() -> Iterator[Path]:
+    """The cache, and then the folder that stands in for it if it cannot be written."""
+    with contextlib.suppress(RuntimeError):  # there is no home folder
+        yield _cache_folder()
+    if folder := node_folder():
+        yield folder
+
+
+def _find(name: str) -> bytes | None:
+    for folder in _folders():
         with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-                draft.write(hashlib.sha256(cubin).digest() + cubin)
-            Path(draft.name).replace(path)
-    return cubin
+            stored = (folder / name).read_bytes()
+            if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+                return stored[32:]
+    return None
+
+
+def _store(path: Path, cubin: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        draft.write_bytes(hashlib.sha256(cubin).digest() + cubin)
+        draft.replace(path)
 
 
 def _cache_folder() -> Path:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cuda.compare import Comparer
@@ -73,7 +73,25 @@ class TrustedBackend:
     def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
         return self.tested_for(header).extremes(header, array)
 
+    def prepare(self, headers: Iterable[Header]) -> threading.Thread:
+        """Start to compile and test the kernels for these headers, and return at once.
+
+        A call that needs them waits until they are ready. It also raises any error, so there is no
+        need to join the thread that is returned.
+        """
+        needed = list({(header.kernel, header.mode): header for header in headers}.values())
+
+        def work() -> None:
+            with suppress(Exception):  # CuPy's have no other base in common
+                for header in needed:
+                    self.tested_for(header)
+
+        thread = threading.Thread(target=work, name="gpuzarr-prepare")
+        thread.start()
+        return thread
+
     def tested_for(self, header: Header) -> CudaBackend:
+        """Return the back end once it has passed its self-test for the header's type and mode."""
         is_pointwise = header.kernel != header.element.kernel
         self.require(
             (header.kernel, header.mode),
@@ -86,10 +104,11 @@ class TrustedBackend:
 
         `test` returns what the GPU gets wrong, or None.
         """
-        with self._lock:
-            if self._fault is None and name not in self._passed:
-                self._fault = test()
-                self._passed.add(name)
+        if name not in self._passed:  # what has passed does not wait for another test
+            with self._lock:
+                if self._fault is None and name not in self._passed:
+                    self._fault = test()
+                    self._passed.add(name)
         if self._fault is not None:
             raise DeviceError(
                 f"{self._label} failed its self-test and will not be used: {self._fault}. "
