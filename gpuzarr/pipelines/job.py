@@ -8,7 +8,9 @@ Nothing is altered before the lock, so a job that is refused leaves no trace.
 from __future__ import annotations
 
 import contextlib
+import json
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gpuzarr.errors import JobError, UnreadableSourceError, os_errors
 from gpuzarr.pipelines.feed import Feed
@@ -24,7 +26,7 @@ from gpuzarr.pipelines.target import OtherContentError, Target, check_apart
 from gpuzarr.pipelines.tasks import ArrayWriter
 from gpuzarr.sources.protocol import Origin
 from gpuzarr.storage.protocol import join
-from gpuzarr.storage.record import RECORD
+from gpuzarr.storage.record import RECORD, structure_of
 
 
 class Job:
@@ -163,7 +165,10 @@ class Job:
         from gpuzarr.pipelines.metadata import metadata_objects  # it imports Zarr
 
         objects = metadata_objects(self.plan, [array.settled for array in self.arrays])
+        name = "zarr.json" if self.plan.zarr_format == 3 else ".zarray"
         for array in self.arrays:
-            objects[join(array.plan.path, RECORD)] = array.record(self._journal).to_bytes()
+            document = json.loads(objects[join(array.plan.path, name)])
+            record = replace(array.record(self._journal), metadata=structure_of(document))
+            objects[join(array.plan.path, RECORD)] = record.to_bytes()
         self.metadata_bytes = sum(map(len, objects.values()))
         return objects

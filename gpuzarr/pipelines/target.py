@@ -15,6 +15,7 @@ from gpuzarr.pipelines.lock import Lock
 from gpuzarr.pipelines.plan import Plan
 from gpuzarr.storage.locations import contains, file_at
 from gpuzarr.storage.metadata import read_metadata
+from gpuzarr.storage.pieces import Pieces
 from gpuzarr.storage.protocol import Folder, join
 from gpuzarr.storage.record import (
     JOURNAL,
@@ -107,6 +108,8 @@ class Target:
                 raise OtherContentError(held)
             if record.settings != plan.settings_digest:
                 raise OtherContentError(f"{held} with other settings, or from another source")
+            if _has_changed(folder, record, array.layout.objects, plan.zarr_format):
+                raise OtherContentError(f"{held} whose metadata has changed since it was written")
             records[array.path] = record
         return records
 
@@ -184,6 +187,24 @@ class Target:
                     f"{twin} and {path} would be one folder in {self.folder.location}: "
                     "write to a file system that tells upper case from lower"
                 )
+
+
+def _has_changed(folder: Folder, record: Record, objects: Pieces, zarr_format: int) -> bool:
+    """Return whether the job's objects no longer suit an array.
+
+    They still do after an append, unless that has put values into objects of the job's own.
+    """
+    from gpuzarr.sources.zarr_changes import changes_since  # it imports Zarr
+
+    name = "zarr.json" if zarr_format == 3 else ".zarray"
+    try:
+        document = json.loads(read_metadata(folder, name) or b"")
+        axes = zip(objects.shape, document["shape"], objects.piece, strict=True)
+        if any(now < before or (now > before and before % step) for before, now, step in axes):
+            return True
+        return any(changes_since(record, document))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return True
 
 
 def _turn(key: str) -> tuple[int, bool]:

@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
+import operator
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from gpuzarr.errors import JobError
 from gpuzarr.format.tiling import Shape
 from gpuzarr.storage.metadata import read_metadata
+from gpuzarr.storage.pieces import Pieces
 from gpuzarr.storage.protocol import Folder, Listing
 from gpuzarr.storage.runs import Runs
 
@@ -34,6 +39,8 @@ class Record:
     source: str
     settings: str
     """These two are digests, by which the same job knows its own result."""
+    metadata: Mapping[str, Any] | None = None
+    """The `structure_of` the array's metadata, as it was written. Version 0.1.0 kept none."""
 
     def to_bytes(self) -> bytes:
         fields = {"version": RECORD_VERSION, **vars(self), "objects": self.objects.edges}
@@ -52,9 +59,42 @@ def read_record(array: Listing) -> Record | None:
         if len(edges) % 2 or edges != sorted(set(edges)):
             raise ValueError("its runs of objects do not rise")
         runs = Runs(tuple(edges))
-        return Record(grid, runs, fields["abs_error"], fields["source"], fields["settings"])
+        if (metadata := fields.get("metadata")) is not None:
+            metadata = {**metadata, "shape": list(map(int, metadata["shape"]))}
+        digests = fields["source"], fields["settings"]
+        return Record(grid, runs, fields["abs_error"], *digests, metadata)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise JobError(f"{array.location}/{RECORD} is damaged: {error!r}") from error
+
+
+def structure_of(document: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an array's zarr.json or .zarray without the labels, which users edit on purpose."""
+    return {k: v for k, v in document.items() if k not in ("attributes", "dimension_names")}
+
+
+def renumbered(objects: Runs, old: Shape, new: Shape) -> Runs:
+    """Return the numbers that objects have once their grid is resized, less those cut off."""
+    if len(old) != len(new) or 0 in old:
+        return Runs()
+    if old[1:] == new[1:]:
+        return objects & Runs.span(0, math.prod(new))
+    # From the last axis that differs on, objects keep their order: that much of the grid is a row.
+    axis = max(axis for axis in range(len(old)) if old[axis] != new[axis])
+    old_rows, new_rows = (Pieces(grid[:axis], (1,) * axis) for grid in (old, new))
+    old_length, new_length = math.prod(old[axis:]), math.prod(new[axis:])
+    edges: list[int] = []
+    for start, stop in zip(objects.edges[::2], objects.edges[1::2], strict=True):
+        for row in range(start // old_length, min(-(-stop // old_length), old_rows.count)):
+            position = old_rows.position(row)
+            first = max(start - row * old_length, 0)
+            last = min(stop - row * old_length, old_length, new_length)
+            if first < last and all(map(operator.lt, position, new)):
+                offset = new_rows.number(position) * new_length
+                if edges and edges[-1] == offset + first:
+                    edges[-1] = offset + last
+                else:
+                    edges += offset + first, offset + last
+    return Runs(tuple(edges))
 
 
 def is_node(folder: Listing) -> bool:
