@@ -20,7 +20,8 @@ import psutil
 import gpuzarr
 from gpuzarr.cluster.profiler import Pass, Profiler
 from gpuzarr.cluster.timings import Recorder
-from gpuzarr.pipelines import lanes, run, tasks
+from gpuzarr.pipelines import run, tasks
+from gpuzarr.pipelines.workspace import Workspace
 from tests.cluster.processes import NO_HTTP, running, wait_until
 from tests.pipeline_benchmark import make_source, remove
 
@@ -125,7 +126,7 @@ def profile(folder, rounds=15):
         sorted(round(b / a, 3) for a, b in zip(*seconds.values(), strict=True)),
     )
 
-    lane, calls = lanes.Lane(None), sum(row.calls for row in timed.stages if row.worker == "all")
+    lane, calls = Workspace(), sum(row.calls for row in timed.stages if row.worker == "all")
     gathered = Profiler()
     start = time.perf_counter()
     lane.begin(None, None, recorder := Recorder(calls))

@@ -10,7 +10,6 @@ import re
 from pathlib import Path
 from typing import Any
 
-from gpuzarr.backends.choice import DEVICES
 from gpuzarr.cli import options
 from gpuzarr.errors import UsageError
 
@@ -83,11 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_raw(parser)
 
     running = parser.add_argument_group("running")
-    running.add_argument(
-        "--device",
-        choices=DEVICES,
-        help="where to compress (default: the GPUs if dask-cuda is installed)",
-    )
+    options.add_device(running)
     options.add_cluster(running)
     running.add_argument(
         "--dashboard",

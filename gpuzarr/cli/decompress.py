@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--overwrite", action="store_true", help="replace a store or a file of the same format"
     )
     running = parser.add_argument_group("running")
+    options.add_device(running)
     options.add_cluster(running)
     options.add_json(running)
 
@@ -35,6 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.target,
             file_format=arguments.format,
             zarr_format=arguments.zarr_format,
+            device=arguments.device,
             client=client,
             workers=arguments.workers,
             overwrite=arguments.overwrite,

@@ -12,6 +12,7 @@ SUMMARY = "show the ratio and size for a ladder of bounds"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
     options.add_coding(parser)
+    options.add_device(parser)
     options.add_json(parser)
     options.add_raw(parser)
 
@@ -21,5 +22,6 @@ def run(arguments: argparse.Namespace) -> int:
     from gpuzarr.sources.opening import open_source
 
     source = open_source(arguments.source, shape=arguments.shape, dtype=arguments.dtype)
-    options.show(estimate(source, {"keep": arguments.keep, "mode": arguments.mode}), arguments)
+    settings = {"keep": arguments.keep, "mode": arguments.mode}
+    options.show(estimate(source, settings, arguments.device), arguments)
     return 0

@@ -7,6 +7,7 @@ import contextlib
 import json
 from typing import Any
 
+from gpuzarr.backends.choice import DEVICES
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import MODES
 from gpuzarr.text import fitted
@@ -53,6 +54,14 @@ def add_coding(group: Any) -> None:
 def add_zarr_format(group: Any) -> None:
     group.add_argument(
         "--zarr-format", type=int, choices=(2, 3), default=3, help="2 has no shards (default: 3)"
+    )
+
+
+def add_device(group: Any) -> None:
+    group.add_argument(
+        "--device",
+        choices=DEVICES,
+        help="where to work (default: the GPUs if there are any, unless the job is small)",
     )
 
 

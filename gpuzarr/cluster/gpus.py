@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuzarr.backends.cuda.gpu import gpu_count
 from gpuzarr.cluster.clients import connected, thread_counts
+from gpuzarr.cluster.host import GPU_TASKS
 from gpuzarr.cluster.programs import Host
 from gpuzarr.errors import DeviceError, JobError
 
@@ -38,7 +39,7 @@ class GpuCluster:
     """On loopback, for the length of a job. dask-cuda ties each worker to its GPU's own cores."""
 
     def __init__(self, workers: int, dashboard: int | None) -> None:
-        self.size, self._stack = workers, contextlib.ExitStack()
+        self.size, self._stack = workers * GPU_TASKS, contextlib.ExitStack()
         self._host = self._stack.enter_context(Host(gpus=workers, dashboard=dashboard))
         self.dashboard_link = self._host.dashboard_link
         self._client: Any = None

@@ -14,6 +14,9 @@ import sys
 import traceback
 from typing import Any, NoReturn
 
+GPU_TASKS = 3
+"""How many tasks a GPU worker runs at once, so that one task's start overlaps another's end."""
+
 
 def main() -> NoReturn:
     answers = os.fdopen(os.dup(1), "w")
@@ -54,7 +57,8 @@ def _start(gpus: int, dashboard: int | None, key: str | None, interface: str | N
 
     # Tasks bound their own memory, and keep no results to spill.
     limits = {"memory_limit": 0, "device_memory_limit": None}
-    return LocalCUDACluster(n_workers=gpus, protocol="tcp", host="127.0.0.1", **limits, **options)
+    size = {"n_workers": gpus, "threads_per_worker": GPU_TASKS}
+    return LocalCUDACluster(protocol="tcp", host="127.0.0.1", **size, **limits, **options)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gpuzarr import text
-from gpuzarr.backends.cuda.conveyor import ENCODE, FROM_DEVICE, TO_DEVICE
+from gpuzarr.backends.cuda.staging import FROM_DEVICE, TO_DEVICE
 from gpuzarr.cluster.timings import Tally
 
-READ, MEASURE, WRITE, IDLE = "read", "measure", "write", "idle"
+READ, MEASURE, ENCODE, WRITE, IDLE = "read", "measure", "encode", "write", "idle"
 QUANTISE, SEND, RECEIVE, DECODE, ADD, RESTORE = "quantise send receive decode add restore".split()  # noqa: SIM905
 _DOINGS = {
     READ: "Reading",

@@ -78,9 +78,17 @@ class Recorder:
         self._start = time.perf_counter()
         self._epoch = time.time() - self._start
 
-    def record(self, stage: str, track: int, nbytes: int, asked: float, start: float) -> None:
-        """A call that ends now. The times are those of `time.perf_counter`."""
-        seconds = time.perf_counter() - start
+    def record(
+        self,
+        stage: str,
+        track: int,
+        nbytes: int,
+        asked: float,
+        start: float,
+        end: float | None = None,
+    ) -> None:
+        """Count a call, which by default ends now. The times are those of `time.perf_counter`."""
+        seconds = (time.perf_counter() if end is None else end) - start
         with self._lock:
             if stage not in self._tallies:
                 self._tallies[stage] = Tally()

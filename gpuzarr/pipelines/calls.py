@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextvars
+import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from gpuzarr.backends.cpu import usable_cores
+from gpuzarr.backends.cuda.trust import TrustedBackend, trusted_backend
 from gpuzarr.cluster.timings import Recorder, Timings
-from gpuzarr.errors import GPUZarrError, JobError, UnreadableSourceError
+from gpuzarr.errors import DeviceError, GPUZarrError, JobError, UnreadableSourceError
 from gpuzarr.pipelines.checkup import Checkup, Fitness
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.sources.objects import DaskReader
@@ -30,10 +33,29 @@ class Task(NamedTuple):
 
 
 class Surroundings(NamedTuple):
-    """Of the task that this thread is running."""
+    """What a running task knows of its job and its worker."""
 
-    uses_gpu: bool = False
+    gpu: Callable[[], TrustedBackend] | None = None
+    """Gives the worker's GPU, if it is to use one."""
+    device: str | None = None
+    """What the user asked for."""
+    gpu_workers: int = 1
+    """How many GPU workers share this one's cores."""
     recorder: Recorder | None = None
+    stopped: threading.Event | None = None
+    """Is set when the job ends early, if the job runs in this process."""
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.gpu is not None
+
+    @property
+    def cores(self) -> int:
+        """This worker's share of the cores."""
+        return max(usable_cores() // self.gpu_workers, 1)
+
+    def is_stopped(self) -> bool:
+        return self.stopped is not None and self.stopped.is_set()
 
 
 surroundings = contextvars.ContextVar("surroundings", default=Surroundings())  # noqa: B039
@@ -47,27 +69,43 @@ class Outcome(NamedTuple):
 
 
 class Call:
-    """A task, in a form that Dask does not look into. With `most_spans`, its stages are timed."""
+    """Runs a task, in a form that Dask does not look into. With `most_spans`, its stages are timed.
 
-    def __init__(self, task: Task, checkup: Checkup | None, most_spans: int | None) -> None:
-        self._task, self._checkup, self._most_spans = task._replace(tag=None), checkup, most_spans
+    With a `checkup` it runs on a Dask worker. Unless the device is "cuda", a task whose GPU turns
+    out to be unusable runs again on the CPU, and so do that worker's later tasks.
+    """
+
+    def __init__(
+        self, task: Task, given: Surroundings, checkup: Checkup | None, most_spans: int | None
+    ) -> None:
+        self._task, self._given = task._replace(tag=None), given
+        self._checkup, self._most_spans = checkup, most_spans
 
     def __call__(self, reader: Any = None) -> Outcome:
-        worker = THIS_PROCESS
+        worker, given = THIS_PROCESS, self._given
         if self._checkup:
             from distributed import get_worker
 
             worker = self._checkup.fitness(get_worker())
+            given = given._replace(gpu=trusted_backend if worker.uses_gpu else None)
         if worker.fault:
             return Outcome(JobError(f"worker {worker.name}, which joined late, {worker.fault}"))
         recorder = None if self._most_spans is None else Recorder(self._most_spans)
-        token = surroundings.set(Surroundings(worker.uses_gpu, recorder))
-        try:
-            result = self._result(reader)
-        finally:
-            surroundings.reset(token)
+        result = self._result_in(given._replace(recorder=recorder), reader)
+        if isinstance(result, DeviceError) and given.uses_gpu and given.device is None:
+            worker = worker._replace(uses_gpu=False, gpu_fault=str(result))
+            if self._checkup:
+                self._checkup.revise(get_worker(), worker)
+            result = self._result_in(given._replace(gpu=None, recorder=recorder), reader)
         timings = recorder.finish("task", self._task.weight) if recorder else None
         return Outcome(result, worker, timings)
+
+    def _result_in(self, given: Surroundings, reader: Any) -> Any:
+        token = surroundings.set(given)
+        try:
+            return self._result(reader)
+        finally:
+            surroundings.reset(token)
 
     def _result(self, reader: Any) -> Any:
         work, arguments, feed = self._task.work, self._task.arguments, self._task.feed

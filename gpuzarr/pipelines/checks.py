@@ -1,15 +1,22 @@
-"""What a worker does to verify a range of blocks. It decodes through Zarr, as a reader would."""
+"""What a worker does to verify a range of blocks.
+
+A CPU decodes through Zarr, as a reader would. A GPU takes a whole block at once, and hands one that
+has any fault to the CPU, which names the objects. So both devices give the same verdict.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gpuzarr.backends.arrays import Array, to_host
+from gpuzarr.backends.cuda.trust import TrustedBackend
 from gpuzarr.errors import UnreadableSourceError, os_errors
 from gpuzarr.format.tiling import Shape
 from gpuzarr.pipelines.comparison import Tally
 from gpuzarr.pipelines.feed import Feed
-from gpuzarr.pipelines.lanes import Lane, in_lanes
+from gpuzarr.pipelines.gpu_workspace import GpuWorkspace
+from gpuzarr.pipelines.overlap import gpu_for, run_overlapped
+from gpuzarr.pipelines.workspace import Workspace
 from gpuzarr.sources.zarr_arrays import ZarrInventory
 from gpuzarr.storage.pieces import Region, cut, describe, within
 from gpuzarr.storage.protocol import join
@@ -25,6 +32,7 @@ class Findings:
     damaged: dict[str, str] = field(default_factory=dict)
     """The cause, by key."""
     differing: list[str] = field(default_factory=list)
+    backends: set[str] = field(default_factory=set)
 
     def merge(self, other: Findings) -> None:
         self.tally.merge(other.tally)
@@ -32,6 +40,7 @@ class Findings:
         self.missing += other.missing
         self.damaged |= other.damaged
         self.differing += other.differing
+        self.backends |= other.backends
 
 
 @dataclass(frozen=True)
@@ -52,18 +61,38 @@ class Checker:
         return Findings(Tally(self.bound, self.with_histogram, self.is_pointwise))
 
     def check(self, _: Feed, blocks: Runs) -> list[Findings]:
-        return in_lanes(lambda _, block: self._block(block, None), blocks, self.decoded.block_bytes)
+        """Decode each block."""
+
+        def step(workspace: Workspace, block: int) -> Findings:
+            return self._block(workspace, block, None)
+
+        return run_overlapped(step, blocks, self.decoded.block_bytes, self._gpu(self.decoded))
 
     def compare(self, source: Feed, blocks: Runs) -> list[Findings]:
-        def step(lane: Lane, block: int) -> Findings:
-            return self._block(block, to_host(lane.read(source, source.blocks.region(block))))
+        """Decode each block, and measure it against the source's."""
 
-        return in_lanes(step, blocks, 2 * source.block_bytes)
+        def step(workspace: Workspace, block: int) -> Findings:
+            original = workspace.read(source, source.blocks.region(block))
+            return self._block(workspace, block, original)
 
-    def _block(self, block: int, original: Array | None) -> Findings:
+        gpu = self._gpu(source)
+        return run_overlapped(step, blocks, source.block_bytes * (1 if gpu else 2), gpu)
+
+    def _gpu(self, feed: Feed) -> TrustedBackend | None:
+        return gpu_for(feed) if self.decoded.streams else None
+
+    def _block(self, workspace: Workspace, block: int, original: Array | None) -> Findings:
         findings, region = self.new_findings(), self.decoded.blocks.region(block)
         with os_errors(f"cannot read {self.decoded.label}"):
             sound = self._sound_objects(region, findings)
+        if self.decoded.streams:
+            findings.backends.add(workspace.backend_name)
+        is_whole = not (findings.missing or findings.damaged)
+        if is_whole and isinstance(workspace, GpuWorkspace):
+            tally = self._tally_on_gpu(workspace, region, original)
+            if tally and not tally.faults:
+                return replace(findings, tally=tally)
+        original = None if original is None else to_host(original)
         for key, whole in sound.items():
             faults = findings.tally.faults
             for part in cut(whole, self.portion):
@@ -76,6 +105,25 @@ class Checker:
                     findings.tally.add(original[within(part, region)], decoded, self.keep)
             findings.differing += [key] * (findings.tally.faults > faults)
         return findings
+
+    def _tally_on_gpu(
+        self, workspace: GpuWorkspace, region: Region, original: Array | None
+    ) -> Tally | None:
+        """Decode and compare a whole block at once. Returns None if it does not decode."""
+
+        def compare(ours: Array | None, theirs: Array) -> Tally:
+            tally = self.new_findings().tally
+            if ours is not None:
+                tally.add(ours, theirs, self.keep)
+            return tally
+
+        total = self.new_findings().tally
+        try:
+            for tally in workspace.inspect_decoded(self.decoded, region, original, compare):
+                total.merge(tally)
+        except UnreadableSourceError:
+            return None
+        return total
 
     def _sound_objects(self, region: Region, findings: Findings) -> dict[str, Region]:
         """Those that are worth decoding. One that was never written decodes as fill."""

@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import asyncio
 import enum
+import os
 import pkgutil
+import socket
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -50,6 +53,8 @@ class Fitness(NamedTuple):
     uses_gpu: bool = False
     gpu_fault: str | None = None
     """Why it works on its CPU instead."""
+    cores: tuple[str, frozenset[int]] | None = None
+    """If it uses a GPU: its machine, and the cores that it may run on."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +73,10 @@ class Checkup:
             known[worker.address] = self._examine(worker)
         return known[worker.address]
 
+    def revise(self, worker: Any, fitness: Fitness) -> None:
+        """Replace what was found, for the rest of the job."""
+        _fitness_by_worker(self.job)[worker.address] = fitness
+
     def _examine(self, worker: Any) -> Fitness:
         name = worker_name(worker)
         if fault := _version_fault(_find_version(), self.version) or self._source_fault():
@@ -79,7 +88,7 @@ class Checkup:
         fault = self._gpu_fault()
         if fault and self.gpu_use is GpuUse.ALWAYS:
             return Fitness(name, f"cannot use a GPU ({fault})")
-        return Fitness(name, None, not fault, fault)
+        return Fitness(name, None, not fault, fault, None if fault else _own_cores())
 
     def _source_fault(self) -> str | None:
         from gpuzarr.backends.native import cpu_module
@@ -102,10 +111,12 @@ class Checkup:
         return None
 
     def _gpu_fault(self) -> str | None:
+        """Starts compiling and testing the kernels. It waits only if no CPU may step in later."""
         from gpuzarr.backends.cuda.trust import trusted_backend
 
         try:
-            for header in self.headers:
+            trusted_backend().prepare(self.headers)
+            for header in self.headers if self.gpu_use is GpuUse.ALWAYS else ():
                 trusted_backend().tested_for(header)
         except Exception as error:  # CuPy's have no other base in common
             return str(error) or type(error).__name__
@@ -116,6 +127,17 @@ class Checkup:
 def _fitness_by_worker(job: str) -> dict[str, Fitness]:
     """Workers may be threads of one process."""
     return {}
+
+
+def _own_cores() -> tuple[str, frozenset[int]]:
+    return socket.gethostname(), frozenset(os.sched_getaffinity(0))
+
+
+def most_sharing_cores(workers: Iterable[Fitness]) -> int:
+    """The largest number of GPU workers that may all run on one core."""
+    places = [worker.cores for worker in workers if worker.cores]
+    counts = Counter((machine, core) for machine, cores in places for core in cores)
+    return max(counts.values(), default=1)
 
 
 def landmarks_of(sources: Iterable[Source]) -> tuple[Landmark, ...]:

@@ -13,6 +13,7 @@ from gpuzarr.format.header import Header, make_header
 from gpuzarr.pipelines.job import Job
 from gpuzarr.pipelines.plan import Plan, field_name
 from gpuzarr.pipelines.report import Report, finished_array, planned, warnings_from_values
+from gpuzarr.pipelines.workers import distinct_headers
 from gpuzarr.storage.locations import Location
 
 
@@ -43,9 +44,10 @@ def carry_out(job: Job, target: str, label: str, *, dry_run: bool = False) -> Re
 
 
 def kernel_headers(plan: Plan) -> list[Header]:
-    """One for each set of kernels that it needs."""
-    headers = (make_header((), a.dtype, a.settings) for a in plan.arrays if a.settings)
-    return list({(header.kernel, header.mode): header for header in headers}.values())
+    """One header for each set of kernels that encoding takes."""
+    return distinct_headers(
+        make_header(a.layout.chunks, a.dtype, a.settings) for a in plan.arrays if a.settings
+    )
 
 
 def profiled(run: Callable[[], Report], profiler: Profiler, file: Location) -> Report:

@@ -18,7 +18,7 @@ from gpuzarr.pipelines.report import Report
 from gpuzarr.pipelines.rules import gather_rules
 from gpuzarr.pipelines.run import Runner
 from gpuzarr.pipelines.target import Target
-from gpuzarr.pipelines.workers import Workers
+from gpuzarr.pipelines.workers import Workers, decoding_headers, require_device
 from gpuzarr.sources.opening import open_source
 from gpuzarr.storage.locations import Location, folder_at
 
@@ -36,6 +36,7 @@ def decompress_store(
     *,
     file_format: str | None = None,
     zarr_format: int = 3,
+    device: str | None = None,
     client: Any = None,
     workers: int | None = None,
     overwrite: bool = False,
@@ -48,9 +49,17 @@ def decompress_store(
         raise UsageError(
             "one file cannot safely be written from several machines: use no scheduler"
         )
+    require_device(device, client)
     folder, opened = folder_at(target, "target"), open_source(source)
     plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
-    team = Workers([opened], client=client, count=workers, progress=progress)
+    team = Workers(
+        [opened],
+        client=client,
+        count=workers,
+        device=device,
+        headers=decoding_headers(opened),
+        progress=progress,
+    )
     with Runner(team, progress=progress) as runner:
         if file_format != "zarr":
             return write_file(plan, runner, folder, name, file_format, overwrite)

@@ -11,17 +11,19 @@ from typing import Any
 from gpuzarr import text
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.format.settings import Settings
+from gpuzarr.pipelines.calls import Task
+from gpuzarr.pipelines.compress import kernel_headers
 from gpuzarr.pipelines.feed import Feed
-from gpuzarr.pipelines.lanes import Lane
 from gpuzarr.pipelines.layout import Layout
 from gpuzarr.pipelines.objects import Packer
+from gpuzarr.pipelines.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.plan import ArrayPlan, field_name, make_plan
 from gpuzarr.pipelines.report import fill_warnings
 from gpuzarr.pipelines.rules import gather_rules
 from gpuzarr.pipelines.run import Runner
 from gpuzarr.pipelines.survey import survey_arrays
-from gpuzarr.pipelines.tasks import extremes_of, widest
-from gpuzarr.pipelines.workers import Workers
+from gpuzarr.pipelines.workers import Workers, require_device
+from gpuzarr.pipelines.workspace import Extremes, Workspace, extremes_of, widest
 from gpuzarr.sources.protocol import Source, fill_of
 from gpuzarr.storage.pieces import Pieces, whole
 from gpuzarr.storage.runs import Runs
@@ -105,12 +107,15 @@ class Estimate:
         return "\n\n".join([*parts, text.facts(notes)])
 
 
-def estimate(source: Source, settings: dict[str, Any]) -> Estimate:
-    """`settings` are any but a bound."""
+def estimate(source: Source, settings: dict[str, Any], device: str | None = None) -> Estimate:
+    """Compress samples of each array at each bound. `settings` are any but a bound."""
+    require_device(device, None)
     plan = make_plan(source, gather_rules(settings | {"range_error": 1e-3}, None, None), 3)
     largest = max(array.source.nbytes for array in plan.arrays) or 1
     warnings, arrays = list(plan.warnings), []
-    with Runner(Workers([source])) as runner:
+    workers = Workers([source], device=device, headers=kernel_headers(plan))
+    workers.choose_gpus(alone=True)
+    with Runner(workers) as runner:
         for array in plan.arrays:
             wanted = max(_MOST_CHUNKS * array.source.nbytes // largest, _FEWEST_CHUNKS)
             samples, share = _sample(runner, source, array, wanted)
@@ -123,10 +128,10 @@ def estimate(source: Source, settings: dict[str, Any]) -> Estimate:
                     array.path,
                     extremes and extremes[1] - extremes[0],
                     sum(sample.nbytes for sample in samples),
-                    tuple(_ladder(array, samples, share, extremes)),
+                    tuple(_ladder(runner, array, samples, share, extremes)),
                 )
             )
-    return Estimate(source.name, tuple(arrays), tuple(warnings))
+    return Estimate(source.name, tuple(arrays), (*warnings, *workers.warnings))
 
 
 def _sample(
@@ -152,22 +157,33 @@ def _sample(
 
 
 def _ladder(
-    array: ArrayPlan, samples: list[Array], share: float, extremes: tuple[float, float] | None
+    runner: Runner, array: ArrayPlan, samples: list[Array], share: float, extremes: Extremes
 ) -> Iterator[Rung]:
-    values = share * math.prod(array.layout.shape)
-    scale, lane = values / max(sum(sample.size for sample in samples), 1), Lane(None)
-    sizes: dict[Settings | None, int] = {}
-    for error in LADDER:
-        settings = array.settings
-        if settings and settings.range_error:
-            settings = replace(settings, range_error=error).for_range(extremes)
-        if settings not in sizes:
-            sizes[settings] = sum(_size(array, settings, lane, sample) for sample in samples)
+    choices = [array.settings] * len(LADDER)
+    if array.settings and array.settings.range_error:
+        choices = [replace(array.settings, range_error=e).for_range(extremes) for e in LADDER]
+    distinct = list(dict.fromkeys(choices))
+    sizes = dict.fromkeys(distinct, 0)
+    tasks = (Task(None, _sizes, (array, distinct, sample), 0, is_local=True) for sample in samples)
+    for _, own in runner.run("Estimating", tasks, 0):
+        for settings, size in zip(distinct, own, strict=True):
+            sizes[settings] += size
+    scale = share * math.prod(array.layout.shape) / max(sum(s.size for s in samples), 1)
+    for error, settings in zip(LADDER, choices, strict=True):
         bound = settings.abs_error if settings else None
         yield Rung(error, bound, array.source.nbytes, round(sizes[settings] * scale))
 
 
-def _size(array: ArrayPlan, settings: Settings | None, lane: Lane, sample: Array) -> int:
+def _sizes(array: ArrayPlan, choices: list[Settings | None], sample: Array) -> list[int]:
+    """The size of one chunk's stream under each of the settings."""
     chunks = array.layout.chunks
-    alone = replace(array, settings=settings, layout=Layout(sample.shape, chunks, None, chunks))
-    return sum(map(len, Packer.of(alone, 3).pack(lane, 0, [(whole(sample.shape), sample)])[0]))
+    alone = replace(array, layout=Layout(sample.shape, chunks, None, chunks))
+
+    def size(workspace: Workspace, choice: int) -> tuple[int, int]:
+        packer = Packer.of(replace(alone, settings=choices[choice]), 3)
+        [parts] = packer.pack(workspace, 0, [(whole(sample.shape), sample)]).values()
+        return choice, sum(map(len, parts))
+
+    gpu = gpu_for(None) if array.settings else None
+    sizes = run_overlapped(size, Runs.span(0, len(choices)), sample.nbytes, gpu)
+    return [nbytes for _, nbytes in sorted(sizes)]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +13,7 @@ from gpuzarr.errors import GPUZarrError, UnreadableSourceError
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.protocol import Origin, Reader, RunReader, Scratch, SourceArray, carve, fill_of
+from gpuzarr.sources.zarr_arrays import StreamReader
 from gpuzarr.storage.pieces import Pieces, Region, describe, overlap, shape_of, within
 from gpuzarr.storage.protocol import Listing
 from gpuzarr.storage.runs import Runs
@@ -54,13 +57,23 @@ class Feed:
                 strip[axis] = self.blocks.piece[axis]
         return self.blocks.piece
 
+    @property
+    def streams(self) -> StreamReader | None:
+        """The reader, if the array is stored as gpuzarr streams, which a GPU can decode."""
+        return self.reader if isinstance(self.reader, StreamReader) else None
+
     def read(self, region: Region, scratch: Scratch = None) -> Array:
-        """After a failure, `scratch` may still be written to, and must not be used again."""
+        """Read a region. After a failure, `scratch` may still be written to, so give it up."""
+        with self.reading(region):
+            return self._read(region, scratch)
+
+    @contextlib.contextmanager
+    def reading(self, region: Region) -> Iterator[None]:
+        """Report any failure inside the block as one to read that region of the source."""
         try:
-            values = self._read(region, scratch)
+            yield
             if self.landmark and not self.landmark[0].stat(self.landmark[1]):
                 raise OSError(f"its {self.landmark[1]} has gone, or is out of this worker's reach")
-            return values
         except MemoryError:
             raise
         except Exception as error:  # each library has its own

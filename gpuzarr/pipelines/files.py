@@ -19,13 +19,14 @@ from gpuzarr.errors import TargetHeldError, UsageError, os_errors
 from gpuzarr.format.elements import DType
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.hdf5_output import lay_out_hdf5
-from gpuzarr.pipelines.lanes import Lane, in_lanes
 from gpuzarr.pipelines.netcdf_output import within_netcdf
+from gpuzarr.pipelines.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.plan import Plan
 from gpuzarr.pipelines.report import Report, planned
 from gpuzarr.pipelines.run import Assignment, Runner
 from gpuzarr.pipelines.survey import survey_arrays
 from gpuzarr.pipelines.target import check_apart
+from gpuzarr.pipelines.workspace import Workspace
 from gpuzarr.sources.npy import header_for
 from gpuzarr.sources.opening import format_of
 from gpuzarr.sources.protocol import fill_of
@@ -46,23 +47,26 @@ class _Slot:
     offset: int
     dtype: DType
 
-    def write(self, feed: Feed, blocks: Runs) -> None:
+    def write(self, feed: Feed, blocks: Runs) -> set[str]:
+        """Write blocks into their places. Returns the names of the back ends that decoded them."""
         shape = feed.blocks.shape
         strides = c_strides(shape, self.dtype.itemsize)
 
-        def step(lane: Lane, block: int) -> None:
-            region = feed.blocks.region(block)
-            values = lane.read(feed, region)
-            start = self.offset + sum(a.start * s for a, s in zip(region, strides, strict=True))
-            cut = [axis for axis, full in enumerate(whole(shape)) if region[axis] != full]
-            with self.path.open("r+b") as file:
-                for index in np.ndindex(values.shape[: max(cut, default=0)]):
-                    run = np.ascontiguousarray(values[(*index, ...)], self.dtype)
-                    file.seek(start + sum(map(int.__mul__, index, strides)))
-                    file.write(run.reshape(-1).view(np.uint8).data)
+        def step(workspace: Workspace, block: int) -> str:
+            for region, values in workspace.decoded_strips(feed, block, feed.blocks.piece):
+                start = self.offset + sum(a.start * s for a, s in zip(region, strides, strict=True))
+                cut = [axis for axis, full in enumerate(whole(shape)) if region[axis] != full]
+                with self.path.open("r+b") as file:
+                    for index in np.ndindex(values.shape[: max(cut, default=0)]):
+                        run = np.ascontiguousarray(values[(*index, ...)], self.dtype)
+                        file.seek(start + sum(map(int.__mul__, index, strides)))
+                        file.write(run.reshape(-1).view(np.uint8).data)
+            return workspace.backend_name
 
         with os_errors(f"cannot write {self.path}"):
-            in_lanes(step, blocks, feed.block_bytes)
+            gpu = gpu_for(feed) if feed.streams else None
+            names = run_overlapped(step, blocks, feed.block_bytes, gpu)
+        return set(names) if feed.streams else set()
 
 
 def write_file(
@@ -89,8 +93,8 @@ def write_file(
                     needed = survey.occupied if is_zero else Runs.span(0, feed.blocks.count)
                     slot = _Slot(draft, offsets[array.path], array.dtype)
                     assignments.append(Assignment(None, slot.write, feed, needed))
-            for _ in runner.run_blocks("Restoring", assignments):
-                pass
+            results = runner.run_blocks("Restoring", assignments)
+            backends = {name for _, names in results for name in names}
             size = draft.stat().st_size
     report = planned(plan, name)
     return replace(
@@ -101,6 +105,8 @@ def write_file(
             replace(a, chunks=a.shape, shards=None, objects=1, objects_written=1)
             for a in report.arrays
         ),
+        warnings=(*report.warnings, *runner.workers.warnings),
+        backends=tuple(sorted(backends)),
         compressed_nbytes=size,
         seconds=time.perf_counter() - start - runner.workers.starting_seconds,
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuzarr.errors import JobError
-from gpuzarr.pipelines.tasks import Extremes
+from gpuzarr.pipelines.workspace import Extremes
 from gpuzarr.storage.runs import Runs
 
 _VERSION = 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,18 +13,18 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.backends.cpu import CpuBackend
-from gpuzarr.backends.cuda.conveyor import ENCODE
+from gpuzarr.cluster.profile import ENCODE
 from gpuzarr.format.elements import DType
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
-from gpuzarr.pipelines.lanes import Lane, chunks_of
 from gpuzarr.pipelines.layout import Layout
 from gpuzarr.pipelines.plan import ArrayPlan
+from gpuzarr.pipelines.workspace import Stream, Workspace, chunks_of
 from gpuzarr.sources.protocol import fill_of
 from gpuzarr.sources.zarr_arrays import Keys
 from gpuzarr.storage.pieces import Pieces, Region
-from gpuzarr.storage.protocol import Parts, join
+from gpuzarr.storage.protocol import join
 from gpuzarr.storage.shards import shard_parts
 
 ZSTD: dict[str, Any] = {"level": 1, "checksum": True}
@@ -57,16 +57,16 @@ class Packer:
         return join(self.path, self.keys.key(number))
 
     def pack(
-        self, lane: Lane, block: int, strips: Iterable[tuple[Region, Array]]
-    ) -> dict[int, Parts]:
-        """By the objects' numbers."""
+        self, workspace: Workspace, block: int, strips: Iterable[tuple[Region, Array]]
+    ) -> dict[int, Sequence[Stream]]:
+        """Encode one block. Returns the parts of each object in it, by the object's number."""
         fill = fill_of(self.fill_value, self.dtype)
-        streams: dict[Shape, bytes] = {}
+        streams: dict[Shape, Stream] = {}
         for region, values in strips:
             if self.settings:
-                coded = lane.encode(self._header, values, fill)
+                coded = workspace.encode(self._header, values, fill)
             else:
-                with lane.coding(ENCODE, values):
+                with workspace.coding(ENCODE, values):
                     coded = [self._zstd(c) for c in chunks_of(values, self.layout.chunks, fill)]
             streams.update(zip(self._chunk_positions(region), coded, strict=True))
         return {number: self._object(number, streams) for number in self.objects_in(block)}
@@ -75,7 +75,7 @@ class Packer:
         axes = zip(region, self.layout.chunks, strict=True)
         return itertools.product(*(range(a.start // step, -(-a.stop // step)) for a, step in axes))
 
-    def _object(self, number: int, streams: dict[Shape, bytes]) -> Parts:
+    def _object(self, number: int, streams: dict[Shape, Stream]) -> Sequence[Stream]:
         position = self.layout.objects.position(number)
         if self.layout.shards is None:
             return [streams[position]]
@@ -84,7 +84,7 @@ class Packer:
         chunks = map(streams.get, self._chunk_positions(shard))  # none lies beyond the edge
         return shard_parts([c if c and not self._is_empty(c) else None for c in chunks])
 
-    def _is_empty(self, stream: bytes) -> bool:
+    def _is_empty(self, stream: Stream) -> bool:
         """Whether it decodes to nothing but fill, and so can be left out of a shard."""
         nbytes = math.prod(self.layout.chunks) * self.dtype.itemsize
         return len(stream) < nbytes // _EMPTY_SHARE + _EMPTY_HEADER and stream == self._empty

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import queue
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -35,13 +36,16 @@ class Assignment(NamedTuple):
     blocks: Runs
 
 
-def task_blocks(total: int, remaining: int, threads: int, block_bytes: int) -> int:
+def task_blocks(
+    total: int, remaining: int, threads: int, block_bytes: int, *, on_gpus: bool = False
+) -> int:
     """How many blocks the next task takes, given the bytes of the whole pass and of its rest.
 
     Long tasks come first, to spare the scheduler, and short ones last, so that none ends late. The
-    longest grow with the cluster, so that more workers do not mean more tasks a second.
+    longest grow with the cluster, so that more workers do not mean more tasks a second. A GPU
+    worker has dozens of blocks in flight, so its tasks are longer.
     """
-    longest = max(1 << 30, threads * (64 << 20))
+    longest = max((16 if on_gpus else 1) << 30, threads * (64 << 20))
     nbytes = min(max(remaining // 3, total // 32) // threads, longest)
     return min(max(nbytes // max(block_bytes, 1), 1), longest >> 22)
 
@@ -54,6 +58,7 @@ class Runner:
     ) -> None:
         self.workers, self._progress, self._profiler = workers, progress, profiler
         self._pass: Pass | None = None
+        self._stopped = threading.Event()
         self._threads = ThreadPoolExecutor(workers.own_threads)
         self._fetchers = ThreadPoolExecutor(_FETCHED_AT_ONCE)
 
@@ -61,6 +66,7 @@ class Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._stopped.set()
         self._fetchers.shutdown(wait=False, cancel_futures=True)
         self.workers.close()
         self._threads.shutdown(cancel_futures=True)
@@ -70,6 +76,7 @@ class Runner:
     ) -> Iterator[tuple[tuple[Any, Runs], Any]]:
         """Yields ((tag, blocks), result) for each range, in any order."""
         total = sum(a.blocks.count * a.feed.block_bytes for a in assignments)
+        self.workers.choose_gpus()
         if any(a.blocks and not a.feed.is_held for a in assignments):
             self.workers.start()
         self._pass = Pass(self._profiler, label, self.workers.known) if self._profiler else None
@@ -122,7 +129,8 @@ class Runner:
         for tag, work, feed, blocks in assignments:
             numbers, is_graph = iter(blocks), isinstance(feed.reader, DaskReader)
             while True:
-                count = task_blocks(total, remaining, self.workers.thread_count(), feed.block_bytes)
+                threads, on_gpus = self.workers.thread_count(), self.workers.has_gpu_workers
+                count = task_blocks(total, remaining, threads, feed.block_bytes, on_gpus=on_gpus)
                 taken = Runs.of(itertools.islice(numbers, 1 if is_graph else count))
                 if not taken:
                     break
@@ -136,14 +144,18 @@ class Runner:
         client, checkup = self.workers.client, self.workers.checkup
         spans = self._pass.spans_a_task if self._pass else None
         if task.is_local or client is None:
-            return self._threads.submit(Call(task, None, spans))
+            here = self.workers.surroundings(is_local=True)._replace(stopped=self._stopped)
+            return self._threads.submit(Call(task, here, None, spans))
+        there = self.workers.surroundings(is_local=False)
         try:
             if task.feed and isinstance(task.feed.reader, DaskReader):
                 [block] = task.arguments[0]
                 graph = task.feed.reader.graph(task.feed.blocks.region(block))
                 bare = task._replace(feed=replace(task.feed, reader=None))  # type: ignore[arg-type]
-                return client.submit(Call(bare, checkup, spans), client.compute(graph), key=key)
-            return client.submit(Call(task, checkup, spans), key=key)
+                return client.submit(
+                    Call(bare, there, checkup, spans), client.compute(graph), key=key
+                )
+            return client.submit(Call(task, there, checkup, spans), key=key)
         except Exception as error:  # in some versions, a closed client raises no narrower kind
             raise JobError(f"cannot send a task to the cluster: {error}") from error
 
@@ -156,8 +168,8 @@ class Runner:
 
     def _noted(self, outcome: Outcome) -> Any:
         result, worker, timings = outcome
-        if worker and self.workers.checkup:
-            self.workers.known[worker.name] = worker
+        if worker:
+            self.workers.note(worker)
         if worker and timings and self._pass:
             self._pass.add(worker.name, timings)
         if worker and self.workers.is_users and isinstance(result, GPUZarrError):

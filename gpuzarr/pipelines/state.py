@@ -14,7 +14,8 @@ from gpuzarr.pipelines.masks import with_mask_kept
 from gpuzarr.pipelines.plan import ArrayPlan, digest
 from gpuzarr.pipelines.run import Assignment, Runner
 from gpuzarr.pipelines.survey import Survey, bucket_of
-from gpuzarr.pipelines.tasks import ArrayWriter, Extremes, widest
+from gpuzarr.pipelines.tasks import ArrayWriter
+from gpuzarr.pipelines.workspace import Extremes, extremes_of, widest
 from gpuzarr.sources.protocol import fill_of
 from gpuzarr.storage.record import Record
 from gpuzarr.storage.runs import Runs
@@ -51,7 +52,7 @@ class ArrayState:
         """Blocks that are not read hold the fill value, which may count towards the range."""
         if not self.plan.settings or self.needed.count == self.feed.blocks.count:
             return None
-        return tasks.extremes_of(fill_of(self.feed.fill_value, self.plan.dtype), self.plan.settings)
+        return extremes_of(fill_of(self.feed.fill_value, self.plan.dtype), self.plan.settings)
 
     @property
     def extremes(self) -> Extremes:

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from gpuzarr.api import find_extremes
 from gpuzarr.backends.arrays import Array
-from gpuzarr.backends.choice import choose_backend
-from gpuzarr.cluster.profile import MEASURE, WRITE
+from gpuzarr.cluster.profile import WRITE
 from gpuzarr.errors import JobError, os_errors
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
-from gpuzarr.pipelines.calls import surroundings
 from gpuzarr.pipelines.feed import Feed
-from gpuzarr.pipelines.lanes import Lane, in_lanes
 from gpuzarr.pipelines.objects import Packer
+from gpuzarr.pipelines.overlap import Step, gpu_for, run_overlapped
+from gpuzarr.pipelines.workspace import Extremes, Workspace, extremes_of, widest
 from gpuzarr.storage.pieces import Region
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.runs import Runs
 from gpuzarr.storage.shards import index_bytes, index_fault
 
-Extremes = tuple[float, float] | None
+Result = TypeVar("Result")
 
 
 class Found(NamedTuple):
@@ -42,42 +40,38 @@ class Written(NamedTuple):
     """Of enough values to show that their range is above the bound, or else of all."""
 
 
-def widest(ranges: Iterable[Extremes]) -> Extremes:
-    ends = [end for extremes in ranges for end in extremes or ()]
-    return (min(ends), max(ends)) if ends else None
-
-
-def extremes_of(values: Array, settings: Settings) -> Extremes:
-    ordered = values.T if values.flags.f_contiguous else values
-    return find_extremes(ordered, settings, choose_backend(None, 1, values))
-
-
 def measure(
     settings: Settings, unit: Shape, feed: Feed, blocks: Runs
 ) -> list[tuple[int, Extremes]]:
-    def step(lane: Lane, block: int) -> tuple[int, Extremes]:
-        found = []
-        for _, values in lane.strips(feed, block, unit):
-            with lane.coding(MEASURE, values):
-                found.append(extremes_of(values, settings))
-        return block, widest(found)
+    """Find the range of each block."""
 
-    return in_lanes(step, blocks, feed.block_bytes)
+    def step(workspace: Workspace, block: int) -> tuple[int, Extremes]:
+        strips = workspace.strips(feed, block, unit)
+        return block, widest(workspace.extremes(values, settings, unit) for _, values in strips)
+
+    return run_overlapped(step, blocks, feed.block_bytes, gpu_for(feed))
 
 
 @dataclass(frozen=True)
 class ArrayWriter:
+    """Writes the objects of one array, and finds those that an earlier run has written."""
+
     packer: Packer
     target: Folder
     device: str | None
     permit: str = ""
     is_resuming: bool = False
 
-    @property
-    def _device(self) -> str | None:
-        """Unless one was asked for, each worker has its own."""
-        takes_gpu = surroundings.get().uses_gpu and self.packer.settings
-        return self.device or ("cuda" if takes_gpu else None)
+    def _run(self, step: Step[Result], feed: Feed, blocks: Runs) -> list[Result]:
+        """A GPU takes part if there are streams to encode, or else to decode."""
+        gpu = gpu_for(feed) if self.packer.settings or feed.streams else None
+        return run_overlapped(step, blocks, feed.block_bytes, gpu)
+
+    def _strips(
+        self, workspace: Workspace, feed: Feed, block: int
+    ) -> Iterator[tuple[Region, Array]]:
+        read = workspace.strips if self.packer.settings else workspace.decoded_strips
+        return read(feed, block, self.packer.layout.chunks)
 
     def find(self, blocks: Runs) -> Found:
         whole_blocks, begun_blocks = [], []
@@ -93,39 +87,40 @@ class ArrayWriter:
     def first_difference(self, feed: Feed, blocks: Runs) -> str | None:
         """The key of an object that is not what the source gives now. Writes nothing."""
 
-        def step(lane: Lane, block: int) -> str | None:
-            strips = lane.strips(feed, block, self.packer.layout.chunks)
-            for number, parts in self.packer.pack(lane, block, strips).items():
+        def step(workspace: Workspace, block: int) -> str | None:
+            strips = self._strips(workspace, feed, block)
+            for number, parts in self.packer.pack(workspace, block, strips).items():
                 key = self.packer.key(number)
                 if self._size_if_whole(number) and self.target.read(key) != b"".join(parts):
                     return key
             return None
 
         with os_errors(f"cannot read {self.target.location}"):
-            return next(filter(None, in_lanes(step, blocks, feed.block_bytes, self._device)), None)
+            return next(filter(None, self._run(step, feed, blocks)), None)
 
     def write(self, feed: Feed, blocks: Runs) -> Written:
         seen: list[Extremes] = []
+        is_coded = bool(self.packer.settings or feed.streams)
 
-        def watched(lane: Lane, block: int) -> Iterator[tuple[Region, Array]]:
-            for region, values in lane.strips(feed, block, self.packer.layout.chunks):
+        def watched(workspace: Workspace, block: int) -> Iterator[tuple[Region, Array]]:
+            for region, values in self._strips(workspace, feed, block):
                 seen.append(self._enough_extremes(values, widest(seen[-1:])))
                 yield region, values
 
-        def step(lane: Lane, block: int) -> tuple[int, int, str | None]:
+        def step(workspace: Workspace, block: int) -> tuple[int, int, str | None]:
             sizes = []
-            for number, parts in self.packer.pack(lane, block, watched(lane, block)).items():
+            for number, parts in self.packer.pack(
+                workspace, block, watched(workspace, block)
+            ).items():
                 if not (self.is_resuming and self._size_if_whole(number)):
                     sizes.append(sum(map(len, parts)))
-                    with lane.timed(WRITE, sizes[-1]):
+                    with workspace.timed(WRITE, sizes[-1]):
                         self.target.write(self.packer.key(number), parts, self.permit)
-            return len(sizes), sum(sizes), lane.backend_name
+            return len(sizes), sum(sizes), workspace.backend_name if is_coded else None
 
         with os_errors(f"cannot write {self.target.location}"):
             try:
-                objects, nbytes, names = zip(
-                    *in_lanes(step, blocks, feed.block_bytes, self._device), strict=True
-                )
+                objects, nbytes, names = zip(*self._run(step, feed, blocks), strict=True)
                 return Written(sum(objects), sum(nbytes), names[0], widest(seen))
             except FileNotFoundError:
                 if self.target.stat(self.permit):
@@ -144,7 +139,6 @@ class ArrayWriter:
             tail = self.target.read(key, last=index_bytes(chunks.count)) or b""
             if index_fault(tail, chunks.count, entry.size):
                 return None
-        self.target.settle(key)
         return entry.size
 
     def _enough_extremes(self, values: Array, seen: Extremes) -> Extremes:

@@ -76,6 +76,8 @@ class Verdict:
     spectra: tuple[SpectrumVerdict, ...] = ()
     not_held: tuple[str, ...] = ()
     """The part of `not_carried` that is data, and would be lost with the source. Any fails it."""
+    backends: tuple[str, ...] = ()
+    """Those that decoded gpuzarr's streams, such as "cpu (avx2)"."""
 
     @property
     def ok(self) -> bool:
@@ -96,6 +98,7 @@ class Verdict:
         heads += ["largest error", "RMSE", "PSNR dB", "masked"] if self.source else []
         rows = [self._row(array) for array in self.arrays]
         notes = [
+            *[("decoded on", ", ".join(self.backends))] * bool(self.backends),
             *(("problem", problem) for problem in self.problems),
             *text.listed("warning", self.warnings),
             *text.listed("not carried", self.not_carried),

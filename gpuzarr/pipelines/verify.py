@@ -116,6 +116,7 @@ class Verification:
             not_carried=tuple(self._origin.not_carried) if self._origin else (),
             not_held=not_held,
             spectra=tuple(spectra),
+            backends=tuple(sorted({name for p in self.pairs for name in p.findings.backends})),
         )
 
 

@@ -5,11 +5,15 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
+from gpuzarr.backends.choice import check_device
 from gpuzarr.backends.cpu import usable_cores
+from gpuzarr.backends.cuda.gpu import current_gpu
+from gpuzarr.backends.cuda.trust import TrustedBackend, trusted_backend
 from gpuzarr.cluster.clients import (
     asking,
     check_client,
@@ -23,6 +27,7 @@ from gpuzarr.cluster.local import LocalCluster, check_dashboard
 from gpuzarr.errors import UsageError
 from gpuzarr.format.header import Header
 from gpuzarr.format.settings import check_count
+from gpuzarr.pipelines.calls import THIS_PROCESS, Surroundings
 from gpuzarr.pipelines.checkup import (
     Checkup,
     Fitness,
@@ -30,10 +35,11 @@ from gpuzarr.pipelines.checkup import (
     check_target,
     examine_all,
     landmarks_of,
+    most_sharing_cores,
 )
 from gpuzarr.sources.objects import DaskReader
 from gpuzarr.sources.protocol import Origin, Source
-from gpuzarr.sources.zarr_arrays import ZarrReader
+from gpuzarr.sources.zarr_arrays import StreamReader, ZarrReader
 from gpuzarr.storage.protocol import Folder
 
 # Threads finish this much before a cluster has started.
@@ -42,8 +48,29 @@ _RESIZE_SECONDS = 5
 _POLL_SECONDS = 0.25
 
 
+def require_device(device: str | None, client: Any) -> None:
+    """Refuse the device "cuda" before any work, if this machine is to do it and has no GPU."""
+    if check_device(device) == "cuda" and client is None:
+        trusted_backend()
+
+
+def decoding_headers(store: Source) -> list[Header]:
+    """One header for each set of kernels that decoding a store takes."""
+    return distinct_headers(
+        a.reader.header for a in store.arrays if isinstance(a.reader, StreamReader)
+    )
+
+
+def distinct_headers(headers: Iterable[Header]) -> list[Header]:
+    """One of these headers for each set of kernels that they need."""
+    return list({(h.kernel, h.mode): h for h in headers}.values())
+
+
 class Workers:
-    """With `headers`, the job has kernels that a GPU could run, if `device` allows."""
+    """Chooses, starts and checks those who run a job's tasks.
+
+    `headers` name the kernels that the job needs. Without any, it has no use for a GPU.
+    """
 
     def __init__(
         self,
@@ -74,7 +101,11 @@ class Workers:
         needs_zarr = any(isinstance(array.reader, ZarrReader) for array in stored)
         self._preload = ["gpuzarr.pipelines.tasks", *["zarr"] * needs_zarr]
         self._sources, self._headers, self._progress = sources, tuple(headers), progress
-        self._device = device if headers else "cpu"
+        self.device, self._device = check_device(device), device if headers else "cpu"
+        self._gpus: list[str] | None = None
+        self._own_gpu: Callable[[], TrustedBackend] | None = None
+        self._own_gpu_fault: str | None = None
+        self._gpu_workers = 1
         self._cluster: LocalCluster | GpuCluster | None = None
         self._stack = contextlib.ExitStack()
         self._counted = -float("inf"), 1
@@ -85,8 +116,48 @@ class Workers:
         self.known: dict[str, Fitness] = {}
         self.starting_seconds = 0.0
 
+    def choose_gpus(self, *, alone: bool = False) -> None:
+        """Look for this machine's GPUs, once. With just one, this process does the work itself.
+
+        Its kernels then start to compile. With `alone`, it takes the current GPU of several too.
+        """
+        if self._gpus is not None:
+            return
+        is_asked = self._device == "cuda"
+        is_wanted = is_asked or (self._device is None and self._wants_cluster)
+        self._gpus = visible_gpus() if is_wanted and not self.is_users else []
+        is_one = alone or (self._count or len(self._gpus)) == 1
+        if self._gpus and (not self._wants_cluster or (is_one and self._dashboard is None)):
+            self.use_gpu(gpu := partial(trusted_backend, current_gpu()))
+            with contextlib.suppress(RuntimeError):  # the first task meets it again, and reports it
+                gpu().prepare(self._headers)
+        elif is_asked:
+            self._own_gpu = trusted_backend  # for the arrays that this process holds
+
+    def use_gpu(self, gpu: Callable[[], TrustedBackend]) -> None:
+        """Have this process do all the work, on the GPU that `gpu` gives."""
+        self._gpus, self._wants_cluster, self._own_gpu = [], False, gpu
+
+    def surroundings(self, *, is_local: bool) -> Surroundings:
+        """What a task needs to know, if it runs in this process or else on the cluster."""
+        if is_local:
+            return Surroundings(self._own_gpu, self.device)
+        return Surroundings(None, self.device, self._gpu_workers)
+
+    def note(self, worker: Fitness) -> None:
+        """Take in what a task has found out about its worker."""
+        if worker.name == THIS_PROCESS.name and worker.gpu_fault:
+            self._own_gpu, self._own_gpu_fault = None, worker.gpu_fault
+        elif self.checkup and (worker.gpu_fault or worker.name not in self.known):
+            self.known[worker.name] = worker
+
+    @property
+    def has_gpu_workers(self) -> bool:
+        return bool(self._own_gpu) or any(worker.uses_gpu for worker in self.known.values())
+
     def start(self) -> None:
-        """Call before any task that this process need not do itself."""
+        """Start or check the cluster. Call it before any task that this process need not do."""
+        self.choose_gpus()
         if self.checkup or not (self.is_users or self._wants_cluster):
             return
         start = time.perf_counter()
@@ -103,6 +174,7 @@ class Workers:
         if self.is_users or checkup.gpu_use is not GpuUse.NEVER:
             with asking():
                 self.known = {worker.name: worker for worker in examine_all(self.client, checkup)}
+        self._gpu_workers = most_sharing_cores(self.known.values())
         self.checkup, self.starting_seconds = checkup, time.perf_counter() - start
 
     def check_target(self, target: Folder, permit: str) -> None:
@@ -118,6 +190,8 @@ class Workers:
             for worker in self.known.values()
             if worker.gpu_fault
         ]
+        if self._own_gpu_fault:
+            found.append(f"the job used the CPU, not the GPU: {self._own_gpu_fault}")
         if self._exposed:
             found.append(
                 f"the scheduler {self._exposed} has no TLS, so anyone who can "
@@ -145,8 +219,7 @@ class Workers:
 
     def _start_cluster(self) -> bool:
         """Returns whether its workers have GPUs."""
-        wants_gpus = self._device == "cuda" or (self._device is None and has_dask_cuda())
-        gpus = visible_gpus() if wants_gpus else []
+        gpus = self._gpus or []
         count = self._count or len(gpus)
         if gpus and count <= len(gpus) and has_dask_cuda():
             self._cluster = GpuCluster(count, self._dashboard)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType, is_element
+from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.settings import check_settings
 from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.protocol import Scratch, carve, fill_of
 from gpuzarr.sources.strided import StridedReader
@@ -22,6 +24,9 @@ from gpuzarr.storage.protocol import Entry, Listing, join
 from gpuzarr.storage.record import METADATA_FILES, RECORD
 from gpuzarr.storage.runs import Runs
 from gpuzarr.storage.shards import index_bytes, index_fault
+
+if TYPE_CHECKING:
+    from gpuzarr.codecs.chunked_array import ChunkedArray
 
 # An array with room for fewer objects than this is listed at once.
 _FEW_OBJECTS = 4096
@@ -101,6 +106,25 @@ class ZarrReader:
             out = cpu.NDBuffer.from_numpy_array(carve(scratch, shape_of(region), dtype))
         values = self.array.get_basic_selection(region, out=out, prototype=cpu.buffer_prototype)
         return np.asarray(values, dtype)
+
+
+@dataclass(frozen=True)
+class StreamReader(ZarrReader):
+    """Reads an array whose chunks are gpuzarr streams, which a GPU can also fetch and decode."""
+
+    chunked: ChunkedArray
+    settings: Mapping[str, Any]
+    """The codec's, as stored."""
+
+    @property
+    def chunks(self) -> Shape:
+        return self.chunked.layout.chunks
+
+    @property
+    def header(self) -> Header:
+        """A header that needs the same kernels as the chunks do."""
+        dtype = self.chunked.layout.native_dtype
+        return make_header(self.chunks, dtype, check_settings(**self.settings))
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 import zarr
 
 from gpuzarr.codecs import bfloat16
+from gpuzarr.codecs.chunked_array import ChunkedArray
 from gpuzarr.errors import JobError
 from gpuzarr.format.elements import is_element
 from gpuzarr.format.tiling import Shape
@@ -20,6 +21,7 @@ from gpuzarr.sources.zarr_arrays import (
     IndexFirstReader,
     Keys,
     RawChunkReader,
+    StreamReader,
     ZarrInventory,
     ZarrReader,
 )
@@ -183,6 +185,9 @@ def _reader(
             return reader
     if keys and location == "start":
         return IndexFirstReader(array, folder, keys, Pieces(array.shards, array.chunks).count)
+    settings = next((step.settings for step in steps if step.name == "gpuzarr"), None)
+    if keys and settings is not None and (chunked := ChunkedArray.of(array, folder)):
+        return StreamReader(array, chunked, settings)
     return ZarrReader(array)
 
 

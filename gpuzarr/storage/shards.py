@@ -10,7 +10,7 @@ import google_crc32c
 _ABSENT = 2**64 - 1
 
 
-def shard_parts(chunks: Sequence[bytes | None]) -> list[bytes]:
+def shard_parts(chunks: Sequence[bytes | memoryview | None]) -> list[bytes | memoryview]:
     entries, offset = [], 0
     for chunk in chunks:
         if chunk is None:

@@ -14,8 +14,6 @@ import gpuzarr
 from gpuzarr.backends.cuda import trust
 from gpuzarr.cluster.clients import exposed_address
 from gpuzarr.errors import JobError
-from gpuzarr.format.header import make_header
-from gpuzarr.format.settings import Settings
 from gpuzarr.pipelines import checkup, workers
 from gpuzarr.storage.local import LocalFolder
 from tests.cluster.processes import NO_HTTP, PYTHON, running
@@ -153,13 +151,17 @@ def test_a_scheduler_beyond_loopback_without_tls_is_exposed(address, exposed):
     assert exposed_address(client) == (address if exposed else None)
 
 
-def test_a_worker_whose_cupy_cannot_compile_uses_its_cpu(emulated, monkeypatch):
+def test_a_worker_whose_cupy_cannot_compile_uses_its_cpu(
+    emulated, monkeypatch, client, source, target
+):
     def compile_kernel(*_):
         raise Exception("cannot open cuda_fp16.h")  # as CuPy's CompileException is
 
     monkeypatch.setattr(trust, "_backends", {})
     monkeypatch.setattr(emulated.ndarray, "__setitem__", compile_kernel)
-    header = make_header((5,), np.dtype("f4"), Settings(abs_error=1))
-    worker = SimpleNamespace(address="inproc://worker", preloads=[])
-    found = checkup.Checkup((), checkup.GpuUse.IF_SOUND, (header,)).fitness(worker)
-    assert found[1:] == (None, False, "cannot open cuda_fp16.h")
+    monkeypatch.setattr(checkup, "has_own_gpu", lambda worker: True)
+    report = gpuzarr.compress_store(source, target, abs_error=1, client=client)
+    assert [name[:3] for name in report.backends] == ["cpu"]
+    [warning] = report.warnings
+    assert "used its CPU, not its GPU" in warning
+    assert "cannot open cuda_fp16.h" in warning

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpuzarr
-from gpuzarr.pipelines import lanes
+from gpuzarr.pipelines import overlap
 from tests import awkward
 from tests.stores import contents, zarr_objects
 
@@ -10,8 +10,8 @@ SETTINGS = {"range_error": 1e-3, "chunks": (8, 32, 40), "shards": (16, 64, 80)}
 
 
 @pytest.fixture(autouse=True)
-def fresh_lanes(monkeypatch):
-    monkeypatch.setattr(lanes, "_pool", lanes._Pool())
+def fresh_buffers(monkeypatch):
+    monkeypatch.setattr(overlap, "_resources", overlap._Resources())
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, lambda a: a.astype(">f8")])

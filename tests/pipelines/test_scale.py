@@ -10,7 +10,7 @@ from zarr.storage import LocalStore, WrapperStore
 
 import gpuzarr
 from gpuzarr.pipelines.feed import Feed
-from gpuzarr.pipelines.lanes import Lane
+from gpuzarr.pipelines.workspace import Workspace
 from gpuzarr.storage.local import LocalFolder
 from tests import awkward
 from tests.checks import assert_within
@@ -98,7 +98,7 @@ def test_reading_encoding_and_writing_overlap(source, target, monkeypatch):
         monkeypatch.setattr(owner, name, gated)
 
     gate(LocalFolder, "write", 1)
-    gate(Lane, "encode", 2)
+    gate(Workspace, "encode", 2)
     gate(Feed, "read", 3)
     gpuzarr.compress_store(np.load(source), target, abs_error=1, shards=(1, 64, 96), workers=1)
     assert waits == [True, True]

@@ -65,7 +65,8 @@ class CudaBackend:
     def fill(self, out: Array, values: Array) -> None:
         with self._gpu.current():
             values = self.place(values)
-            as_bits(out)[...] = as_bits(values) if out.dtype.isnative else _swapped(values)
+            is_alike = out.dtype.isnative == values.dtype.isnative
+            as_bits(out)[...] = as_bits(values) if is_alike else _swapped(values)
 
     def empty(self, header: Header, shape: Shape | None = None) -> Array:
         with self._gpu.current():
@@ -81,13 +82,19 @@ class CudaBackend:
                 streams += [memory[start:end] for start, end in pairwise([0, *ends])]
         return streams
 
-    def encode_block(self, header: Header, block: Array) -> tuple[Array, list[int]]:
-        """Encode each chunk of an array that is made of up to MAX_BATCH whole chunks.
+    def encode_block(self, header: Header, block: Array, fill: Array) -> tuple[Array, list[int]]:
+        """Encode the chunks of an array, up to MAX_BATCH of them, with `fill` beyond its edges.
 
         Returns the streams, back to back in C order, and where each ends.
         """
         with self._gpu.current():
-            counts = [n // step for n, step in zip(block.shape, header.shape, strict=True)]
+            counts = [-(-n // step) for n, step in zip(block.shape, header.shape, strict=True)]
+            shape = tuple(n * step for n, step in zip(counts, header.shape, strict=True))
+            if shape != block.shape or not _is_plain(block):
+                block, values = self.empty(header, shape), block
+                if shape != values.shape:
+                    self.fill(block, fill)
+                self.fill(block[(*map(slice, values.shape), ...)], values)
             positions = np.indices(counts).reshape(len(counts), math.prod(counts)).T
             corners = positions * np.array(header.shape, np.int64)
 

@@ -17,11 +17,10 @@ import numpy as np
 from gpuzarr.api import compress, decompress
 from gpuzarr.backends.arrays import Array, as_array, is_on_gpu, to_host
 from gpuzarr.backends.choice import choose_backend
-from gpuzarr.backends.cuda.conveyor import ENCODE
 from gpuzarr.cluster.collectives.exchange import Channel, Letter
 from gpuzarr.cluster.collectives.rotation import PIECES, Rotation
 from gpuzarr.cluster.collectives.transport import open_transport
-from gpuzarr.cluster.profile import DECODE, QUANTISE, RESTORE
+from gpuzarr.cluster.profile import DECODE, ENCODE, QUANTISE, RESTORE
 from gpuzarr.cluster.profiler import Profiler, check_profiler
 from gpuzarr.errors import UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import element_of

@@ -15,11 +15,10 @@ import numpy as np
 from gpuzarr.api import as_bytes, compress, decompress
 from gpuzarr.backends.arrays import Array, as_stream, to_host
 from gpuzarr.backends.choice import Backend
-from gpuzarr.backends.cuda.conveyor import ENCODE
 from gpuzarr.backends.plan import TO_VALUES
 from gpuzarr.cluster.collectives.exact import exact_sums
 from gpuzarr.cluster.collectives.exchange import Channel
-from gpuzarr.cluster.profile import ADD, DECODE, QUANTISE, RESTORE
+from gpuzarr.cluster.profile import ADD, DECODE, ENCODE, QUANTISE, RESTORE
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
 

@@ -1,0 +1,66 @@
+"""Pinned host buffers that are used again and again, because allocating one stalls the GPU."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from gpuzarr.backends.cuda.gpu import Gpu
+
+_SMALLEST_BYTES = 64 << 10
+
+
+def pinned_size(nbytes: int) -> int:
+    """The size of the buffer that holds so many bytes. CuPy rounds up to a power of two."""
+    return max(1 << (nbytes - 1).bit_length(), _SMALLEST_BYTES)
+
+
+class PinnedRing:
+    """Lends pinned buffers to any thread, and takes them back for the next borrower.
+
+    It never makes a borrower wait. Idle buffers are freed when a new one would take the total past
+    `most_bytes`, so the total is at most that, or else what is on loan.
+    """
+
+    def __init__(self, gpu: Gpu, most_bytes: int) -> None:
+        self._gpu, self._most_bytes = gpu, most_bytes
+        self._idle: list[Any] = []
+        self._lock = threading.Lock()
+        self.nbytes = 0
+        """Of all its buffers, idle or on loan."""
+
+    def take(self, nbytes: int) -> Any:
+        """Borrow a NumPy array of at least so many bytes."""
+        size = pinned_size(nbytes)
+        with self._lock:
+            for place in reversed(range(len(self._idle))):
+                if self._idle[place].size == size:
+                    return self._idle.pop(place)
+            self._shrink_to(self._most_bytes - size)
+            with self._gpu.current():
+                buffer = self._gpu.pinned(size)
+            self.nbytes += size
+            return buffer
+
+    def give_back(self, buffer: Any) -> None:
+        """Return a buffer that nothing reads or writes any longer."""
+        with self._lock:
+            self._idle.append(buffer)
+
+    def discard(self, buffer: Any) -> None:
+        """Give up a buffer that something may still write to. It is freed once that lets go."""
+        with self._lock:
+            self.nbytes -= buffer.size
+
+    def clear(self) -> None:
+        """Free the idle buffers."""
+        with self._lock:
+            self._shrink_to(0)
+
+    def _shrink_to(self, nbytes: int) -> None:
+        before = self.nbytes
+        while self._idle and self.nbytes > nbytes:
+            self.nbytes -= self._idle.pop(0).size
+        if self.nbytes < before:
+            with self._gpu.current():
+                self._gpu.release_pinned()
