@@ -12,7 +12,7 @@ from gpuzarr.backends.choice import check_device, choose_backend
 from gpuzarr.cluster.profiler import DenseProfiler, Profiler, check_profile_file
 from gpuzarr.cosmology.evidence import Evidence, check_request, compare_spectra, subjects_of
 from gpuzarr.cosmology.plot import draw_evidence
-from gpuzarr.cosmology.preset import cosmology_bounds
+from gpuzarr.cosmology.preset import cosmology_bounds, rounding_warnings
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Keep, Limits
 from gpuzarr.pipelines.compress import carry_out, kernel_headers, profiled
@@ -21,13 +21,14 @@ from gpuzarr.pipelines.job import Job
 from gpuzarr.pipelines.plan import make_plan
 from gpuzarr.pipelines.plot import check_plot, draw
 from gpuzarr.pipelines.report import Report
-from gpuzarr.pipelines.rules import Rules, gather_rules
+from gpuzarr.pipelines.rules import Rules, folded, gather_rules
 from gpuzarr.pipelines.run import Runner
 from gpuzarr.pipelines.target import Target
 from gpuzarr.pipelines.verdict import Verdict
 from gpuzarr.pipelines.verify import Verification
 from gpuzarr.pipelines.workers import Workers
 from gpuzarr.sources.opening import open_source
+from gpuzarr.sources.snapshots.rereading import old_store_warnings
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 
 _PRESETS = {"cosmology": cosmology_bounds}
@@ -52,6 +53,7 @@ def compress_store(
     zarr_format: int = 3,
     shape: Sequence[int] | None = None,
     dtype: Any = None,
+    blocks: Sequence[str] | str | None = None,
     storage_options: StorageOptions = None,
     device: str | None = None,
     client: Any = None,
@@ -81,6 +83,8 @@ def compress_store(
         shards: What is stored as one object. By default, about 64 MiB.
         zarr_format: 3, or 2, which has no shards.
         shape: With `dtype`, describes a raw file, in C order.
+        blocks: The labels of all blocks of a snapshot in Gadget's format 1, in their order, such as
+            "POS,VEL,ID,MASS,U,RHO,NE,NH,HSML". By default, only those that are certain are named.
         storage_options: For s3fs, on both sides.
         device: "cpu" or "cuda". By default, dask-cuda's workers use their GPUs, and others do not.
         client: A `distributed.Client`. By default, a local cluster runs for the length of the job.
@@ -99,11 +103,14 @@ def compress_store(
     }
     others = {"mode": mode, "keep": keep, "limits": limits, "chunks": chunks, "shards": shards}
     rules = gather_rules(bounds | others, recipe, fields)
+    preset, device = folded(preset), folded(device)
     _check_preset(preset, rules)
     folder = folder_at(target, "target", storage_options)
     if check_device(device) == "cuda" and client is None and not dry_run:
         choose_backend(device, None)  # so that a missing GPU is reported before anything is made
-    opened = open_source(source, shape=shape, dtype=dtype, storage_options=storage_options)
+    opened = open_source(
+        source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
+    )
     if preset:
         rules = replace(rules, preset=_PRESETS[preset](opened))
     plan = make_plan(opened, rules, zarr_format)
@@ -151,6 +158,7 @@ def verify_store(
     spectrum_mesh: int | None = None,
     shape: Sequence[int] | None = None,
     dtype: Any = None,
+    blocks: Sequence[str] | str | None = None,
     storage_options: StorageOptions = None,
     client: Any = None,
     workers: int | None = None,
@@ -167,18 +175,31 @@ def verify_store(
         power_spectrum: Also compare P(k), for each type of particle and each density grid.
         spectrum_tolerance: The share by which P(k) may move. By default, 0.01.
         spectrum_mesh: Cells a side, for particles. By default, a cell or more for each particle.
-        shape: With `dtype`, describes a raw source. The rest are as for `compress_store`.
+        shape: With `dtype`, describes a raw source.
+        blocks: By default, those that were listed when the store was made.
+            The rest are as for `compress_store`.
     """
     request = check_request(power_spectrum, spectrum_tolerance, spectrum_mesh)
     if source is None and (request or plot is not None or shape is not None or dtype is not None):
         raise UsageError(
             "a power spectrum, a plot, a shape and a dtype need a source to verify against"
         )
+    if source is None and blocks is not None:
+        raise UsageError("a list of blocks needs a source to verify against")
     check = Verification(open_source(target, storage_options=storage_options, tolerate_faults=True))
     origin = None
     if source is not None:
-        origin = open_source(source, shape=shape, dtype=dtype, storage_options=storage_options)
+        origin = open_source(
+            source,
+            shape=shape,
+            dtype=dtype,
+            blocks=blocks,
+            for_store=check.store,
+            storage_options=storage_options,
+        )
         check.compare_with(origin)
+        check.warnings += old_store_warnings(origin)
+        check.warnings += rounding_warnings(check.store) if origin.is_for_old_store else []
         if request:
             subjects_of(origin)  # before hours go into verifying
         if plot is not None:

@@ -116,6 +116,21 @@ def write_hdf5(stem, fields, files=1, **header):
     return [stem.with_name(name) for name in names]
 
 
+def write_catalogue(stem, fields, counts, files):
+    """As AREPO and Gadget-4 do. `counts` has the start of each table's counts in the header."""
+    paths = [stem.with_name(f"{stem.name}.{n}.hdf5") for n in range(files)]
+    for path, own in zip(paths, shares(fields, files), strict=True):
+        with h5py.File(path, "w") as root:
+            header = root.create_group("Header").attrs
+            header.update(NumFiles=np.int32(files), BoxSize=BOX, Time=1.0)
+            for name, values in own.items():
+                count = counts[name.split("/")[0]]
+                header[f"{count}_ThisFile"] = np.int32(len(values))
+                header[f"{count}_Total"] = np.int32(len(fields[name]))
+                root.update({name: values} if len(values) else {})
+    return paths
+
+
 TIPSY_FIELDS = {
     0: ("Density", "Temperature", "Softening", "Metallicity", "Potential"),
     1: ("Softening", "Potential"),
@@ -123,10 +138,10 @@ TIPSY_FIELDS = {
 }
 
 
-def write_tipsy(path, order=">", positions="f4", velocities="f4", padding=4, low=-0.5):
-    """Returns its 60 particles."""
-    chance, fields, counts = np.random.default_rng(1), {}, {0: 20, 1: 35, 4: 5}
-    content = struct.pack(f"{order}d5i", 0.25, 60, 3, *counts.values()) + bytes(padding)
+def write_tipsy(path, order=">", positions="f4", velocities="f4", padding=4, low=-0.5, gas=20):
+    """Returns its particles, 60 by default."""
+    chance, fields, counts = np.random.default_rng(1), {}, {0: gas, 1: 35, 4: 5}
+    content = struct.pack(f"{order}d5i", 0.25, gas + 40, 3, *counts.values()) + bytes(padding)
     for number, count in counts.items():
         own = {
             "Masses": chance.random(count, "f4"),

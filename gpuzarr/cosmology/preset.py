@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.api import compress, decompress
+from gpuzarr.cosmology.field_kinds import Kind, kind_of
 from gpuzarr.format.elements import DType, is_float
 from gpuzarr.pipelines.conventions import box_limits, exact_fields
 from gpuzarr.pipelines.plan import field_name
+from gpuzarr.pipelines.rules import Rule
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
 
@@ -21,30 +23,46 @@ FIELD_ERROR = 1e-3
 _TRIED_BOUNDS = 256
 
 
-def cosmology_bounds(source: Source) -> dict[str, dict[str, Any]]:
-    """For each float that the source's conventions do not leave exact, by its field name."""
-    box, exact, bounds = layout.box_of(source), exact_fields(source), {}
+def cosmology_bounds(source: Source) -> dict[str, Rule]:
+    """The preset's rule for each float that conventions do not leave exact, by its field name."""
+    box, exact, rules = layout.box_of(source), exact_fields(source), {}
     for array in source.arrays:
         if is_float(array.dtype) and array.path not in exact:
             name = field_name(source, array)
-            bounds[name] = _bound(name, array, box)
-            if box is None and layout.is_position(name, array):
+            kind = kind_of(name, array)
+            bound, label = _bound(kind, array, box), f"preset: {kind.value}"
+            earlier = {"pointwise_error": FIELD_ERROR} if kind is Kind.UNKNOWN else None
+            rules[name] = Rule(name, bound, label=label, earlier=earlier)
+            if box is None and kind is Kind.POSITION:
                 source.warnings.append(
                     f"there is no box size, so the preset's bound on {name} is "
                     f"{POSITION_ERROR:g} of its range"
                 )
-    return bounds
+            if kind in (Kind.TIME, Kind.LABEL) and not layout.is_mass_or_id(name):
+                source.corrections.append(f"its preset rounded {name}, which is now kept exact")
+    return rules
 
 
-def _bound(name: str, array: SourceArray, box: layout.Box | None) -> dict[str, Any]:
-    if layout.is_position(name, array):
+def rounding_warnings(store: Source) -> list[str]:
+    """Names the times, counts and flags that the preset of version 0.1.0 has rounded in a store."""
+    return [
+        f"/{array.path} holds a {kind.value}, but was rounded to {FIELD_ERROR:g} of each value: "
+        "the preset now keeps it exact, so compress the snapshot again before you delete it"
+        for array in store.arrays
+        if array.codec_settings.get("pointwise_error") == FIELD_ERROR
+        and (kind := kind_of(array.path, array)) in (Kind.TIME, Kind.LABEL)
+    ]
+
+
+def _bound(kind: Kind, array: SourceArray, box: layout.Box | None) -> dict[str, Any]:
+    if kind is Kind.POSITION:
         return _position_bound(array.dtype, box) if box else {"range_error": POSITION_ERROR}
-    if layout.is_mass_or_id(name):
-        return {"lossless": True}
-    if layout.is_velocity(name):
+    if kind is Kind.VELOCITY:
         # A grid of velocities gets both promises, given values of either sign.
         return {"pointwise_error" if len(array.shape) == 3 else "range_error": VELOCITY_ERROR}
-    return {"pointwise_error": FIELD_ERROR}
+    if kind in (Kind.QUANTITY, Kind.GRID):
+        return {"pointwise_error": FIELD_ERROR}
+    return {"lossless": True}
 
 
 def _position_bound(dtype: DType, box: layout.Box) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from gpuzarr.pipelines.rules import Rules, settings_of
 from gpuzarr.sources.attributes import DIMENSIONS, FILL, mask_for
 from gpuzarr.sources.fills import unusable_fill_warning, with_usable_fill
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
+from gpuzarr.sources.snapshots.dimensions import with_named_axes
 
 _MANY_REREADS = 3
 
@@ -38,6 +39,8 @@ class ArrayPlan:
     """None, in format 2 alone, stands for zero that xarray does not mask."""
     attributes: dict[str, Any]
     mask: Mask = field(default_factory=Mask, kw_only=True)
+    rule: str = field(default="", kw_only=True)
+    """The name of what decided its bound."""
 
     @property
     def path(self) -> str:
@@ -107,7 +110,7 @@ def make_plan(
     rules.check_matches([field_name(source, array) for array in source.arrays])
     _check_layout_rank(source, rules)
     exact = conventions.exact_fields(source)
-    for array in source.arrays:
+    for array in with_named_axes(source):
         if (dtype := stored_dtype(array.dtype)) is not None:
             plan.arrays.append(_plan_array(plan, array, dtype, rules, exact.get(array.path), plain))
         elif array.path:
@@ -180,7 +183,11 @@ def _plan_array(
         plan.warnings.extend(_bound_warnings(name, array, settings))
     if exact and rules.bounds_by_name(name) and "lossless" not in given:
         plan.warnings.append(f"{name} stays exact in spite of its bound, as it holds {exact}")
-    return ArrayPlan(array, layout, dtype, settings, exact, fill, attributes, mask=mask)
+    if exact:
+        rule = f"{'convention' if is_float(dtype) else 'type'}: {exact}"
+    else:
+        rule = rules.label_for(name) or "as in the source"
+    return ArrayPlan(array, layout, dtype, settings, exact, fill, attributes, mask=mask, rule=rule)
 
 
 def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any]) -> Layout:

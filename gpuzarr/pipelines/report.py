@@ -39,6 +39,8 @@ class ArrayReport:
     objects_written: int = 0
     """By this run."""
     compressed_nbytes: int = 0
+    rule: str = ""
+    """What decided its bound, such as "general bound", "field: T*" or "preset: position"."""
 
     @property
     def ratio(self) -> float | None:
@@ -111,6 +113,8 @@ class Report:
             rows.append(("layout", f"chunks {only.chunks}{shards}"))
         if only and self._has_bounds:
             rows.append(("bound", only._bound_text))
+        if only and is_plan:
+            rows.append(("rule", only.rule))
         if not is_plan and self._is_zarr and self.arrays:
             rows.append(("ratio", self._ratio_text))
         if self.gb_per_second:
@@ -158,13 +162,16 @@ class Report:
                 array.dtype,
                 *map(text.shape_text, (array.shape, array.chunks, array.shards)),
                 array._bound_text if self._has_bounds else "-",
+                array.rule if self._has_bounds else "-",
                 text.size_text(array.nbytes),
                 text.ratio_text(array.ratio),
             )
             for array in self.arrays
         )
-        heads = ("array", "type", "shape", "chunks", "shards", "bound", "size", "ratio")
-        return text.table(heads, rows, spare=("shards", "chunks", "type", "shape", "size"))
+        heads = ("array", "type", "shape", "chunks", "shards", "bound", "rule", "size", "ratio")
+        spare = ["shards", "chunks", "type", "shape", "size"]
+        spare.insert(len(spare) if self.status == "planned" else 0, "rule")
+        return text.table(heads, rows, spare=spare)
 
 
 def planned(plan: Plan, target: str) -> Report:
@@ -195,6 +202,7 @@ def planned_array(array: ArrayPlan) -> ArrayReport:
         keep=settings.keep if settings else (),
         nbytes=array.source.nbytes,
         objects=array.layout.objects.count,
+        rule=array.rule,
     )
 
 

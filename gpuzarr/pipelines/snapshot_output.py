@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.pipelines.plan import Plan
+from gpuzarr.pipelines.snapshot_units import state_units
 from gpuzarr.sources.attributes import HDF5_DETAILS
 from gpuzarr.sources.hdf5_files import import_h5py
 from gpuzarr.sources.snapshots import counts, layout
+from gpuzarr.sources.snapshots.dimensions import added_names
 
 _ROWS_AT_ONCE = 1 << 22
 
@@ -23,7 +25,10 @@ def without_details(groups: Mapping[str, dict[str, Any]]) -> dict[str, dict[str,
 
 
 def complete_snapshot(plan: Plan, root: Any) -> None:
+    """Adds IDs and units where readers need them, and restores links and types of attributes."""
     _number_particles(plan, root)
+    _drop_added_names(plan, root)
+    state_units(plan, root)
     details = dict(_items(plan.source.groups.get("", {}).get(HDF5_DETAILS)))
     for path, types in _items(details.get("types")):
         node = root.get(path or "/")
@@ -33,6 +38,14 @@ def complete_snapshot(plan: Plan, root: Any) -> None:
     for link, target in _items(details.get("links")):
         if isinstance(target, str) and link not in root:
             root[link] = import_h5py().SoftLink(target)
+
+
+def _drop_added_names(plan: Plan, root: Any) -> None:
+    """The store names its axes for xarray's sake. The snapshot did not."""
+    names = added_names(plan.source)
+    for array in plan.arrays:
+        if array.path in names and names[array.path] == array.source.dimension_names:
+            root[array.path].attrs.pop("DIMENSION_LABELS", None)
 
 
 def _items(entries: Any) -> Iterator[tuple[str, Any]]:

@@ -15,7 +15,8 @@ from gpuzarr.sources import hdf5, netcdf3, npy, raw
 from gpuzarr.sources.capacity import check_array
 from gpuzarr.sources.objects import add_object
 from gpuzarr.sources.protocol import Origin, Source
-from gpuzarr.sources.snapshots import finding, gadget_hdf5
+from gpuzarr.sources.snapshots import finding, rereading
+from gpuzarr.sources.snapshots.gadget_labels import check_blocks, check_used
 from gpuzarr.storage.locations import File, StorageOptions, file_at, folder_at
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.record import JOURNAL, is_node, unfinished_parent
@@ -24,7 +25,6 @@ _MAGICS = {"npy": (npy.MAGIC,), "netcdf3": netcdf3.MAGICS, "zip": (b"PK\x03\x04"
 _READERS: dict[str | None, Callable[[Source, File], None]] = {
     "npy": npy.add_npy,
     "netcdf3": netcdf3.add_netcdf3,
-    "hdf5": hdf5.add_hdf5,
 }
 # What people often have instead, by its first bytes.
 _OTHER_FORMATS = {
@@ -41,13 +41,22 @@ def open_source(
     *,
     shape: Any = None,
     dtype: Any = None,
+    blocks: Any = None,
+    for_store: Source | None = None,
     storage_options: StorageOptions = None,
     tolerate_faults: bool = False,
 ) -> Source:
-    """Reads metadata alone. A `shape` and `dtype` mark a raw file."""
+    """Describes a source from its metadata alone.
+
+    A `shape` and `dtype` mark a raw file, and `blocks` label those of Gadget's format 1. A snapshot
+    is read as it was `for_store`, if that is given.
+    """
     layout = raw.check_raw(shape, dtype)
     is_location = isinstance(given, str | os.PathLike)
     source = Source(os.fspath(given) if is_location else f"<{type(given).__name__}>")
+    source.blocks = check_blocks(blocks)
+    if for_store is not None:
+        rereading.read_as_for(source, for_store)
     with os_errors(f"cannot read {source.name}"):
         place = folder_at(given, "source", storage_options) if is_location else None
         file = place and file_at(place)
@@ -61,6 +70,8 @@ def open_source(
             _add_folder(source, place)
         else:
             _add_python_object(source, given)
+    if blocks is not None:
+        check_used(source)
     for array in source.arrays:
         whole_chunks = None if array.splits_chunks else array.chunks
         check_array(source.label(array.path), array.shape, array.dtype.itemsize, whole_chunks)
@@ -92,8 +103,8 @@ def _add_file(source: Source, file: File, named: File, layout: tuple[Shape, DTyp
             finding.BINARY_FORMATS[found][1](source, named)
             return
         found = None  # raw values may begin like these by chance
-    elif found == "hdf5" and not layout and gadget_hdf5.is_snapshot(source.name, file):
-        gadget_hdf5.add_gadget_hdf5(source, named)
+    elif found == "hdf5" and not layout:
+        finding.add_hdf5_file(source, file, named)
         return
     source.files.append(file)
     if layout and found:

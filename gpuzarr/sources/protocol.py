@@ -134,6 +134,12 @@ class Source:
     """The paths of nodes that consolidated metadata lists, but that are not there."""
     consolidated: dict[str, dict[str, Any]] = field(default_factory=dict)
     """That metadata's copy of each node's, with its attributes, by path."""
+    blocks: tuple[str, ...] = ()
+    """The user's labels for the blocks of a snapshot in Gadget's format 1."""
+    is_for_old_store: bool = False
+    """Whether it is to be compared with a store that version 0.1.0 made of a snapshot."""
+    corrections: list[str] = field(default_factory=list)
+    """What that version got wrong of it, each as a clause such as "it misread dOmega0"."""
     _paths: set[str] = field(default_factory=set)
 
     @property

@@ -41,8 +41,8 @@ def test_fields_are_known_by_their_names(tmp_path, target):
     other, exact = (None, None, 1e-3), (None, None, None)
     vectors = {"Coordinates": position, "CenterOfMass": position, "BirthPos": position}
     vectors |= {"Velocity": velocity, "BirthVel": velocity, "MagneticField": other}
-    scalars = dict.fromkeys(["BH_Mass", "SubgridMasses", "GFM_InitialMass", "ParentIDs"], exact)
-    scalars |= dict.fromkeys(["MetalMassFractions", "VelocityDivergences", "Fluid"], other)
+    scalars = dict.fromkeys(["BH_Mass", "SubgridMasses", "GFM_InitialMass", "Fluid"], exact)
+    scalars |= dict.fromkeys(["MetalMassFractions", "VelocityDivergences"], other)
     scalars |= {"particle_mass_density": other, "particle_vx": velocity}
     fields = {f"PartType0/{name}": np.ones((5, 3)) for name in vectors}
     fields |= {f"PartType0/{name}": np.ones(5) for name in scalars}

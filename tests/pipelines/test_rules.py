@@ -44,6 +44,35 @@ def test_only_its_own_name_makes_a_coordinate_lossy(group, target):
     assert bounds(group, target, lossless=True, fields={"lat": {"abs_error": 1}}) == {"lat": 1}
 
 
+def test_the_plan_names_the_rule_that_each_field_got(group, target, tmp_path):
+    def rules(source=group, **settings):
+        report = gpuzarr.compress_store(source, target, dry_run=True, **settings)
+        assert all(array.rule in str(report) for array in report.arrays)
+        return {array["path"]: array["rule"] for array in report.to_dict()["arrays"]}
+
+    (tmp_path / "r.toml").write_text(RECIPE, "utf-8")
+    fields = {"rho": {"abs_error": 3}, "T": {"mode": "dense"}}
+    assert rules(recipe=tmp_path / "r.toml", fields=fields) == {
+        "gas/T": "recipe: gas/*",
+        "gas/rho": "field: rho",
+        "stars/T": "recipe: general bound",
+        "lat": "convention: coordinate",
+        "ids": "type: integers",
+    }
+    assert rules(recipe=tmp_path / "r.toml", lossless=True)["stars/T"] == "general bound"
+    assert rules(preset="Cosmology")["gas/rho"] == "preset: physical quantity"
+    gpuzarr.compress_store(awkward.field(), tmp_path / "a.zarr", abs_error=1)
+    assert rules(tmp_path / "a.zarr") == {"": "as in the source"}
+
+
+def test_keywords_are_read_in_any_letter_case_but_patterns_are_not(group, target, tmp_path):
+    recipe = 'MODE = "DENSE"\nAbs-Error = 1\n[Fields.T]\nABS_ERROR = 2\nMode = "Fast"\n'
+    (tmp_path / "r.toml").write_text(recipe + "[Fields.RHO]\nOptional = true\nabs_error = 3")
+    report = gpuzarr.compress_store(group, target, recipe=tmp_path / "r.toml", dry_run=True)
+    found = {array.path: (array.abs_error, array.mode) for array in report.arrays}
+    assert (found["gas/T"], found["gas/rho"]) == ((2, "fast"), (1, "dense"))
+
+
 def test_a_bound_on_integers_is_pointed_out(group, target):
     report = gpuzarr.compress_store(group, target, lossless=True, fields={"ids": {"abs_error": 3}})
     assert report.warnings == ("ids stays exact in spite of its bound, as it holds integers",)
@@ -64,6 +93,7 @@ def test_a_recipe_reads_however_it_was_saved(encoding, newline, group, target, t
         ("abs_eror = 1", "no setting 'abs_eror', only abs_error"),
         ("abs_error = '1'", "must be a real number"),
         ("abs_error = 1\nabs_error = 2", "no valid TOML.*line 2"),
+        ("abs_error = 1\nABS_ERROR = 2", "abs_error is set twice"),
         ("[fields]\nT = 0.1", "map each pattern to its settings"),
         ("[fields.T]\nabs_error = -1", "for the field 'T', abs_error must be a positive"),
         ("[fields.t]\nabs_error = 1", "'t' matches nothing"),

@@ -14,13 +14,15 @@ from gpuzarr.storage.locations import File
 
 IN_FILE, TOTAL, HIGH_WORD = "NumPart_ThisFile", "NumPart_Total", "NumPart_Total_HighWord"
 FILES = "NumFilesPerSnapshot"
+FILE_COUNTS = (FILES, "NumFiles", "NumberOfOutputFiles")
+"""The names for how many files a set has: in snapshots, in catalogues and in L-HaloTree's trees."""
 SWIFT_TOTAL, SWIFT_FILE = "TotalNumberOfParticles", "ThisFile"
 CLAIMED = "NumPart_Total_Claimed"
 OF_ONE_FILE = (IN_FILE, TOTAL, HIGH_WORD, SWIFT_TOTAL, SWIFT_FILE)
 
 _WORD = 1 << 32
 _TYPES = 6
-_IDENTITY = ("Time", "Redshift", BOX_SIZE, FILES)
+_IDENTITY = ("Time", "Redshift", BOX_SIZE, *FILE_COUNTS)
 
 
 def whole_numbers(header: Mapping[str, Any], name: str) -> list[int]:
@@ -30,7 +32,9 @@ def whole_numbers(header: Mapping[str, Any], name: str) -> list[int]:
 
 
 def file_count(header: Mapping[str, Any]) -> int:
-    return max([*whole_numbers(header, FILES), 1])
+    """How many files the set has that a header belongs to."""
+    stated = (count for name in FILE_COUNTS for count in whole_numbers(header, name))
+    return max(next(stated, 1), 1)
 
 
 def claimed_totals(header: Mapping[str, Any]) -> list[int]:

@@ -7,7 +7,15 @@ from collections.abc import Callable
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.sources import hdf5
 from gpuzarr.sources.protocol import Source
-from gpuzarr.sources.snapshots import gadget, gadget_hdf5, gadget_records, genericio, sets, tipsy
+from gpuzarr.sources.snapshots import (
+    catalogues,
+    gadget,
+    gadget_hdf5,
+    gadget_records,
+    genericio,
+    sets,
+    tipsy,
+)
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.protocol import Folder
 
@@ -29,15 +37,42 @@ def binary_format(start: bytes) -> str | None:
 
 
 def add_from_folder(source: Source, folder: Folder, stem: str | None = None) -> bool:
-    """Whether there is a snapshot. Without a stem, the folder must hold only one."""
+    """Adds the folder's snapshot, or else its catalogue, and says whether it has one.
+
+    Without a stem, the folder must hold only one.
+    """
     names = [name for name in sets.file_names(folder) if _is_candidate(name, stem)]
+    return any(
+        _add_first(source, folder, names, find, is_whole_folder=stem is None)
+        for find in (_snapshot_adder, _catalogue_adder)
+    )
+
+
+def add_hdf5_file(source: Source, file: File, named: File) -> None:
+    """Adds an HDF5 file, with the others of its set if it is a snapshot's or a catalogue's."""
+    if gadget_hdf5.is_snapshot(source.name, file) or catalogues.is_part(source.name, file):
+        gadget_hdf5.add_gadget_hdf5(source, named)
+        return
+    source.files.append(file)
+    hdf5.add_hdf5(source, file)
+    catalogues.note_other_parts(source, named)
+
+
+def _add_first(
+    source: Source,
+    folder: Folder,
+    names: list[str],
+    find: Callable[[File], Adder | None],
+    *,
+    is_whole_folder: bool,
+) -> bool:
     own: set[str] = set()
     strangers: list[str] = []
     failure: JobError | None = None
     for name in (name for name in names if name not in own):
         file = File(folder, name)
         try:
-            add = _adder(file)
+            add = find(file)
         except JobError as error:  # if it is one of a set, that will fail on it too
             add, failure = None, failure or error
         if add is None:
@@ -54,9 +89,9 @@ def add_from_folder(source: Source, folder: Folder, stem: str | None = None) -> 
             own = _claimed(source, name, names)
     if failure and not source.files:
         raise failure
-    if source.files and stem is None:
-        left = (name for name in strangers if name not in own)
-        source.not_carried += [f"{name}: it is no part of the snapshot" for name in left]
+    for name in strangers if source.files and is_whole_folder else ():
+        if name not in own:
+            sets.note_stranger(source, File(folder, name), "it is no part of the snapshot")
     return bool(source.files)
 
 
@@ -67,7 +102,7 @@ def _is_candidate(name: str, stem: str | None) -> bool:
     return (pattern and pattern.stem) == stem or name in [stem + s for s in _HDF5_SUFFIXES]
 
 
-def _adder(file: File) -> Adder | None:
+def _snapshot_adder(file: File) -> Adder | None:
     if not file.size:  # nor is it opened if it is a pipe or a broken link
         return None
     with file.open() as stream:
@@ -76,6 +111,15 @@ def _adder(file: File) -> Adder | None:
         is_hdf5 = hdf5.is_hdf5(stream, file.size)
     is_snapshot = is_hdf5 and gadget_hdf5.is_snapshot(file.location, file)
     return gadget_hdf5.add_gadget_hdf5 if is_snapshot else None
+
+
+def _catalogue_adder(file: File) -> Adder | None:
+    if not file.size:
+        return None
+    with file.open() as stream:
+        is_hdf5 = hdf5.is_hdf5(stream, file.size)
+    is_part = is_hdf5 and catalogues.is_part(file.location, file)
+    return gadget_hdf5.add_gadget_hdf5 if is_part else None
 
 
 def _claimed(source: Source, first: str, names: list[str]) -> set[str]:

@@ -1,8 +1,7 @@
-"""Snapshots in HDF5, as Gadget, AREPO, GIZMO and SWIFT write them, and Nyx's grids."""
+"""Snapshots and catalogues in HDF5, from Gadget, AREPO, GIZMO and SWIFT, and Nyx's grids."""
 
 from __future__ import annotations
 
-import collections
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,9 +14,9 @@ from gpuzarr.sources import hdf5
 from gpuzarr.sources.attributes import HDF5_DETAILS
 from gpuzarr.sources.hdf5_files import import_h5py
 from gpuzarr.sources.protocol import Source, SourceArray
-from gpuzarr.sources.snapshots import counts, layout, swift_cells
+from gpuzarr.sources.snapshots import catalogues, counts, layout, swift_cells, tables
 from gpuzarr.sources.snapshots.joining import joined
-from gpuzarr.sources.snapshots.sets import files_of_set
+from gpuzarr.sources.snapshots.sets import files_of_set, split
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.pieces import whole
 from gpuzarr.storage.protocol import join
@@ -33,69 +32,98 @@ class _Part(NamedTuple):
     file: File
     content: Source
     arrays: dict[str, SourceArray]
-    held: dict[int, int]
-    """How many particles it has of each type."""
+    rows: dict[str, int]
+    """How many each of its tables has."""
+
+    @property
+    def held(self) -> dict[int, int]:
+        """How many particles it has of each type."""
+        numbered = ((layout.particle_type(table), rows) for table, rows in self.rows.items())
+        return {number: rows for number, rows in numbered if number is not None}
 
     @property
     def header(self) -> dict[str, Any]:
         return self.content.groups[layout.HEADER]
 
     def has_rows(self, array: SourceArray) -> bool:
-        """Whether the array has one for each particle of its type."""
-        number = layout.particle_type(array.path)
-        return number is not None and array.shape[:1] == (self.held.get(number),)
+        """Whether the array has as many as its table."""
+        return array.shape[:1] == (self.rows.get(tables.table_of(array.path) or ""),)
 
 
 def is_snapshot(name: str, file: File) -> bool:
+    """Whether an HDF5 file holds a snapshot's particles or grids."""
     with hdf5.opened_source(name, file) as root:
         group = import_h5py().Group
         if isinstance(header := root.get(layout.HEADER), group):
             names = (name for name in root if isinstance(name, str))
             has_groups = any(layout.particle_type(name) is not None for name in names)
             return has_groups or counts.IN_FILE in header.attrs
-        return all(isinstance(root.get(name), group) for name in ("domain", "native_fields"))
+        return all(isinstance(root.get(name), group) for name in layout.NYX_GROUPS)
 
 
 def add_gadget_hdf5(source: Source, file: File) -> None:
+    """Adds the snapshot or the catalogue that the file belongs to, with all its files joined."""
     given = _open(file)
     if layout.HEADER not in given.content.groups:
         _take_metadata(source, [given])
         source.arrays += given.content.arrays
         return
-    files = files_of_set(source, file, counts.file_count(given.header))
+    files = _files(source, given)
     parts = [given if other == file else _open(other) for other in files]
     for part in parts:
         if layout.HEADER not in part.content.groups:
             raise JobError(f"{part.file.location} has no Header, unlike the others of its set")
     counts.check_same_snapshot(files, [part.header for part in parts])
+    catalogues.number_trees([part.content for part in parts])
+    parts = [_part(part.file, part.content) for part in parts]
     held = {n: sum(p.held.get(n, 0) for p in parts) for part in parts for n in part.held}
     _take_metadata(source, parts)
     if len(parts) == 1:
         source.arrays += given.content.arrays
         source.warnings += _uneven_fields(given)
     else:
-        _check_counts(parts, held)
+        _check_counts(parts)
         for path in sorted({path for part in parts for path in part.arrays}):
             _add_joined(source, parts, path)
         swift_cells.point_into_one_file(source, [part.held for part in parts])
-    counts.restate_counts(source, held)
+    if held or counts.IN_FILE in given.header:
+        counts.restate_counts(source, held)
+    if not _is_plain_snapshot(given.header) and not (source.is_for_old_store and len(parts) == 1):
+        tables.restate_rows(source, [part.header for part in parts])
     for number, count in held.items():
         for name in _SWIFT_COUNTS:
             counts.restate(source.groups[layout.particle_group(number)], name, count)
+
+
+def _is_plain_snapshot(header: Mapping[str, Any]) -> bool:
+    """Whether only its particles are joined. Its other tables are kept for each file."""
+    return counts.FILES in header and counts.IN_FILE in header
+
+
+def _files(source: Source, given: _Part) -> list[File]:
+    count = counts.file_count(given.header)
+    was_joined = counts.FILES in given.header and (given.held or counts.IN_FILE in given.header)
+    if count > 1 and not was_joined and split(given.file.name)[0]:
+        source.corrections.append(f"it stored {given.file.name} alone, though it is one of {count}")
+        if source.is_for_old_store:
+            reason = f"the store was made from {given.file.name} alone"
+            source.leave_out(f"the other {count - 1} of the {count} files", reason)
+            return [given.file]
+    return files_of_set(source, given.file, count)
 
 
 def _open(file: File) -> _Part:
     content = Source(file.location, files=[file])
     hdf5.add_hdf5(content, file, with_details=True)
     content.arrays[:] = map(_with_swifts_filter, content.arrays)
-    arrays = {array.path: array for array in content.arrays}
-    lengths: dict[int, list[int]] = collections.defaultdict(list)
-    for path, array in arrays.items():
-        if (number := layout.particle_type(path)) is not None and "/" in path and array.shape:
-            is_telling = path.partition("/")[2] in (layout.COORDINATES, layout.IDS)
-            lengths[number] += [array.shape[0]] * (len(arrays) if is_telling else 1)
-    held = {n: collections.Counter(found).most_common(1)[0][0] for n, found in lengths.items()}
-    return _Part(file, content, arrays, held)
+    return _part(file, content)
+
+
+def _part(file: File, content: Source) -> _Part:
+    rows = tables.rows_of(content.arrays)
+    if _is_plain_snapshot(content.groups.get(layout.HEADER, {})):
+        rows = {table: n for table, n in rows.items() if layout.particle_type(table) is not None}
+    return _Part(file, content, {array.path: array for array in content.arrays}, rows)
 
 
 def _with_swifts_filter(array: SourceArray) -> SourceArray:
@@ -115,14 +143,16 @@ def _uneven_fields(part: _Part) -> list[str]:
     ]
 
 
-def _check_counts(parts: Sequence[_Part], held: Mapping[int, int]) -> None:
-    """A type that no file has was left out on purpose. One that some files lack was lost."""
+def _check_counts(parts: Sequence[_Part]) -> None:
+    """A table that no file has was left out on purpose. One that some files lack was lost."""
+    present = {table for part in parts for table, rows in part.rows.items() if rows}
     for part in parts:
-        for number, count in enumerate(counts.whole_numbers(part.header, counts.IN_FILE)):
-            if held.get(number) and count > part.held.get(number, 0):
+        for table, count in tables.stated_rows(part.header).items():
+            if table in present and count > part.rows.get(table, 0):
                 raise JobError(
-                    f"{part.file.location} is incomplete: its header counts {count:,} particles "
-                    f"of {layout.particle_group(number)}, but it holds {part.held.get(number, 0):,}"
+                    f"{part.file.location} is incomplete: its header counts {count:,} "
+                    f"{tables.row_name(table)}s of {table}, but it holds "
+                    f"{part.rows.get(table, 0):,}"
                 )
 
 
@@ -137,6 +167,8 @@ def _take_metadata(source: Source, parts: Sequence[_Part]) -> None:
         source.files += content.files
         source.warnings += content.warnings
         source.not_carried += content.not_carried
+        source.not_held += content.not_held
+        source.details = content.details | source.details
         source.groups |= {p: dict(a) for p, a in content.groups.items() if p not in source.groups}
     for index, part in enumerate(parts):
         used = {path: a.attributes for path, a in part.arrays.items() if 0 not in a.shape}
@@ -156,7 +188,7 @@ def _own_attributes(attributes: dict[str, Any], first: dict[str, Any]) -> dict[s
     return {
         name: value
         for name, value in attributes.items()
-        if name not in (*counts.OF_ONE_FILE, *_SWIFT_COUNTS)
+        if name not in (*counts.OF_ONE_FILE, *_SWIFT_COUNTS, *tables.COUNTS)
         and json.dumps(value) != json.dumps(first.get(name))
     }
 
@@ -169,8 +201,8 @@ def _group_of_file(source: Source, index: int, path: str) -> dict[str, Any]:
 
 def _add_joined(source: Source, parts: Sequence[_Part], path: str) -> None:
     found = {index: part.arrays[path] for index, part in enumerate(parts) if path in part.arrays}
-    number, first = layout.particle_type(path), next(iter(found.values()))
-    holders = [part for part in parts if number is not None and part.held.get(number)]
+    table, first = tables.table_of(path) or "", next(iter(found.values()))
+    holders = [part for part in parts if part.rows.get(table)]
     with_rows = [p for p in holders if path in p.arrays and p.has_rows(p.arrays[path])]
     is_field = with_rows and (len(with_rows) == len(holders) or not _is_shared(found))
     if is_field or (with_rows and len(found) < len(holders)):
@@ -192,7 +224,8 @@ def _check_like(part: _Part, model: _Part, path: str) -> None:
     if ours is None:
         fault = f"lacks {path}, which {model.file.name} has"
     elif not part.has_rows(ours):
-        fault = f"has a {path} of shape {ours.shape}, which is not one row for each particle"
+        row = tables.row_name(tables.table_of(path) or "")
+        fault = f"has a {path} of shape {ours.shape}, which is not one row for each {row}"
     elif ours.shape[1:] != theirs.shape[1:] or not np.can_cast(ours.dtype, theirs.dtype, "equiv"):
         fault = (
             f"has {path} as {ours.dtype} {ours.shape}, "

@@ -7,43 +7,21 @@ eight bytes before each gives it a label. In format 1, only the order tells what
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
 from gpuzarr.errors import JobError
 from gpuzarr.sources.attributes import as_text
-from gpuzarr.sources.snapshots.counts import FILES, HIGH_WORD, IN_FILE, TOTAL
+from gpuzarr.sources.snapshots.counts import IN_FILE
+from gpuzarr.sources.snapshots.gadget_headers import RECORDS, parse_header
 from gpuzarr.storage.locations import File
 
-TYPES = range(6)
-SPARE = "Spare"
-HEADER_RECORD = np.dtype(
-    [
-        (IN_FILE, "<u4", 6),
-        ("MassTable", "<f8", 6),
-        ("Time", "<f8"),
-        ("Redshift", "<f8"),
-        ("Flag_Sfr", "<i4"),
-        ("Flag_Feedback", "<i4"),
-        (TOTAL, "<u4", 6),
-        ("Flag_Cooling", "<i4"),
-        (FILES, "<i4"),
-        ("BoxSize", "<f8"),
-        ("Omega0", "<f8"),
-        ("OmegaLambda", "<f8"),
-        ("HubbleParam", "<f8"),
-        ("Flag_StellarAge", "<i4"),
-        ("Flag_Metals", "<i4"),
-        (HIGH_WORD, "<u4", 6),
-        ("Flag_Entropy_ICs", "<i4"),
-        (SPARE, "V60"),
-    ]
-)
 _INFO_LINE = np.dtype([("label", "S4"), ("type", "S8"), ("width", "<i4"), ("present", "<i4", 6)])
 _INFO_TYPES = {"FLOAT": "f4", "DOUBLE": "f8", "LONG": "u4", "LLONG": "u8"}
-REQUIRED = ("POS", "VEL", "ID", "MASS")
+REQUIRED = {"POS": (4, 8), "VEL": (4, 8, 2), "ID": (4, 8, 6), "MASS": (4, 8)}
+"""The blocks that a snapshot has, and the sizes that a number may have in each."""
 
 _MARKER, _LABEL = 4, 8
 _WRAP = 1 << 32
@@ -64,28 +42,44 @@ class Description(NamedTuple):
 
 
 class GadgetFile(NamedTuple):
+    """One file's header, and where its blocks lie."""
+
     file: File
     order: str
     """As NumPy spells it."""
     header: dict[str, Any]
     blocks: dict[str, Block]
+    unlabelled: list[Block]
+    """In format 1, the records after the IDs."""
+    is_labelled: bool
 
-    def count(self, types: Sequence[int]) -> int:
-        return sum(self.header[IN_FILE][number] for number in types)
+    @property
+    def types(self) -> range:
+        """The types of particle that the header has room for."""
+        return range(len(self.header[IN_FILE]))
+
+    def count(self, types: Sequence[int] | None = None) -> int:
+        """How many particles it has of those types, or of all."""
+        counts = enumerate(self.header[IN_FILE])
+        return sum(count for number, count in counts if types is None or number in types)
+
+    def owners(self, label: str) -> Sequence[int]:
+        """The types in a required block. One whose mass is in the table has none in the block."""
+        return [n for n in self.types if label != "MASS" or self.header["MassTable"][n] == 0]
+
+    def nbytes(self, label: str) -> int:
+        """The size of a block, or 0 if it has none of that label."""
+        return self.blocks[label].nbytes if label in self.blocks else 0
 
 
 def is_gadget(start: bytes) -> bool:
-    """The first record is the header or its label."""
+    """Whether a file begins with a header's record or with its label."""
     lengths = {int.from_bytes(start[:_MARKER], order) for order in _ORDERS if len(start) >= 8}
-    return HEADER_RECORD.itemsize in lengths or (_LABEL in lengths and start[4:8] == b"HEAD")
-
-
-def owners(label: str, header: Mapping[str, Any]) -> Sequence[int]:
-    """Of a required block. A type whose mass is in the table has none in the block."""
-    return [n for n in TYPES if label != "MASS" or header["MassTable"][n] == 0]
+    return not lengths.isdisjoint(RECORDS) or (_LABEL in lengths and start[4:8] == b"HEAD")
 
 
 def scan(file: File) -> GadgetFile:
+    """Reads a file's header, and checks the markers of all its records."""
     with file.open() as stream:
         start = stream.read(8)
         if not is_gadget(start):
@@ -95,7 +89,7 @@ def scan(file: File) -> GadgetFile:
         is_labelled = start[4:] == b"HEAD"
         if is_labelled:
             records.label()
-        found = GadgetFile(file, records.order, records.header(), {})
+        found = GadgetFile(file, records.order, records.header(), {}, [], is_labelled)
         for label, block in (_labelled if is_labelled else _in_order)(records, found):
             names = (f"{label}_{n}" if n > 1 else label for n in itertools.count(1))
             found.blocks[next(name for name in names if name not in found.blocks)] = block
@@ -113,30 +107,31 @@ def descriptions(found: GadgetFile) -> Iterator[Description]:
     for label, name, width, present in lines.view(_INFO_LINE.newbyteorder(order)).tolist():
         # A final N marks a vector.
         if (dtype := _INFO_TYPES.get(as_text(name).strip(" \0").removesuffix("N"))) and width > 0:
-            types = {number for number in TYPES if present[number]}
+            types = {number for number, flag in enumerate(present) if flag}
             yield Description(as_text(label).strip(" \0"), dtype, width, types)
 
 
 def _sizes(found: GadgetFile, label: str) -> list[int]:
-    """What a block may take, in single precision and in double."""
+    """What a block may take, in each precision."""
     if label in REQUIRED:
-        values = [found.count(owners(label, found.header)) * (3 if label in REQUIRED[:2] else 1)]
+        values = [found.count(found.owners(label)) * (3 if label in ("POS", "VEL") else 1)]
     else:
-        values = [found.count([0]), found.count(TYPES), 3 * found.count(TYPES)]
-    return [count * size for count in values for size in (4, 8) if count]
+        masses = found.count(found.owners("MASS"))
+        values = [masses, found.count([0]), found.count(), 3 * found.count()]
+    return [count * size for count in values for size in REQUIRED.get(label, (4, 8)) if count]
 
 
 def _checked(records: _Records, found: GadgetFile, label: str) -> Block:
     sizes = _sizes(found, label)
     if label not in REQUIRED:
         return records.block(f"block {label}", sizes)
-    count = found.count(owners(label, found.header))
+    count = found.count(found.owners(label))
     if records.next_length() not in [size % _WRAP for size in sizes or [0]]:
         beyond = ", which is more than the file holds" * (min(sizes, default=0) > records.left)
         raise JobError(
             f"{found.file.location} has a damaged header or record marker: block {label} is "
             f"marked as {records.next_length():,} bytes, but the header's count of {count:,} "
-            f"particles needs {' or '.join(f'{size:,}' for size in sizes or [0])}{beyond}"
+            f"particles needs {' or '.join(f'{size:,}' for size in sizes[:2] or [0])}{beyond}"
         )
     return records.block(f"block {label}", sizes, exact=True)
 
@@ -148,25 +143,21 @@ def _labelled(records: _Records, found: GadgetFile) -> Iterator[tuple[str, Block
 
 
 def _in_order(records: _Records, found: GadgetFile) -> Iterator[tuple[str, Block]]:
-    """After the densities the order depends on how the code was built, if it had cooling."""
-    for label in REQUIRED:
-        if _sizes(found, label) and not records.left and label != "MASS":
+    """The three blocks that all codes write first. The others are noted as unlabelled."""
+    for label in ("POS", "VEL", "ID") if found.count() else ():
+        if not records.left:
             raise JobError(f"{found.file.location} is truncated: it ends before block {label}")
-        if _sizes(found, label) and records.left:
-            yield label, _checked(records, found, label)
-    of_gas = ["U", "RHO", *["HSML"] * (not found.header["Flag_Cooling"])]
-    unknown = (f"Block{number}" for number in itertools.count(1))
+        yield label, _checked(records, found, label)
     while records.left:
         block = records.block(f"the block at byte {records.offset:,}", _sizes(found, ""))
         if block.nbytes:
-            of_gas *= block.nbytes in (4 * found.count([0]), 8 * found.count([0]))
-            yield of_gas.pop(0) if of_gas else next(unknown), block
+            found.unlabelled.append(block)
 
 
 class _Records:
     def __init__(self, file: File, stream: BinaryIO, start: bytes) -> None:
         self._name, self._stream, self._size = file.location, stream, file.size
-        is_little = int.from_bytes(start[:_MARKER], "little") in (_LABEL, HEADER_RECORD.itemsize)
+        is_little = int.from_bytes(start[:_MARKER], "little") in (_LABEL, *RECORDS)
         self._order, self.order = (_ORDERS[0], "<") if is_little else (_ORDERS[1], ">")
         self.offset = self._count = 0
 
@@ -210,17 +201,12 @@ class _Records:
 
     def header(self) -> dict[str, Any]:
         block = self.block("the header")
-        if block.nbytes != HEADER_RECORD.itemsize:
+        header = block.nbytes in RECORDS and parse_header(self._read(*block), self._order)
+        if not header:
             raise JobError(
-                f"{self._name} has a header of {block.nbytes} bytes, not Gadget-2's 256: "
-                "have Gadget-4 write HDF5, or build it with GADGET2_HEADER"
+                f"{self._name} has a header of {block.nbytes} bytes, which is neither Gadget-2's "
+                "nor that of a Gadget-4 snapshot: if Gadget-4 wrote it, have it write HDF5"
             )
-        record = np.frombuffer(self._read(*block), HEADER_RECORD.newbyteorder(self._order))[0]
-        header = {name: record[name].tolist() for name in HEADER_RECORD.names or ()}
-        # Some codes keep their own numbers in the spare bytes, and some a note.
-        if spare := header.pop(SPARE).rstrip(b"\0"):
-            is_note = len(spare) > 8 and spare.isascii() and spare.decode().isprintable()
-            header |= {"Comment": spare.decode()} if is_note else {SPARE: spare.hex()}
         return header
 
     def _marker(self, offset: int) -> int:

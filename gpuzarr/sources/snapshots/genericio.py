@@ -27,10 +27,13 @@ from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.pieces import Region
 
+RANKS = "Ranks"
+"""The group for the place and the count of each rank."""
+
 _PARTITIONS = "$partition"
 _TYPE = 1
 _NAMES = {"id": layout.IDS, "mass": layout.MASSES, "phi": "Potential"}
-_RANKS: dict[str, int | slice] = {"Number": 0, "Place": slice(1, 4), "Count": 4}
+_RANK_COLUMNS: dict[str, int | slice] = {"Number": 0, "Place": slice(1, 4), "Count": 4}
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,11 +95,11 @@ def add_genericio(source: Source, file: File) -> None:
         header[layout.BOX_SIZE] = first.scale[0] if len(set(first.scale)) == 1 else first.scale
     if any(first.origin):
         header[layout.BOX_ORIGIN] = first.origin
-    source.groups |= {"": {}, layout.HEADER: header, group: {}, "Ranks": {"Grid": first.grid}}
-    for name, columns in _RANKS.items():
+    source.groups |= {"": {}, layout.HEADER: header, group: {}, RANKS: {"Grid": first.grid}}
+    for name, columns in _RANK_COLUMNS.items():
         table = ranks[:, columns]
         reader = _TableReader(table)
-        source.arrays.append(SourceArray(f"Ranks/{name}", table.shape, table.dtype, reader))
+        source.arrays.append(SourceArray(f"{RANKS}/{name}", table.shape, table.dtype, reader))
     total = int(ranks[:, -1].sum())
     _add_variables(source, group, total, _readers(parts))
     counts.restate_counts(source, {_TYPE: total})

@@ -1,4 +1,4 @@
-"""Reads several arrays as one: end to end, or side by side."""
+"""Reads several arrays as one: end to end, side by side, or as the bytes of wider numbers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType
@@ -71,6 +73,22 @@ class ColumnsReader:
 
     def run_bytes(self, shape: Shape) -> int:
         return _run_bytes(self.columns[0], shape[:1])
+
+
+@dataclass(frozen=True)
+class WidenedReader:
+    """Reads unsigned integers of a width that NumPy lacks as 64-bit ones, from their bytes."""
+
+    bytes_reader: Reader
+    width: int
+    order: str
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        """The values of a region."""
+        narrow = self.bytes_reader.read((*region, slice(0, self.width)))
+        wide = np.zeros((*narrow.shape[:-1], 8), np.uint8)
+        wide[..., : self.width] = narrow if self.order == "<" else narrow[..., ::-1]
+        return wide.view("<u8")[..., 0]
 
 
 def joined(parts: Sequence[SourceArray]) -> SourceArray:

@@ -16,6 +16,7 @@ BLOCKS = "Blocks"
 """The group for what cannot be shared out among the particles."""
 UNRECOGNISED = "Unrecognised"
 """The attribute of an array whose meaning is not known. It says where the array came from."""
+NYX_GROUPS = ("domain", "native_fields")
 
 _PARTICLE_GROUP = re.compile(r"PartType(\d{1,2})(/|$)")
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")

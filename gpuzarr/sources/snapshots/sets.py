@@ -13,6 +13,8 @@ from gpuzarr.storage.protocol import Folder, join
 
 _NUMBERED = re.compile(r"(.+)([.#])([0-9]{1,9})(\.[A-Za-z][A-Za-z0-9]*)?")
 
+_MOST_NOTE_BYTES, _SAMPLED_BYTES = 1 << 20, 4096
+
 
 class Pattern(NamedTuple):
     stem: str
@@ -67,17 +69,26 @@ def files_of_set(source: Source, file: File, count: int) -> list[File]:
         gap = next(number for number in itertools.count(first) if number not in found)
         fault = missing(file, pattern.name(gap), count, absent)
         raise JobError(f"{fault}. To read one alone, give it a name with no number")
-    source.not_carried += [
-        f"{other.name}: the header counts only {count} files"
-        for number, other in found.items()
-        if number not in numbers
-    ]
+    for number in (number for number in found if number not in numbers):
+        source.leave_out(found[number].name, f"the header counts only {count} files")
     return [found[number] for number in numbers]
+
+
+def note_stranger(source: Source, file: File, reason: str) -> None:
+    """Records a file that lies with a snapshot and is not stored. Any but a short note is data."""
+    size, start = file.size, b""
+    if 0 < size <= _MOST_NOTE_BYTES:
+        with file.open() as stream:
+            start = stream.read(_SAMPLED_BYTES)
+    if size > _MOST_NOTE_BYTES or b"\0" in start or start.lstrip()[:1].isdigit():
+        source.leave_out(file.name, reason)
+    else:
+        source.not_carried.append(f"{file.name}: {reason}")
 
 
 def missing(file: File, name: str, count: int, absent: int) -> JobError:
     others = f", with {absent - 1} more" * (absent > 1)
     return JobError(
         f"{join(file.folder.location, name)} is missing{others}: "
-        f"{file.name} says that the snapshot has {count} files"
+        f"{file.name} says that its set has {count} files"
     )

@@ -6,7 +6,7 @@ import itertools
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def _record(order: str, number: int, position: int, velocity: int) -> DType:
     )
 
 
-def _fit(file: File, parameters: Mapping[str, Any]) -> tuple[_Header, int, dict[int, DType]]:
+def _fit(file: File, parameters: Mapping[str, float]) -> tuple[_Header, int, dict[int, DType]]:
     """The header, its size and each type's record. Only the file's size tells the precision."""
     with file.open() as stream:
         headers = list(_headers(stream.read(_PADDED)))
@@ -89,9 +89,9 @@ def _fit(file: File, parameters: Mapping[str, Any]) -> tuple[_Header, int, dict[
 def add_tipsy(source: Source, file: File) -> None:
     source.files.append(file)
     parameters = tipsy_parameters.find(source, file)
-    header, offset, records = _fit(file, parameters)
+    header, offset, records = _fit(file, parameters.numbers)
     held = {n: count for n, count in zip(_SCALARS, header.counts, strict=True) if count}
-    source.groups |= {"": {}} | tipsy_parameters.groups(parameters, header.time)
+    source.groups |= {"": {}} | tipsy_parameters.groups(source, parameters, header.time)
     for number, count in held.items():
         group, record = layout.particle_group(number), records[number]
         source.groups[group] = {}

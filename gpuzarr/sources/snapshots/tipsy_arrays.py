@@ -14,7 +14,7 @@ from gpuzarr.errors import JobError
 from gpuzarr.format.elements import DType
 from gpuzarr.sources.protocol import Scratch, Source, SourceArray
 from gpuzarr.sources.snapshots import layout
-from gpuzarr.sources.snapshots.sets import file_names
+from gpuzarr.sources.snapshots.sets import file_names, note_stranger
 from gpuzarr.sources.strided import StridedReader
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.pieces import Region
@@ -76,7 +76,7 @@ def add_side_arrays(source: Source, snapshot: File, order: str, held: Mapping[in
         except JobError as error:
             if suffix == _IDS:
                 raise
-            source.not_carried.append(f"{name}: {str(error).replace(file.location, 'it')}")
+            note_stranger(source, file, str(error).replace(file.location, "it"))
         else:
             source.files.append(file)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
-from gpuzarr.sources.attributes import as_text, numbers_in
+from gpuzarr.sources.attributes import as_text
 from gpuzarr.sources.protocol import Source
 from gpuzarr.sources.snapshots import layout
 from gpuzarr.sources.snapshots.sets import file_names
@@ -14,15 +14,46 @@ from gpuzarr.storage.locations import File
 from gpuzarr.storage.metadata import read_metadata
 from gpuzarr.storage.protocol import Folder
 
+UNITS = "Units"
+KPC_IN_CM, SUN_IN_G, G_IN_CGS = 3.0856775814913673e21, 1.98840987e33, 6.6743e-8
+HUBBLE_IN_CGS = 1e7 / (1e3 * KPC_IN_CM)
+"""100 km/s/Mpc."""
+
 _MOST_BYTES = 1 << 20
-_KPC_IN_CM, _SUN_IN_G, _G_IN_CGS = 3.0856775814913673e21, 1.98840987e33, 6.6743e-8
-_100_KM_S_MPC_IN_CGS = 1e7 / (1e3 * _KPC_IN_CM)
 # The power of the scale factor that makes a comoving run's values physical.
 _SCALINGS = {layout.COORDINATES: 1, layout.VELOCITIES: 1, layout.MASSES: 0, "Softening": 1}
+_SIDES = ("dxPeriod", "dyPeriod", "dzPeriod")
+_UNIT_NAMES = ("dKpcUnit", "dMsolUnit")
+_FLAGS = ("bComove", "bPeriodic", "bDoublePos", "bDoubleVel")
+_USED = (*_FLAGS, *_UNIT_NAMES, *_SIDES, "dPeriod", "dOmega0", "dLambda", "dHubble0")
+# What ChaNGa and Gasoline take if the file is silent.
+_COSMOLOGY = {"Omega0": ("dOmega0", 1.0), "OmegaLambda": ("dLambda", 0.0)}
+# The codes read a number with scanf, and ignore what follows. That is plainly what was meant if it
+# is a comment or a unit, but not if it is a decimal comma, Fortran's exponent or arithmetic.
+_NUMBER = re.compile(
+    r"""["']?([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)f?["']?"""
+    r"(?:\s*(?:,?$|;|//|/\*|!).*|\s+(?![edx]\s*[-+]?\d)[a-z(\[].*)",
+    re.IGNORECASE | re.ASCII,
+)
+_TRUTH = re.compile(r"(true|false)\b", re.IGNORECASE)
 
 
-def find(source: Source, snapshot: File) -> dict[str, Any]:
-    """The one that names the snapshot's run, here or a folder up; or else the only one here."""
+class Parameters(NamedTuple):
+    """A run's parameters."""
+
+    name: str
+    """Of their file."""
+    written: dict[str, Any]
+    numbers: dict[str, float]
+    """Those that gpuzarr uses and could read."""
+
+    def is_unreadable(self, *names: str) -> bool:
+        """Whether any of these is set to something that is no number."""
+        return any(name in self.written and name not in self.numbers for name in names)
+
+
+def find(source: Source, snapshot: File) -> Parameters:
+    """Reads the file that names the snapshot's run, here or a folder up, or the only one here."""
     run = snapshot.name.rpartition(".")[0] or snapshot.name
     beside = _candidates(snapshot.folder)
     found = _of_run(beside, run) or (beside if len(beside) == 1 else [])
@@ -32,10 +63,33 @@ def find(source: Source, snapshot: File) -> dict[str, Any]:
         except PermissionError:
             found = []
     if not found:
-        return {}
-    file, parameters = found[0]
+        if beside:
+            source.warnings.append(
+                f"none of {', '.join(file.name for file, _ in beside)} is of the run {run}, so the "
+                f"box, cosmology and units are not known: name the right one {run}.param"
+            )
+        return Parameters("", {}, {})
+    file, written = found[0]
     source.files.append(file)
-    return parameters
+    numbers = {name: _number(name, written[name]) for name in _USED if name in written}
+    for name in (name for name, number in numbers.items() if number is None):
+        source.warnings.append(
+            f"{file.name} sets {name} to {written[name]!r}, which is no plain number such as "
+            "0.25 or 1.5e16, so the store's header leaves out what depends on it"
+        )
+    for name in (name for name in numbers if numbers[name] != written[name]):
+        source.corrections.append(f"it misread {name} in {file.name}")
+    return Parameters(file.name, written, {n: v for n, v in numbers.items() if v is not None})
+
+
+def _number(name: str, value: Any) -> float | None:
+    text = str(value)
+    if name in _FLAGS and (truth := _TRUTH.match(text)):
+        return float(truth[1].lower() == "true")
+    found = _NUMBER.fullmatch(text)
+    number = float(found[1]) if found else math.nan
+    is_sound = number == 0 or 1e-60 < (abs(number) if name == "dLambda" else number) < 1e60
+    return number if is_sound else None
 
 
 def _candidates(folder: Folder) -> list[tuple[File, dict[str, Any]]]:
@@ -74,36 +128,64 @@ def _value(text: str) -> Any:
     return text.strip().strip("\"'")
 
 
-def groups(parameters: Mapping[str, Any], time: float) -> dict[str, dict[str, Any]]:
+def groups(source: Source, parameters: Parameters, time: float) -> dict[str, dict[str, Any]]:
     """The header and its like, with the names that readers of Gadget's files look for."""
-
-    def positive(*names: str) -> float:
-        numbers = (n for name in names for n in numbers_in(parameters, name))
-        return next((float(n) for n in numbers if 1e-60 < n < 1e60), 0.0)
-
     header: dict[str, Any] = {"Time": time, "MassTable": [0.0] * 6}
-    found = {layout.HEADER: header} | ({"RunParameters": dict(parameters)} if parameters else {})
-    sides = [positive(f"d{axis}Period", "dPeriod") or 1.0 for axis in "xyz"]
-    if positive("bPeriodic"):
+    found = {layout.HEADER: header}
+    if parameters.written:
+        found["RunParameters"] = dict(parameters.written)
+    if sides := _sides(parameters):
         header[layout.BOX_SIZE] = sides[0] if len(set(sides)) == 1 else sides
-    length, mass = positive("dKpcUnit") * _KPC_IN_CM, positive("dMsolUnit") * _SUN_IN_G
-    speed = math.sqrt(_G_IN_CGS * mass / length) if length else 0.0  # G is 1
+    numbers = parameters.numbers
+    length, mass = numbers.get("dKpcUnit", 0) * KPC_IN_CM, numbers.get("dMsolUnit", 0) * SUN_IN_G
+    speed = math.sqrt(G_IN_CGS * mass / length) if length else 0.0  # G is 1
     if speed:
-        found["Units"] = {
+        found[UNITS] = {
             "UnitLength_in_cm": length,
             "UnitMass_in_g": mass,
             "UnitVelocity_in_cm_per_s": speed,
         }
-    if positive("bComove") and time > 0:
-        header |= {"Redshift": 1 / time - 1, "Omega0": positive("dOmega0")}
-        header["OmegaLambda"] = positive("dLambda")
-        if speed:
-            header["HubbleParam"] = positive("dHubble0") * speed / length / _100_KM_S_MPC_IN_CGS
+    elif length or mass:
+        _note_missing(source, parameters, _UNIT_NAMES[bool(length)], "the store has no units")
+    if numbers.get("bComove") and time > 0:
+        header["Redshift"] = 1 / time - 1
+        header |= _densities(source, parameters)
+        if not (hubble := numbers.get("dHubble0")):
+            _note_missing(source, parameters, "dHubble0", "the store has no HubbleParam")
+        elif speed:
+            header["HubbleParam"] = hubble * speed / length / HUBBLE_IN_CGS
+    elif numbers.get("dHubble0") and "bComove" not in parameters.written:
+        _note_missing(source, parameters, "bComove", "the run is taken to be not cosmological")
     return found
 
 
-def scaling(parameters: Mapping[str, Any], field: str) -> dict[str, Any]:
-    """As Gadget-4 states it. Without this, readers would apply Gadget's own factors."""
-    if field not in _SCALINGS or not parameters.get("bComove"):
+def _sides(parameters: Parameters) -> list[float]:
+    """The box's, which are 1 by default. A side of 0 means that the axis is not periodic."""
+    names = [name if name in parameters.written else "dPeriod" for name in _SIDES]
+    sides = [parameters.numbers.get(name, 1.0) for name in names]
+    is_box = parameters.numbers.get("bPeriodic") and not parameters.is_unreadable(*names)
+    return sides if is_box and all(sides) else []
+
+
+def _densities(source: Source, parameters: Parameters) -> dict[str, float]:
+    densities = {}
+    for key, (name, default) in _COSMOLOGY.items():
+        if name not in parameters.written:
+            _note_missing(source, parameters, name, f"{key} is {default:g}, the code's default")
+        if not parameters.is_unreadable(name):
+            densities[key] = parameters.numbers.get(name, default)
+    return densities
+
+
+def _note_missing(source: Source, parameters: Parameters, name: str, result: str) -> None:
+    if not parameters.is_unreadable(name):
+        source.warnings.append(f"{parameters.name} does not set {name}, so {result}")
+        if name in ("dOmega0", "dHubble0"):
+            source.corrections.append(f"it took the missing {name} for 0")
+
+
+def scaling(parameters: Parameters, field: str) -> dict[str, Any]:
+    """A field's powers of a and h, as Gadget-4 states them. Else readers apply Gadget's own."""
+    if field not in _SCALINGS or not parameters.numbers.get("bComove"):
         return {}
     return {"a_scaling": float(_SCALINGS[field]), "h_scaling": 0.0}

@@ -95,9 +95,9 @@ def test_format_1_names_no_block_whose_place_is_uncertain(tmp_path):
     extra = {"A": [lengths.tobytes()], "B": [(-lengths).tobytes()], "C": [b"odd"]}
     write_gadget(tmp_path / "snap", particles(), extra=extra)
     found = values_of(tmp_path)
-    np.testing.assert_array_equal(found["PartType0/SmoothingLength"], lengths)
-    np.testing.assert_array_equal(found["PartType0/Block1"], -lengths)
-    assert found["Blocks/Block2"].tobytes() == b"odd"
+    np.testing.assert_array_equal(found["PartType0/Block1"], lengths)
+    np.testing.assert_array_equal(found["PartType0/Block2"], -lengths)
+    assert found["Blocks/Block3"].tobytes() == b"odd"
 
 
 def test_a_total_has_a_high_word(tmp_path):
