@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.backends.arrays import Array, as_array, is_on_gpu, wait_for
-from gpuzarr.errors import UnsupportedTypeError, UsageError
+from gpuzarr.errors import GPUZarrError, UnsupportedTypeError, UsageError
 from gpuzarr.sources.attributes import (
     json_attributes,
     mask_value,
     rounding_mark,
     with_encoded_fill,
 )
-from gpuzarr.sources.packing import checked_values
+from gpuzarr.sources.packing import checked_values, with_sound_packing
 from gpuzarr.sources.protocol import Origin, Scratch, Source, SourceArray
+from gpuzarr.sources.xarray_text import whole_text
+from gpuzarr.sources.xarray_times import as_numbers, holds_times, inherited_encoding
 from gpuzarr.storage.locations import file_at, folder_at
 from gpuzarr.storage.pieces import Region, shape_of, whole, within
+from gpuzarr.storage.protocol import join
 
 
 @dataclass(frozen=True)
@@ -163,10 +166,12 @@ def _add_dataset(source: Source, path: str, dataset: Any) -> None:
         _note_origin(source, encoding.get("source"), is_lazy=is_lazy)
     try:
         variables, attributes = conventions.encode_dataset_coordinates(dataset)
-        given = {name: _lazy(variable) for name, variable in variables.items()}
+        given = {name: _prepared(source, path, name, variables) for name in variables}
         variables, attributes = conventions.cf_encoder(given, attributes)
-    except (ValueError, TypeError, NotImplementedError) as error:
-        raise UsageError(f"xarray cannot store this dataset: {error}") from error
+    except (GPUZarrError, MemoryError, OSError):
+        raise
+    except Exception as error:  # xarray, cftime and a graph's own code raise many kinds
+        raise UsageError(f"xarray cannot store this dataset: {error!r}") from error
     source.groups[path] = json_attributes(attributes, source, path)
     for name, variable in variables.items():
         inner = source.path_for(path, str(name))
@@ -181,6 +186,17 @@ def _add_dataset(source: Source, path: str, dataset: Any) -> None:
                 lossy_step=rounding_mark({**own, **variable.encoding}),
             )
         )
+
+
+def _prepared(source: Source, path: str, name: Any, variables: dict[Any, Any]) -> Any:
+    """Returns the named variable with an encoding that holds its values."""
+    variable, label = _lazy(variables[name]), join(path, str(name))
+    if holds_times(variable):
+        encoding = inherited_encoding(name, variables) | variable.encoding
+        return as_numbers(label, variable, encoding, source.warnings)
+    if variable.dtype.kind in "OSU":
+        return whole_text(label, variable, source.warnings)
+    return with_sound_packing(label, variable, source.warnings)
 
 
 def _lazy(variable: Any) -> Any:
