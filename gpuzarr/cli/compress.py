@@ -47,9 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     bound.add_argument("--lossless", action="store_true", help="keep every bit")
     bound.add_argument(
         "--preset",
+        type=str.lower,
         choices=["cosmology"],
         help="for a snapshot: positions within 5e-7 of the box, velocities within 1e-4 of their "
-        "range, masses exact, and other fields within 1e-3 of each value",
+        "range, known physical quantities within 1e-3 of each value, and the rest exact, such as "
+        "masses and times",
     )
     errors.add_argument("--recipe", metavar="FILE.toml", help="settings, which flags override")
     errors.add_argument(
@@ -80,6 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_zarr_format(store)
     store.add_argument("--overwrite", action="store_true", help="replace a Zarr store at TARGET")
     options.add_raw(parser)
+    options.add_blocks(parser)
 
     running = parser.add_argument_group("running")
     options.add_device(running)
@@ -112,7 +115,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     same_name = (
         "abs_error range_error pointwise_error lossless preset mode keep recipe chunks shards "
-        "zarr_format shape dtype device workers dashboard profile overwrite dry_run"
+        "zarr_format shape dtype blocks device workers dashboard profile overwrite dry_run"
     )
     settings = {name: getattr(arguments, name) for name in same_name.split()}
     if arguments.launch is not None:
@@ -136,7 +139,7 @@ def _field(text: str) -> tuple[str, dict[str, Any]]:
     try:
         for item in items.split(","):
             key, _, value = (part.strip() for part in item.partition("="))
-            key = re.sub(r"[-_]error$", "", key)
+            key = re.sub(r"[-_]error$", "", key.lower())
             if key.startswith("rel"):
                 raise argparse.ArgumentTypeError(_RELATIVE)
             if key in _FIELD_BOUNDS:

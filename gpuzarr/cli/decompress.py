@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="TARGET", help="a path or an s3:// URL")
     parser.add_argument(
         "--format",
+        type=str.lower,
         choices=("zarr", "hdf5", "netcdf", "npy", "raw"),
         help="by default, that of TARGET's suffix, such as .h5, .nc, .npy or .raw; or else zarr",
     )

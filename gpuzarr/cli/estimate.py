@@ -15,13 +15,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_device(parser)
     options.add_json(parser)
     options.add_raw(parser)
+    options.add_blocks(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from gpuzarr.pipelines.estimate import estimate
     from gpuzarr.sources.opening import open_source
 
-    source = open_source(arguments.source, shape=arguments.shape, dtype=arguments.dtype)
+    source = open_source(
+        arguments.source, shape=arguments.shape, dtype=arguments.dtype, blocks=arguments.blocks
+    )
     settings = {"keep": arguments.keep, "mode": arguments.mode}
     options.show(estimate(source, settings, arguments.device), arguments)
     return 0

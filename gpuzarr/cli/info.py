@@ -13,12 +13,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
     options.add_json(parser)
     options.add_raw(parser)
+    options.add_blocks(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from gpuzarr.pipelines.info import describe_store
     from gpuzarr.sources.opening import open_source
 
-    source = open_source(arguments.source, shape=arguments.shape, dtype=arguments.dtype)
+    source = open_source(
+        arguments.source, shape=arguments.shape, dtype=arguments.dtype, blocks=arguments.blocks
+    )
     options.show(describe_store(source), arguments)
     return 0

@@ -35,6 +35,16 @@ def add_raw(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_blocks(parser: argparse.ArgumentParser) -> None:
+    """Adds the flag that labels the blocks of a snapshot in Gadget's format 1."""
+    parser.add_argument_group("a snapshot in Gadget's format 1").add_argument(
+        "--blocks",
+        metavar="LABELS",
+        help="all its blocks in their order, such as POS,VEL,ID,MASS,U,RHO,NE,NH,HSML; a label "
+        "may have its types of particle, as in AGE:4+5 (default: name those that are certain)",
+    )
+
+
 def add_coding(group: Any) -> None:
     group.add_argument(
         "--keep",
@@ -46,6 +56,7 @@ def add_coding(group: Any) -> None:
     )
     group.add_argument(
         "--mode",
+        type=str.lower,
         choices=MODES,
         help="dense gives the same values, smaller and slower (default: fast)",
     )
@@ -60,6 +71,7 @@ def add_zarr_format(group: Any) -> None:
 def add_device(group: Any) -> None:
     group.add_argument(
         "--device",
+        type=str.lower,
         choices=DEVICES,
         help="where to work (default: the GPUs if there are any, unless the job is small)",
     )

@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="cells a side, for particles (default: a cell or more for each particle)",
     )
     options.add_raw(parser)
+    options.add_blocks(parser)
     running = parser.add_argument_group("running")
     options.add_cluster(running)
     options.add_json(running)
@@ -55,6 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
             spectrum_mesh=arguments.spectrum_mesh,
             shape=arguments.shape,
             dtype=arguments.dtype,
+            blocks=arguments.blocks,
             client=client,
             workers=arguments.workers,
             progress=True,

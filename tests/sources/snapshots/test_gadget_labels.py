@@ -1,5 +1,6 @@
 """Format 1's blocks, which have no labels, and Gadget-4's variants of both formats."""
 
+import json
 import struct
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import zarr
 
 import gpuzarr
+from gpuzarr.cli.main import main
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.sources.opening import open_source
 from tests.snapshots import (
@@ -118,6 +120,18 @@ def test_listed_blocks_get_their_names_though_some_files_lack_their_particles(tm
     assert (verdict.ok, verdict.warnings) == (True, ())
     swapped = [*blocks[:6], "NH", "NE", *blocks[8:]]
     assert not gpuzarr.verify_store(target, path, blocks=swapped).ok
+
+
+def test_every_command_takes_the_list(tmp_path, target, capsys):
+    path = str(write(tmp_path / "snap", with_gas(particles()), FIRST + USUAL + COOLING))
+    for command in (
+        ["info", path],
+        ["estimate", path],
+        ["compress", path, str(target), "--preset", "Cosmology", "--mode", "DENSE"],
+        ["verify", str(target), "--against", path],
+    ):
+        assert main([*command, "--blocks", LIST, "--json"]) == 0
+        assert "ElectronAbundance" in str(json.loads(capsys.readouterr().out))
 
 
 @pytest.mark.parametrize(
