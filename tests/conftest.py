@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from gpuzarr.backends.cpu import instruction_sets
-from gpuzarr.backends.cuda import compare, launch, trust
+from gpuzarr.backends.cuda import modules, trust
 from gpuzarr.backends.cuda.gpu import gpu_count
 from gpuzarr.errors import DeviceError
 from tests import awkward
 from tests.emulator import cupy as emulated_cupy
+from tests.emulator.library import stand_in_cubin
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -75,8 +76,7 @@ def emulated(monkeypatch):
     """Puts the emulator in the place of CuPy and NVRTC, and returns it."""
     monkeypatch.setitem(sys.modules, "cupy", emulated_cupy)
     monkeypatch.setattr(emulated_cupy, "machine", emulated_cupy.Machine())
-    for launcher in (launch, compare):
-        monkeypatch.setattr(launcher, "cached_cubin", lambda element, arch: element.encode())
+    monkeypatch.setattr(modules, "cached_cubin", stand_in_cubin)
     monkeypatch.setattr(trust, "_backends", _EMULATED_BACKENDS)
     return emulated_cupy
 

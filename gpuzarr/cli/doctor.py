@@ -52,9 +52,17 @@ def _show(label: str, text: str) -> None:
 
 
 def _test(label: str, name: str, backend: Backend, gpu: Gpu | None = None) -> bool:
+    from gpuzarr.backends.cuda.launch import CudaBackend
+    from gpuzarr.backends.cuda.modules import modules_for
     from gpuzarr.backends.selftest import find_fault, variants
 
     try:
+        if isinstance(backend, CudaBackend):
+            backend.modules.load(
+                name
+                for element, mode, is_pointwise in variants()
+                for name in modules_for("P" * is_pointwise + element.kernel, mode)
+            )
         faults = (find_fault(backend, *variant) for variant in variants())
         fault = next(filter(None, chain(faults, _comparison_faults(gpu) if gpu else ())), None)
     except Exception as error:  # ours, CUDA's, and those of CuPy's compiler

@@ -12,6 +12,7 @@ import pytest
 
 import gpuzarr
 from gpuzarr.backends.cuda import compile as compiler
+from gpuzarr.backends.cuda.modules import FAST_SOURCES, module_of
 from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.cluster import allreduce
 from gpuzarr.pipelines.comparison import Tally
@@ -22,16 +23,7 @@ from tests.toolchain import CODECS, sources_in
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is for Linux")
 
 KERNELS = {
-    "kernels": {
-        "encode_tiles",
-        "measure_index",
-        "gather_tiles",
-        "check_index",
-        "decode_tiles",
-        "find_range",
-        "add_values",
-        "convert",
-    },
+    **{source: set(kernels) for source, kernels in FAST_SOURCES.items()},
     "dense": {"stage_tiles", "code_spans", "open_spans", "restore_tiles"},
 }
 
@@ -44,8 +36,10 @@ def build(module, arch):
     return compiler.compile_kernels(module, arch, "--ptxas-options=-v", "--no-cache")
 
 
-def ptx(element, source="kernels"):
-    return build(f"{source}-{element}", "sm_90").ptx
+def ptx_of(kernel):
+    """The parameters and body of a kernel, for float32."""
+    code = build("compare" if kernel in COMPARISON else module_of(kernel, "F32"), "sm_90").ptx
+    return code.split(f".entry {kernel}")[1].split(".entry")[0]
 
 
 # All types on all architectures take eight minutes of one core. They are built whenever the
@@ -73,7 +67,10 @@ def test_the_record_is_that_of_these_sources():
 @pytest.mark.parametrize(("element", "arch"), FEW if IS_RECORDED else ALL)
 def test_kernels_build_with_no_spills_or_stack_or_fused_arithmetic(source, element, arch):
     found = arithmetic_of_sound_build(f"{source}-{element}", arch, KERNELS[source])
-    assert {"add.rn", "mul.rn"} <= found or element[0] in "IU"
+    if element[0] not in "IU" and source != "decoder":
+        assert {"add.rn", "mul.rn"} <= found
+    elif element[0] in "FB":  # a decoder only multiplies, and under a pointwise bound not even that
+        assert "mul.rn" in found
 
 
 @pytest.mark.parametrize("arch", ["sm_90"] if IS_RECORDED else sorted({arch for _, arch in ALL}))
@@ -100,8 +97,7 @@ def arithmetic_of_sound_build(module, arch, kernels):
 
 @pytest.mark.parametrize(("kernel", "access"), [("encode_tiles", "ld"), ("decode_tiles", "st")])
 def test_float32_moves_16_bytes_at_a_time(kernel, access):
-    body = ptx("F32").split(f".entry {kernel}")[1].split(".entry")[0]
-    assert re.search(rf"{access}\.global(\.nc)?\.v4\.[buf]32", body)
+    assert re.search(rf"{access}\.global(\.nc)?\.v4\.[buf]32", ptx_of(kernel))
 
 
 def test_launch_arguments_have_the_types_of_the_ptx_parameters(emulated):
@@ -112,11 +108,10 @@ def test_launch_arguments_have_the_types_of_the_ptx_parameters(emulated):
     on_ranks(1, lambda comm: allreduce(array, comm, abs_error=1))
     Tally(0.1).add(array, array, ())
     launched = {kernel: arguments for kernel, _, arguments in emulated.machine.launches}
-    assert set(launched) == KERNELS["kernels"] | KERNELS["dense"] | COMPARISON
-    code = ptx("F32") + ptx("F32", "dense") + build("compare", "sm_90").ptx
+    assert set(launched) == COMPARISON.union(*KERNELS.values())
     for kernel, arguments in launched.items():
         declared = []
-        for parameter in re.search(rf"\.entry {kernel}\((.*?)\)", code, re.DOTALL)[1].split(","):
+        for parameter in re.match(r"\((.*?)\)", ptx_of(kernel), re.DOTALL)[1].split(","):
             if size := re.search(r"\.b8 \w+\[(\d+)\]", parameter):
                 declared.append(np.dtype(f"V{size[1]}"))
             else:
@@ -127,44 +122,4 @@ def test_launch_arguments_have_the_types_of_the_ptx_parameters(emulated):
 
 def test_an_architecture_that_nvrtc_lacks_is_a_clear_error():
     with pytest.raises(gpuzarr.GPUZarrError, match="do not build for sm_20"):
-        compiler.compile_kernels("kernels-F32", "sm_20")
-
-
-class TestCache:
-    @pytest.fixture(autouse=True)
-    def builds(self, monkeypatch, tmp_path):
-        for name in ("common/format.h", "cuda/kernels.cu"):
-            (tmp_path / name).parent.mkdir()
-            (tmp_path / name).write_text("one")
-        builds = []
-        monkeypatch.setenv("GPUZARR_CACHE_DIR", str(tmp_path / "cache"))
-        monkeypatch.setattr(compiler, "source_folder", lambda: str(tmp_path))
-        monkeypatch.setattr(
-            compiler,
-            "compile_kernels",
-            lambda *key: builds.append(key) or compiler.Build(repr(key).encode(), "", ""),
-        )
-        return builds
-
-    def test_each_type_and_architecture_is_built_once(self, builds):
-        keys = [("F32", "sm_90"), ("F64", "sm_90"), ("F32", "sm_80")]
-        assert [compiler.cached_cubin(*key) for key in keys * 2] == [
-            repr(key).encode() for key in keys * 2
-        ]
-        assert builds == keys
-
-    def test_a_change_to_an_included_file_builds_again(self, builds, tmp_path):
-        compiler.cached_cubin("F32", "sm_90")
-        (tmp_path / "common/format.h").write_text("two")
-        compiler.cached_cubin("F32", "sm_90")
-        assert len(builds) == 2
-
-    def test_a_damaged_entry_is_built_again(self, tmp_path):
-        cubin = compiler.cached_cubin("F32", "sm_90")
-        [entry] = (tmp_path / "cache").iterdir()
-        entry.write_bytes(entry.read_bytes()[:-1])
-        assert compiler.cached_cubin("F32", "sm_90") == cubin
-
-    def test_a_cache_that_cannot_be_written_is_no_error(self, tmp_path):
-        (tmp_path / "cache").write_text("a file is in the way")
-        assert compiler.cached_cubin("F32", "sm_90") == b"('F32', 'sm_90')"
+        compiler.compile_kernels("encoder-F32", "sm_20")

@@ -1,10 +1,8 @@
 // A shared library that launches the kernels as the CUDA driver does: by name, from untyped
-// arguments.
+// arguments. The compiler is told to include intrinsics.h first, and then the sources under test.
 #include <map>
 
 #include "intrinsics.h"
-// The source under test comes last, so that it sees the definitions above.
-#include SIMT_SOURCE
 
 namespace {
 

@@ -6,6 +6,7 @@ import re
 from functools import cache
 from pathlib import Path
 
+from gpuzarr.backends.cuda.modules import FAST_SOURCES
 from tests.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
 
 HERE = Path(__file__).parent
@@ -19,10 +20,12 @@ class LaunchError(RuntimeError):
 
 
 def library_path(module, codecs=CODECS, folder=BUILD, *, sanitize=False):
+    """Build a module, or for "kernels-F32" all that the fast mode has for that type."""
     stem, _, element = module.partition("-")
-    source = codecs / "cuda" / f"{stem}.cu"
+    files = [codecs / "cuda" / f"{s}.cu" for s in (FAST_SOURCES if stem == "kernels" else [stem])]
     names = re.findall(
-        r"__global__ void(?:\s+__launch_bounds__\(.*?\))?\s+(\w+)\(", source.read_text()
+        r"__global__ void(?:\s+__launch_bounds__\(.*?\))?\s+(\w+)\(",
+        "".join(file.read_text() for file in files),
     )
     arguments = [
         *("-shared", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-Og"),
@@ -30,12 +33,21 @@ def library_path(module, codecs=CODECS, folder=BUILD, *, sanitize=False):
         *([*SANITIZERS, "-D__CUDA_ARCH__=750"] if sanitize else ["-D__CUDA_ARCH__=900"]),
         *["-DGPUZARR_INLINE=inline"] * sanitize,  # which halves the time to build it
         f"-DGPUZARR_ELEMENT={element}",
-        f'-DSIMT_SOURCE="{source}"',
+        *(f"-include{file}" for file in (HERE / "intrinsics.h", *files)),
         "-DSIMT_KERNELS=" + " ".join(f"SIMT_KERNEL({name})" for name in names),
         HERE / "driver.cpp",
     ]
-    sources = sources_in(HERE, source.parents[1] / "common", source.parent)
+    sources = sources_in(HERE, codecs / "common", codecs / "cuda")
     return build(f"emulated-{module}", arguments, sources=sources, folder=folder)
+
+
+def stand_in_cubin(module, arch):
+    """Takes the place of `cached_cubin`, and names the library that has the module.
+
+    The fast mode's modules share one, as most of a library's build is the same for each.
+    """
+    stem, _, element = module.partition("-")
+    return (f"kernels-{element}" if stem in FAST_SOURCES else module).encode()
 
 
 @cache

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.backends.cuda.compile import cached_cubin
 from gpuzarr.backends.cuda.gpu import Gpu
+from gpuzarr.backends.cuda.modules import COMPARISON, Modules
 from gpuzarr.format.elements import Element, element_of, is_element
 
 HISTOGRAM_BINS = 64
@@ -72,12 +71,9 @@ def is_comparable(original: Array, decoded: Array) -> bool:
 class Comparer:
     """Compares arrays on one GPU. Threads may share it."""
 
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: Gpu, modules: Modules | None = None) -> None:
         self.gpu = gpu
-
-    @cached_property
-    def _module(self) -> Any:
-        return self.gpu.load(cached_cubin("compare", self.gpu.arch))
+        self._modules = modules or Modules(gpu)
 
     def measure(self, original: Array, decoded: Array, rule: Rule) -> Measures:
         """Compare two arrays of one shape in one pass, on the current stream, and wait for it.
@@ -95,9 +91,13 @@ class Comparer:
             keep = gpu.upload(kept) if kept.size else totals  # which is then not read
             inputs = _pack_rule(element, rule, kept.size), _pack_operands(original, decoded)
             arguments = *inputs, np.uint32(block_values), keep, of_blocks
-            gpu.launch(self._module, "compare_values", (blocks, 1), _THREADS, *arguments)
+            gpu.launch(
+                self._modules[COMPARISON], "compare_values", (blocks, 1), _THREADS, *arguments
+            )
             columns = of_blocks, np.uint32(blocks), totals
-            gpu.launch(self._module, "combine_blocks", (_FIELDS, 1), _WARP_THREADS, *columns)
+            gpu.launch(
+                self._modules[COMPARISON], "combine_blocks", (_FIELDS, 1), _WARP_THREADS, *columns
+            )
             return _unpack(gpu.download(totals))
 
 

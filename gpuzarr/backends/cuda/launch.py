@@ -1,4 +1,4 @@
-"""Launches the kernels of codecs/cuda/kernels.cu on batches of chunks."""
+"""Launches the kernels of codecs/cuda on batches of chunks."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.backends.arrays import Array, as_bits, is_on_gpu, to_host
-from gpuzarr.backends.cuda.compile import cached_cubin
 from gpuzarr.backends.cuda.gpu import Gpu
+from gpuzarr.backends.cuda.modules import Modules, module_of
 from gpuzarr.backends.native import cpu_module
 from gpuzarr.backends.plan import (
     INTACT,
@@ -43,7 +43,7 @@ MAX_BATCH = 65535
 class CudaBackend:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._modules: dict[str, Any] = {}
+        self.modules = Modules(gpu)
 
     @property
     def name(self) -> str:
@@ -243,7 +243,7 @@ class CudaBackend:
         """For the dense mode: its launcher, how many spans a wave has, and its first arguments."""
         if header.mode != "dense" or not spans:
             return
-        launch, words = self._launcher(header, "dense"), _scratch_words(header, encoding=encoding)
+        launch, words = self._launcher(header), _scratch_words(header, encoding=encoding)
         scratch = self._gpu.empty(min(len(spans), _WAVE_SPANS) * words, "u4")
         for first in spans[::_WAVE_SPANS]:
             arguments = pack_plan(header), np.uint32(first), scratch, np.uint32(words)
@@ -252,13 +252,14 @@ class CudaBackend:
     def _span_starts(self, header: Header, chunks: int) -> Array:
         return self._gpu.empty(chunks * header.span_count, "u8")
 
-    def _launcher(self, header: Header, source: str = "kernels") -> Callable[..., None]:
+    def _launcher(self, header: Header) -> Callable[..., None]:
         if header.tile_count > _MAX_TILES:
             raise UsageError("the array has too many tiles for a GPU: split it, or use the CPU")
-        name = f"{source}-{header.kernel}"
-        if name not in self._modules:
-            self._modules[name] = self._gpu.load(cached_cubin(name, self._gpu.arch))
-        return lambda *args: self._gpu.launch(self._modules[name], *args)
+
+        def launch(kernel: str, *arguments: Any) -> None:
+            self._gpu.launch(self.modules[module_of(kernel, header.kernel)], kernel, *arguments)
+
+        return launch
 
 
 def _draft_words(header: Header) -> int:

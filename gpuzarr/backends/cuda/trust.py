@@ -10,6 +10,7 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cuda.compare import Comparer
 from gpuzarr.backends.cuda.gpu import Gpu, current_gpu
 from gpuzarr.backends.cuda.launch import CudaBackend
+from gpuzarr.backends.cuda.modules import COMPARISON, modules_for
 from gpuzarr.backends.selftest import find_fault
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.cover import Picks
@@ -26,7 +27,7 @@ class TrustedBackend:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
         self._backend = CudaBackend(gpu)
-        self.comparer = Comparer(gpu)
+        self.comparer = Comparer(gpu, self._backend.modules)
         """Test it through `require` before use."""
         self._label = f"GPU {gpu.index} ({gpu.name})"
         self._passed: set[tuple[str, str]] = set()
@@ -73,16 +74,18 @@ class TrustedBackend:
     def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
         return self.tested_for(header).extremes(header, array)
 
-    def prepare(self, headers: Iterable[Header]) -> threading.Thread:
+    def prepare(self, headers: Iterable[Header], *, compare: bool = False) -> threading.Thread:
         """Start to compile and test the kernels for these headers, and return at once.
 
         A call that needs them waits until they are ready. It also raises any error, so there is no
-        need to join the thread that is returned.
+        need to join the thread that is returned. With `compare`, the comparer is compiled too.
         """
         needed = list({(header.kernel, header.mode): header for header in headers}.values())
+        names = [name for header in needed for name in modules_for(header.kernel, header.mode)]
 
         def work() -> None:
             with suppress(Exception):  # CuPy's have no other base in common
+                self._backend.modules.load([*names, *[COMPARISON] * compare])
                 for header in needed:
                     self.tested_for(header)
 
@@ -92,11 +95,13 @@ class TrustedBackend:
 
     def tested_for(self, header: Header) -> CudaBackend:
         """Return the back end once it has passed its self-test for the header's type and mode."""
-        is_pointwise = header.kernel != header.element.kernel
-        self.require(
-            (header.kernel, header.mode),
-            lambda: find_fault(self._backend, header.element, header.mode, is_pointwise),
-        )
+
+        def test() -> str | None:
+            self._backend.modules.load(modules_for(header.kernel, header.mode))
+            is_pointwise = header.kernel != header.element.kernel
+            return find_fault(self._backend, header.element, header.mode, is_pointwise)
+
+        self.require((header.kernel, header.mode), test)
         return self._backend
 
     def require(self, name: tuple[str, str], test: Callable[[], str | None]) -> None:

@@ -6,8 +6,9 @@ It has the GPUs that CUDA_VISIBLE_DEVICES names. GPUZARR_TEST_FAULTY_GPU names a
 import os
 import sys
 
-from gpuzarr.backends.cuda import compare, launch
+from gpuzarr.backends.cuda import modules
 from tests.emulator import cupy as emulated
+from tests.emulator.library import stand_in_cubin
 
 visible = list(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")))
 emulated.machine.gpus = len(visible)
@@ -17,7 +18,7 @@ emulated.cuda.runtime.getDeviceProperties = lambda index: {
     "minor": 0,
 }
 is_faulty = visible[:1] == [os.environ.get("GPUZARR_TEST_FAULTY_GPU")]
-compare.cached_cubin = launch.cached_cubin = lambda module, arch: (
-    module.replace("F32", "I32") if is_faulty else module
-).encode()
+modules.cached_cubin = lambda module, arch: stand_in_cubin(
+    module.replace("F32", "I32") if is_faulty else module, arch
+)
 sys.modules[__name__] = emulated

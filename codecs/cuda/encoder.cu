@@ -1,0 +1,81 @@
+// The kernels that compress a batch of chunks with one plan. blockIdx.y is the chunk.
+//
+//   encode_tiles -> measure_index -> (the host allocates) -> gather_tiles
+//
+// No block ever waits for another, so no result depends on the order in which blocks run.
+#include "batch.cuh"
+#include "encode.cuh"
+#include "index.cuh"
+
+namespace gpuzarr {
+
+// A block to a tile, from `first` on. Each gets `draft_words` of `drafts`, and its entry in
+// `indexes`.
+extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentTiles)
+    encode_tiles(const __grid_constant__ Plan plan, const View* __restrict__ views, u32 first,
+                 u32* drafts, u32 draft_words, u32* indexes) {
+  GPUZARR_BLOCK_MEMORY(TileMemory, memory);
+  TileBlock block(memory.exchange);
+  const u32 number = first + blockIdx.x;
+  const View& view = views[chunk()];
+  u32* draft = drafts + (chunk() * gridDim.x + blockIdx.x) * draft_words;
+  const u32 length = encode_tile(plan, block, view, number, memory.slots, draft);
+  if (threadIdx.x == 0) {
+    u16* lengths = reinterpret_cast<u16*>(indexes + chunk() * index_words(plan.tile_count));
+    lengths[number] = u16(length);
+    if (number + 1 == plan.tile_count && number % 2 == 0) lengths[number + 1] = 0;
+  }
+}
+
+// A block to a chunk. Completes its index, and reports the length of its body.
+extern "C" __global__ void __launch_bounds__(kIndexThreads)
+    measure_index(u32 tiles, u32* indexes, u64* starts, u64* body_words) {
+  GPUZARR_BLOCK_MEMORY(IndexBlock::Memory, memory);
+  IndexBlock block(memory);
+  u32* index = indexes + chunk() * index_words(tiles);
+  const IndexSummary summary =
+      scan_index(block, index, tiles, starts + chunk() * span_count(tiles));
+  if (threadIdx.x == 0) {
+    index[index_words(tiles) - 1] = summary.checksum;
+    body_words[chunk()] = summary.body_words;
+  }
+}
+
+// A warp to each of `count` tiles from `first`, which starts a span. It copies the tile into the
+// stream and checksums it. One more warp in each chunk writes the header, just before the body.
+extern "C" __global__ void __launch_bounds__(kTileThreads)
+    gather_tiles(u32 tiles, u32 first, u32 count, const u32* __restrict__ drafts, u32 draft_words,
+                 const u32* __restrict__ indexes, const u64* __restrict__ starts,
+                 const u32* __restrict__ header, u32 header_words,
+                 const Body* __restrict__ bodies) {
+  const u32 own = blockIdx.x * TileBlock::kWarps + warp(), number = first + own;
+  if (own > count) return;
+  const u32* index = indexes + chunk() * index_words(tiles);
+  u32* body = global<u32>(bodies[chunk()].address);
+  if (own == count) {
+    for (u32 i = lane(); i < header_words; i += kLanes) (body - header_words)[i] = header[i];
+    if (lane() == 0) body[index_words(tiles) - 1] = index[index_words(tiles) - 1];
+    return;
+  }
+  if (lane() == 0 && number % 2 == 0) body[number / 2] = index[number / 2];
+
+  const TileExtent tile = find_tile(index, starts + chunk() * span_count(tiles), number);
+  const u32* draft = drafts + (chunk() * count + own) * draft_words;
+  const u32* span_draft = draft - number % kSpanTiles * draft_words;
+  if (__ldg(span_draft) == kDenseSpan) {  // its words lie together there, checksum and all
+    span_draft += tile.start - starts[chunk() * span_count(tiles) + number / kSpanTiles];
+    for (u32 i = lane(); i < tile.length; i += kLanes) body[tile.start + i] = __ldg(span_draft + i);
+    return;
+  }
+  u32 sum = 0;
+#pragma unroll 4
+  for (u32 i = lane(); i < tile.length - 1; i += kLanes) {
+    const u32 word = __ldg(draft + i);
+    body[tile.start + i] = word;
+    sum += checksum_term(word, i, tile_seed(number));
+  }
+  sum = Sum::of_warp(sum);
+  if (lane() == 0) body[tile.start + tile.length - 1] = sum;
+}
+
+}  // namespace gpuzarr
