@@ -8,7 +8,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpuzarr.backends.choice import check_device, choose_backend
 from gpuzarr.cluster.profiler import DenseProfiler, Profiler, check_profile_file
 from gpuzarr.cosmology.evidence import Evidence, check_request, compare_spectra, subjects_of
 from gpuzarr.cosmology.plot import draw_evidence
@@ -26,7 +25,7 @@ from gpuzarr.pipelines.run import Runner
 from gpuzarr.pipelines.target import Target
 from gpuzarr.pipelines.verdict import Verdict
 from gpuzarr.pipelines.verify import Verification
-from gpuzarr.pipelines.workers import Workers
+from gpuzarr.pipelines.workers import Workers, decoding_headers, require_device
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.snapshots.rereading import old_store_warnings
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
@@ -86,7 +85,8 @@ def compress_store(
         blocks: The labels of all blocks of a snapshot in Gadget's format 1, in their order, such as
             "POS,VEL,ID,MASS,U,RHO,NE,NH,HSML". By default, only those that are certain are named.
         storage_options: For s3fs, on both sides.
-        device: "cpu" or "cuda". By default, dask-cuda's workers use their GPUs, and others do not.
+        device: "cpu" or "cuda". By default, this machine's GPUs take a source of over 64 MiB. On
+            a client's cluster, dask-cuda's workers use their GPUs, and others do not.
         client: A `distributed.Client`. By default, a local cluster runs for the length of the job.
         workers: How many processes that cluster has. By default, one for each GPU or core.
         dashboard: The port, on loopback, of that cluster's dashboard. 0 takes any that is free.
@@ -106,8 +106,8 @@ def compress_store(
     preset, device = folded(preset), folded(device)
     _check_preset(preset, rules)
     folder = folder_at(target, "target", storage_options)
-    if check_device(device) == "cuda" and client is None and not dry_run:
-        choose_backend(device, None)  # so that a missing GPU is reported before anything is made
+    if not dry_run:
+        require_device(device, client)
     opened = open_source(
         source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
     )
@@ -160,6 +160,7 @@ def verify_store(
     dtype: Any = None,
     blocks: Sequence[str] | str | None = None,
     storage_options: StorageOptions = None,
+    device: str | None = None,
     client: Any = None,
     workers: int | None = None,
     progress: bool = False,
@@ -179,13 +180,14 @@ def verify_store(
         blocks: By default, those that were listed when the store was made.
             The rest are as for `compress_store`.
     """
-    request = check_request(power_spectrum, spectrum_tolerance, spectrum_mesh)
+    request = check_request(power_spectrum, spectrum_tolerance, spectrum_mesh, device)
     if source is None and (request or plot is not None or shape is not None or dtype is not None):
         raise UsageError(
             "a power spectrum, a plot, a shape and a dtype need a source to verify against"
         )
     if source is None and blocks is not None:
         raise UsageError("a list of blocks needs a source to verify against")
+    require_device(device, client)
     check = Verification(open_source(target, storage_options=storage_options, tolerate_faults=True))
     origin = None
     if source is not None:
@@ -207,11 +209,19 @@ def verify_store(
 
     evidence: list[Evidence] = []
     sources = [origin, check.store] if origin else [check.store]
-    team = Workers(sources, client=client, count=workers, progress=progress)
+    team = Workers(
+        sources,
+        client=client,
+        count=workers,
+        device=device,
+        headers=decoding_headers(check.store),
+        progress=progress,
+    )
     with Runner(team, progress=progress) as runner:
         check.run(runner, with_histograms=plot is not None)
         if origin and request:
             evidence += compare_spectra(runner, origin, check.pairs, request)
+    check.warnings += team.warnings
     check.warnings += [warning for found in evidence for warning in found.warnings]
     if plot is not None:
         worst_first = sorted(evidence, key=lambda found: -found.verdict.max_deviation)

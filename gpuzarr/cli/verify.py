@@ -39,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_raw(parser)
     options.add_blocks(parser)
     running = parser.add_argument_group("running")
+    options.add_device(running)
     options.add_cluster(running)
     options.add_json(running)
 
@@ -57,6 +58,7 @@ def run(arguments: argparse.Namespace) -> int:
             shape=arguments.shape,
             dtype=arguments.dtype,
             blocks=arguments.blocks,
+            device=arguments.device,
             client=client,
             workers=arguments.workers,
             progress=True,
