@@ -6,6 +6,7 @@ each of dask-cuda's workers. It reads an order as a line of JSON, and answers wi
 
 from __future__ import annotations
 
+import asyncio
 import json
 import logging
 import os
@@ -13,6 +14,8 @@ import signal
 import sys
 import traceback
 from typing import Any, NoReturn
+
+from gpuzarr.cluster.open_files import open_file_limit
 
 GPU_TASKS = 3
 """How many tasks a GPU worker runs at once, so that one task's start overlaps another's end."""
@@ -49,9 +52,14 @@ def _start(gpus: int, dashboard: int | None, key: str | None, interface: str | N
 
         make_cluster: Any = distributed.LocalCluster
         where = {"interface": interface} if interface else {"host": ""}
-        return make_cluster(
+        cluster = make_cluster(
             n_workers=0, protocol="tls", security=security_of(key), **where, **options
         )
+        # Dask would give half the files to its calls to workers, which can as well wait their turn.
+        calls = cluster.scheduler.rpc
+        calls.limit = max(open_file_limit() // 8, 1)
+        calls.semaphore = asyncio.Semaphore(calls.limit)
+        return cluster
 
     from dask_cuda import LocalCUDACluster
 

@@ -18,6 +18,7 @@ import psutil
 from gpuzarr.cluster.clients import connected, thread_counts
 from gpuzarr.cluster.keys import job_key, security_of
 from gpuzarr.cluster.local import check_dashboard
+from gpuzarr.cluster.open_files import FILES_A_WORKER, MANY_FILES, allow_open_files, open_file_limit
 from gpuzarr.cluster.programs import Host, worker_environment
 from gpuzarr.errors import JobError, UsageError
 
@@ -37,10 +38,12 @@ def launched(command: str, interface: str | None, dashboard: int | None = None) 
     if interface is not None and interface not in psutil.net_if_addrs():
         names = ", ".join(psutil.net_if_addrs())
         raise UsageError(f"this machine has no network interface {interface}, only {names}")
+    allow_open_files(MANY_FILES)  # for the scheduler, and for a launcher with pipes to each worker
     with (
         job_key() as key,
         Host(key=key, interface=interface, dashboard=dashboard) as host,
         connected(host.address, security_of(key)) as client,
+        _watching_files(host, client),
         _running([*words, *_worker_arguments(host.address, key, interface)], client) as workers,
     ):
         if dashboard is not None:
@@ -55,6 +58,34 @@ def launched(command: str, interface: str | None, dashboard: int | None = None) 
             for note in getattr(error, "__notes__", ()):
                 ended.add_note(note)
             raise ended from error
+
+
+@contextlib.contextmanager
+def _watching_files(host: Host, client: Any) -> Iterator[None]:
+    """Ends the job if the scheduler runs out of open files, as it would then hang with no word."""
+
+    def watch() -> None:
+        while not ended.wait(2 * _POLL_SECONDS):
+            if host.is_out_of_files():
+                is_out.set()
+                client.close()
+                return
+
+    ended, is_out = threading.Event(), threading.Event()
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except JobError as error:
+        if not is_out.is_set():
+            raise
+        limit = open_file_limit()
+        raise JobError(
+            f"the scheduler has used all the {limit} open files that it may have, which serve "
+            f"about {limit // FILES_A_WORKER} workers: launch fewer, or have the hard limit "
+            "(`ulimit -Hn`) raised; the same command then resumes the job"
+        ) from error
+    finally:
+        ended.set()
 
 
 def _words(command: str) -> list[str]:

@@ -12,11 +12,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuzarr.backends.cpu import usable_cores
+from gpuzarr.cluster.open_files import FILES_A_WORKER, allow_open_files
 from gpuzarr.cluster.programs import last_line, start_module
 from gpuzarr.errors import JobError, UsageError, import_extra
 
 _WORKER_BYTES = 768 << 20
 _MAX_RESTARTS = 8
+_OWN_FILES = 256
 
 
 def check_dashboard(port: int) -> None:
@@ -62,6 +64,7 @@ class LocalCluster:
         logging.getLogger("distributed.batched").setLevel(logging.WARNING)
         fitting = max(distributed.system.MEMORY_LIMIT // _WORKER_BYTES, 1)
         self.size = workers or min(usable_cores(), dask.system.CPU_COUNT, fitting)
+        allow_open_files(FILES_A_WORKER * self.size + _OWN_FILES)
         http = f"127.0.0.1:{dashboard or 0}"
         make_cluster: Any = distributed.LocalCluster
         self._cluster = make_cluster(

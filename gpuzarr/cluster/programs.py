@@ -11,6 +11,9 @@ import sys
 import tempfile
 from typing import IO, Any, Self
 
+import psutil
+
+from gpuzarr.cluster.open_files import open_file_limit
 from gpuzarr.errors import JobError
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -70,6 +73,13 @@ class Host:
         answer = json.loads(line)
         self.address: str = answer["address"]
         self.dashboard_link: str = answer["dashboard"]
+
+    def is_out_of_files(self) -> bool:
+        """Whether it has about all the open files that it may. It has this process's limit."""
+        try:
+            return bool(psutil.Process(self._process.pid).num_fds() + 8 >= open_file_limit())
+        except psutil.Error:
+            return False
 
     def close(self) -> None:
         with self._process, self._log, contextlib.suppress(ProcessLookupError, PermissionError):

@@ -1,5 +1,6 @@
 """`--launch`: a scheduler with a key of its own, and workers by the user's command."""
 
+import os
 import re
 import signal
 import ssl
@@ -61,6 +62,37 @@ def test_only_the_jobs_own_key_opens_its_scheduler(folder):
         for address, security in [(addresses[0], stranger), (f"tcp{addresses[0][3:]}", None)]:
             with pytest.raises((OSError, ssl.SSLError)):
                 distributed.Client(address, security=security, timeout=1, set_as_default=False)
+
+
+LAUNCHING = """
+import resource, sys, time
+from gpuzarr.cluster.clients import thread_counts
+from gpuzarr.cluster.launch import launched
+count, soft, hard = map(int, sys.argv[1:4])
+resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+with launched(*sys.argv[4:]) as client:
+    while len(thread_counts(client)) < count:
+        time.sleep(0.1)
+    print(len(thread_counts(client)))
+"""
+
+
+def launch_stand_ins(count, soft, hard):
+    command = f"{sys.executable} {Path(__file__).with_name('stand_ins.py')} {count}"
+    arguments = [sys.executable, "-c", LAUNCHING, *map(str, (count, soft, hard)), command, LOOPBACK]
+    return subprocess.run(arguments, capture_output=True, text=True, timeout=300)
+
+
+def test_hundreds_of_workers_start_under_a_soft_limit_of_1024_open_files():
+    """Each costs 25 ms for TLS, so only GPUZARR_TEST_WORKERS=1000 tries all that 4,096 allow."""
+    count = int(os.environ.get("GPUZARR_TEST_WORKERS", 350))
+    done = launch_stand_ins(count, soft=1024, hard=4096)
+    assert (done.returncode, done.stdout) == (0, f"{count}\n"), done.stderr[-3000:]
+
+
+def test_a_hard_limit_that_is_too_low_is_named():
+    done = launch_stand_ins(50, soft=64, hard=128)
+    assert re.search("all the 128 open files.*ulimit -Hn", done.stderr.splitlines()[-1])
 
 
 def test_workers_that_cannot_start_end_the_job():

@@ -81,10 +81,20 @@ def check_transport(comm, rank, size):
     return [awkward_sums(comm, rank, size), estimates, refusal]
 
 
+def check_communicators_come_and_go(world):
+    """MPICH has room for 2,048 at a time."""
+    for _ in range(1 + 2100 * (world.size == 1)):
+        comm = world.Dup()
+        for same in (comm, type(comm)(comm)):
+            assert allreduce(np.ones(1), same, abs_error=0.25) == world.size
+        comm.Free()
+
+
 if __name__ == "__main__":
     from mpi4py import MPI
 
     world = MPI.COMM_WORLD
+    check_communicators_come_and_go(world)
     pending = world.isend("the program's own", (world.rank + 1) % world.size)
     found = world.gather(check_transport(world, world.rank, world.size))
     assert world.recv() == "the program's own"

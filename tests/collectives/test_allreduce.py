@@ -1,9 +1,11 @@
+import gc
 import json
 import math
 import os
 import subprocess
 import sys
 import threading
+import weakref
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -253,3 +255,13 @@ def test_a_user_of_stores_imports_none_of_this(source, target):
         "print(*{'gpuzarr.cluster.collectives', 'mpi4py', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+def test_a_transport_is_not_kept_alive_by_a_call():
+    def add(comm):
+        allreduce(np.ones(3), comm, abs_error=1)
+        return weakref.ref(comm)
+
+    references = on_ranks(2, add)
+    gc.collect()
+    assert [reference() for reference in references] == [None, None]

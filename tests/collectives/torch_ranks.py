@@ -4,12 +4,13 @@ import copy
 import hashlib
 import json
 import sys
+import threading
 
 import pytest
 import torch
 import torch.distributed as dist
 
-from gpuzarr.cluster import GradientCompression, Profiler, gradient_hook
+from gpuzarr.cluster import GradientCompression, Profiler, allreduce, gradient_hook
 from tests.collectives.checks import check_transport
 
 
@@ -74,11 +75,22 @@ def check_the_hooks_errors_reach_the_user():
         model(torch.tensor([1])).sum().backward()
 
 
+def check_a_destroyed_group_leaves_no_threads(size):
+    before = threading.active_count()
+    for _ in range(2):
+        group = dist.new_group()
+        assert allreduce(torch.ones(1), group, abs_error=0.25) == size
+        dist.destroy_process_group(group)
+        del group
+        assert threading.active_count() == before
+
+
 if __name__ == "__main__":
     rank, size = map(int, sys.argv[1:3])
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{sys.argv[3]}", rank=rank, world_size=size)
     dist.new_group([0])  # so that the ranks belong to different numbers of groups
+    check_a_destroyed_group_leaves_no_threads(size)
     check_the_hooks_errors_reach_the_user()
     print(json.dumps([*check_transport(dist.group.WORLD, rank, size), check_hook(rank, size)]))
     dist.destroy_process_group()

@@ -10,10 +10,10 @@ from gpuzarr.backends.arrays import Array, as_array, hand_back, is_on_gpu, to_ho
 from gpuzarr.backends.choice import Backend, choose_backend
 from gpuzarr.backends.outs import check_out
 from gpuzarr.cluster.collectives import algorithms
+from gpuzarr.cluster.collectives.channels import channel_of
 from gpuzarr.cluster.collectives.exchange import Channel
 from gpuzarr.cluster.collectives.layout import Layout
 from gpuzarr.cluster.collectives.sums import Piece, Spare
-from gpuzarr.cluster.collectives.transport import open_transport
 from gpuzarr.cluster.profiler import Profiler, check_profiler
 from gpuzarr.errors import GPUZarrError, UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import element_of
@@ -25,9 +25,6 @@ _ALGORITHMS = {"ring": algorithms.ring, "doubling": algorithms.doubling}
 _RING_BYTES_A_RANK = 256 << 10
 _COMPARING = -1
 _LONGEST_TEXT = 200
-
-# By identity. Each holds on to its communicator, whose number thus stays its own.
-_channels: dict[int, tuple[Any, Channel]] = {}
 
 
 def allreduce(
@@ -54,9 +51,7 @@ def allreduce(
         algorithm: "ring" or "doubling". By default, the ring for large arrays.
         profiler: Records the calls, bytes and time of each stage.
     """
-    if id(comm) not in _channels:
-        _channels[id(comm)] = comm, Channel(open_transport(comm))
-    return allreduce_on(_channels[id(comm)][1], array, abs_error, profiler, algorithm, out)
+    return allreduce_on(channel_of(comm), array, abs_error, profiler, algorithm, out)
 
 
 def allreduce_on(

@@ -1,7 +1,6 @@
-"""A communication hook for PyTorch's DistributedDataParallel.
+"""A communication hook for PyTorch's DistributedDataParallel. PyTorch is imported on first use."""
 
-DDP compares a hook's annotations with its own classes, so here they are not postponed.
-"""
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
@@ -18,8 +17,6 @@ from gpuzarr.cluster.collectives.transport import open_transport
 from gpuzarr.cluster.profiler import Profiler, check_profiler
 from gpuzarr.errors import UsageError, import_extra
 from gpuzarr.format.settings import check_flag, check_positive
-
-torch = import_extra("torch", "training", "the DDP hook")
 
 # An RMS and its inverse must fit a float32.
 _LEAST_RMS, _MOST_RMS = 1e-35, 1e35
@@ -50,6 +47,7 @@ class GradientCompression:
         self._precision, self._profiler = check_positive("precision", precision), profiler
         check_flag("deadline", deadline)
         check_profiler(profiler)
+        torch = _torch()
         if not torch.distributed.is_initialized():
             raise UsageError("call torch.distributed.init_process_group first")
         group = torch.distributed.group.WORLD if group is None else group
@@ -75,7 +73,7 @@ class GradientCompression:
         (reducer if isinstance(reducer, DeadlineReducer) else reducer.transport).close()
 
     def _begin(self, bucket: Any) -> Any:
-        buffer, gradients = bucket.buffer(), bucket.gradients()
+        torch, buffer, gradients = _torch(), bucket.buffer(), bucket.gradients()
         future = torch.futures.Future(devices=[buffer.device] if buffer.is_cuda else None)
         ready = torch.cuda.current_stream(buffer.device).record_event() if buffer.is_cuda else None
 
@@ -100,7 +98,7 @@ class GradientCompression:
         return future.then(lambda done: done.value())
 
     def _average(self, gradients: Sequence[Any]) -> None:
-        scales, share = [1.0] * len(gradients), 1.0
+        torch, scales, share = _torch(), [1.0] * len(gradients), 1.0
         if isinstance(self._reducer, DeadlineReducer):
             smallest_first = [-gradient.numel() for gradient in gradients]
             arrays = [gradient.float().cpu() for gradient in gradients]
@@ -115,6 +113,7 @@ class GradientCompression:
 
     def _agreed_rms(self, channel: Channel, gradients: Sequence[Any]) -> list[float]:
         """The least bound leaves every square out of the grid, and so adds them exactly."""
+        torch = _torch()
         norms = [torch.linalg.vector_norm(g, dtype=torch.float64) for g in gradients]
         counts = np.array([max(gradient.numel(), 1) * self._ranks for gradient in gradients])
         squares = torch.stack(norms).cpu().numpy() ** 2 / counts
@@ -122,15 +121,21 @@ class GradientCompression:
         return [max(rms, _LEAST_RMS) if rms < _MOST_RMS else 1.0 for rms in np.sqrt(total).tolist()]
 
 
+def _torch() -> Any:
+    return import_extra("torch", "training", "the DDP hook")
+
+
 def _scaled(gradient: Any, scale: float) -> Any:
     """Flat, as neighbours in a gradient predict nothing. Without CuPy, the CPU codes it."""
+    torch = _torch()
     scaled = gradient.to(torch.promote_types(gradient.dtype, torch.float32)).reshape(-1) / scale
     return scaled if not scaled.is_cuda or find_spec("cupy") else scaled.cpu()
 
 
-def gradient_hook(
-    state: GradientCompression,
-    bucket: torch.distributed.GradBucket,  # type: ignore[name-defined]
-) -> torch.futures.Future[torch.Tensor]:  # type: ignore[name-defined]
+def gradient_hook(state: GradientCompression, bucket: Any) -> Any:
     """Averages a bucket's gradients over the ranks, compressed, while the backward pass goes on."""
     return state._begin(bucket)
+
+
+# DDP refuses a hook whose annotations are anything but its own classes, and takes one with none.
+gradient_hook.__annotations__.clear()

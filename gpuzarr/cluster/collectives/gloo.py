@@ -68,7 +68,8 @@ class GlooTransport:
         for outbox in self._outboxes.values():
             outbox.put(None)
         for thread in self._threads:
-            thread.join(_PARTING_SECONDS)
+            if thread is not threading.current_thread():  # the garbage collector may run in any
+                thread.join(_PARTING_SECONDS)
 
     def _outbox(self, peer: int) -> queue.Queue[bytes | None]:
         if peer not in self._outboxes:
