@@ -1,6 +1,6 @@
 """Workers that only hold connections, all in one process: python stand_ins.py COUNT ADDRESS FLAG...
 
-Each costs the scheduler the open files of a real one with a nanny: a registered stream, and two more
+Each costs the scheduler the open files of a real one with a nanny: a registered stream and two more
 connections, which stay silent to spare the time of TLS. So this process too needs three for each,
 as a launcher such as mpirun does.
 """
