@@ -4,15 +4,19 @@ between the two for one task."""
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.backends.cuda.gpu import INSTALL_HINT, Gpu, current_gpu, import_cupy
+from gpuzarr.backends.cuda.gpu import INSTALL_HINT, Gpu, import_cupy
 from gpuzarr.errors import DeviceError
-from gpuzarr.pipelines.calls import surroundings
+from gpuzarr.pipelines.overlap import gpu_for
+
+# Each task has meshes of its own, so this bounds the memory that a process takes on its GPU.
+_gpu_turns = threading.Semaphore(8)
 
 
 class CpuArrays:
@@ -40,13 +44,13 @@ class CpuArrays:
 
 
 class GpuArrays(CpuArrays):
-    """Arrays on the current GPU."""
+    """Arrays on one GPU, which must be the current one."""
 
     is_gpu = True
     slab_values = 1 << 19  # enough to outweigh the cost of a launch
 
-    def __init__(self) -> None:
-        self.xp, self.gpu = import_cupy(), Gpu(current_gpu())
+    def __init__(self, gpu: Gpu) -> None:
+        self.xp, self.gpu = import_cupy(), gpu
 
     def place(self, values: Array) -> Array:
         return self.gpu.upload(values.astype(values.dtype.newbyteorder("="), copy=False))
@@ -104,19 +108,20 @@ def on_best_device(work: Callable[[CpuArrays], Any], device: str | None) -> Done
 
     Work that the GPU has no room for starts again on the CPU, unless `device` is "cuda".
     """
-    if device == "cpu" or not surroundings.get().uses_gpu:
+    if device == "cpu" or (backend := gpu_for(None)) is None:
         return Done(work(CpuArrays()))
-    arrays = GpuArrays()
-    try:
-        return Done(work(arrays), on_gpu=True)
-    except arrays.xp.cuda.memory.OutOfMemoryError:
-        obstacle = "the mesh does not fit in its free memory"
-    except _UnfitError as error:
-        obstacle = str(error)
-    arrays.gpu.release_memory()
+    arrays = GpuArrays(backend.gpu)
+    with _gpu_turns, backend.current():
+        try:
+            return Done(work(arrays), on_gpu=True)
+        except arrays.xp.cuda.memory.OutOfMemoryError:
+            obstacle = "the mesh does not fit in its free memory"
+        except _UnfitError as error:
+            obstacle = str(error)
+        backend.gpu.release_memory()
     if device == "cuda":
         raise DeviceError(
-            f"the GPU cannot take the power spectrum, as {obstacle}. "
-            "With no device named, the CPU takes over"
+            f"the GPU cannot take the power spectrum, as {obstacle}; "
+            "the device 'cpu' gives the same verdict"
         )
     return Done(work(CpuArrays()), obstacle=obstacle)

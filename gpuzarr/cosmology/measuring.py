@@ -13,7 +13,8 @@ from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.cosmology.devices import CpuArrays, Done, on_best_device
 from gpuzarr.cosmology.meshes import GridMeshes, ParticleMeshes
 from gpuzarr.cosmology.spectrum import Spectrum, power_spectrum
-from gpuzarr.pipelines.calls import Task
+from gpuzarr.errors import JobError
+from gpuzarr.pipelines.calls import Task, surroundings
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.run import Runner
 from gpuzarr.storage.runs import Runs
@@ -118,6 +119,8 @@ class _Summer:
     def _sum(self, feed: Feed, blocks: Runs, arrays: CpuArrays) -> list[Array]:
         sums = self.meshes.empty(arrays)
         for region in map(feed.blocks.region, blocks):
+            if surroundings.get().is_stopped():
+                raise JobError("the job was stopped")
             values = to_host(feed.read(region))
             if isinstance(self.meshes, ParticleMeshes):
                 masses = self.masses and to_host(self.masses.read(region[:1]))
