@@ -1,6 +1,8 @@
 // As much of CUDA C++ as the kernels use, and no more: anything else fails to compile.
 #pragma once
 
+#include <cmath>
+
 #include "scheduler.h"
 
 #define __global__
@@ -34,6 +36,8 @@ T exchange(T* address, T value) {
 }  // namespace simt
 
 inline void __syncthreads(SIMT_SITE) { simt::machine.meet(true, 0, site); }
+
+inline void __syncwarp(SIMT_SITE) { simt::meet_warp(~0u, 0, site); }
 
 inline int __syncthreads_or(int vote, SIMT_SITE) {
   return simt::fold<int>(simt::machine.meet(true, vote != 0, site), std::bit_or<>());
@@ -102,6 +106,15 @@ T __ldg(const T* address) {
   return *address;
 }
 
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+template <class T>
+void __stwb(T* address, T value) {
+  *address = value;
+}
+
 inline void* __cvta_global_to_generic(size_t address) { return reinterpret_cast<void*>(address); }
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
@@ -113,3 +126,22 @@ inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return unsigned((uint64_t(high) << 32 | low) >> shift % 32);
 }
+
+inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
+  return unsigned((uint64_t(high) << 32 | low) >> std::min(shift, 32u));
+}
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  unsigned result = 0;
+  for (unsigned i = 0; i < 4; ++i) {
+    result |= ((uint64_t(high) << 32 | low) >> 8 * (selectors >> 4 * i & 7) & 255) << 8 * i;
+  }
+  return result;
+}
+
+inline int __dp4a(int a, int b, int sum) {
+  for (unsigned i = 0; i < 4; ++i) sum += int8_t(a >> 8 * i) * int8_t(b >> 8 * i);
+  return sum;
+}
+
+inline int __viaddmax_s32(int a, int b, int c) { return std::max(int(unsigned(a) + b), c); }
