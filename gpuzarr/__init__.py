@@ -7,6 +7,7 @@ from gpuzarr.errors import CorruptStreamError, GPUZarrError
 
 if _TYPE_CHECKING:
     from gpuzarr.api import compress, decompress, inspect
+    from gpuzarr.codecs.reading import read
     from gpuzarr.codecs.zarr2 import GPUZarr
     from gpuzarr.codecs.zarr3 import GPUZarrCodec
     from gpuzarr.compressed_array import CompressedArray
@@ -24,6 +25,7 @@ __all__ = [
     "compress_store",
     "decompress",
     "inspect",
+    "read",
     "verify_store",
 ]
 
@@ -33,6 +35,7 @@ _LAZY = {
     "CompressedArray": "gpuzarr.compressed_array",
     "GPUZarr": "gpuzarr.codecs.zarr2",
     "GPUZarrCodec": "gpuzarr.codecs.zarr3",
+    "read": "gpuzarr.codecs.reading",
     "compress_store": "gpuzarr.store_api",
     "verify_store": "gpuzarr.store_api",
 }

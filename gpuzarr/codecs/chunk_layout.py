@@ -5,18 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.codecs.configuration import CODEC_NAME
+from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings
 from gpuzarr.errors import CorruptStreamError
-from gpuzarr.format.elements import DType, is_element
+from gpuzarr.format.elements import DType, element_of, is_element
 from gpuzarr.format.header import Header
 from gpuzarr.format.region import Ranges
+from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
 
 _USUAL_INDEX = [("bytes", "little"), ("crc32c", None)]
@@ -56,8 +57,8 @@ class ChunkLayout:
     """Whether chunks are stored in Fortran order, as format 2 allows."""
     fill_bytes: bytes
     """The fill value, in native byte order."""
-    prefix: str
-    separator: str
+    prefix: str = ""
+    separator: str = "/"
 
     @classmethod
     def of(cls, metadata: Any) -> ChunkLayout | None:
@@ -65,17 +66,38 @@ class ChunkLayout:
 
         That is so if it has any other codec or filter, or an unusual grid, keys or shard index.
         """
+        dtype, fill = metadata.dtype.to_native_dtype(), metadata.fill_value
         if metadata.zarr_format == 2:
-            is_ours = getattr(metadata.compressor, "codec_id", None) == CODEC_NAME
-            form = _format_2(metadata) if is_ours and not metadata.filters else None
-        else:
-            form = _format_3(metadata)
-        if form is None or not is_element(dtype := metadata.dtype.to_native_dtype()):
+            layout = cls.of_codecs([metadata], metadata.chunks, dtype, fill, metadata.order)
+            return layout and replace(layout, separator=metadata.dimension_separator)
+        grid, keys = metadata.chunk_grid.to_dict(), metadata.chunk_key_encoding
+        is_usual = grid["name"] == "regular" and keys.name in ("default", "v2")
+        if not is_usual or metadata.storage_transformers:
             return None
-        fill = np.zeros((), dtype.newbyteorder("="))
-        if metadata.fill_value is not None:
-            fill[()] = metadata.fill_value
-        return cls(dtype=dtype, fill_bytes=fill.tobytes(), **form)
+        layout = cls.of_codecs(metadata.codecs, grid["configuration"]["chunk_shape"], dtype, fill)
+        prefix = "c" if keys.name == "default" else ""
+        return layout and replace(layout, prefix=prefix, separator=keys.separator)
+
+    @classmethod
+    def of_codecs(
+        cls, codecs: Sequence[Any], objects: Shape, dtype: DType, fill_value: Any, order: str = "C"
+    ) -> ChunkLayout | None:
+        """The same without the keys, from Zarr's codecs and the shape of an object.
+
+        For format 2, the one codec is anything with its `compressor` and `filters`.
+        """
+        if len(codecs) != 1 or not is_element(dtype) or _configuration(codecs[0]) is None:
+            return None
+        [codec], fill = codecs, np.zeros((), dtype.newbyteorder("="))
+        if fill_value is not None:
+            fill[()] = fill_value
+        if _is_format_2(codec):
+            transposed = order == "F" and sum(length > 1 for length in objects) > 1
+            return cls(dtype, tuple(objects), None, False, transposed, fill.tobytes())
+        if (sharding := _sharding(codec)) is None:
+            return cls(dtype, tuple(objects), None, False, False, fill.tobytes())
+        chunks, is_first = tuple(sharding["chunk_shape"]), sharding["index_location"] == "start"
+        return cls(dtype, chunks, tuple(objects), is_first, False, fill.tobytes())
 
     @cached_property
     def native_dtype(self) -> DType:
@@ -104,6 +126,18 @@ class ChunkLayout:
     def key(self, position: Iterable[int]) -> str:
         """Of the object at that position in the grid of objects."""
         return self.separator.join(filter(None, [self.prefix, *map(str, position)])) or "0"
+
+    def number(self, position: Sequence[int]) -> int:
+        """Of the chunk at that position in its object."""
+        number = 0
+        for index, count in zip(position, self.shard_grid, strict=True):
+            number = number * count + index
+        return number
+
+    def count_parts(self, ranges: Ranges) -> int:
+        """How many chunks a region touches, if it is not empty."""
+        axes = zip(ranges, self.chunks, strict=True)
+        return math.prod(min(axis[-1] // n - axis[0] // n + 1, len(axis)) for axis, n in axes)
 
     def parts(self, ranges: Ranges) -> Iterator[Part]:
         """Of each chunk that a region of the array touches, an object at a time."""
@@ -137,10 +171,14 @@ class ChunkLayout:
     def _combined(self, key: str, axes: Sequence[Sequence[_Cut]]) -> Iterator[Part]:
         for cuts in itertools.product(*axes):
             chunks, ranges, place = zip(*cuts, strict=True) if cuts else ((), (), ())
-            number = 0
-            for index, count in zip(chunks, self.shard_grid, strict=True):
-                number = number * count + index
-            yield Part(key, number, ranges, place)
+            yield Part(key, self.number(chunks), ranges, place)
+
+
+def settings_of(codec: Any, layout: ChunkLayout) -> Settings:
+    """The settings that chunks are encoded with, for the codec that gave the layout."""
+    settings = codec_settings(_configuration(codec) or {})
+    settings.require_bound(element_of(layout.dtype), CODEC_BOUNDS)
+    return settings if _is_format_2(codec) else settings.with_fill_value(layout.fill[()])
 
 
 def _cuts(positions: range, length: int) -> Iterator[_Cut]:
@@ -155,41 +193,26 @@ def _cuts(positions: range, length: int) -> Iterator[_Cut]:
         done += len(inside)
 
 
-def _format_2(metadata: Any) -> dict[str, Any]:
-    chunks = tuple(metadata.chunks)
-    return {
-        "chunks": chunks,
-        "shards": None,
-        "index_is_first": False,
-        "transposed": metadata.order == "F" and sum(length > 1 for length in chunks) > 1,
-        "prefix": "",
-        "separator": metadata.dimension_separator,
-    }
+def _is_format_2(codec: Any) -> bool:
+    return hasattr(codec, "compressor")
 
 
-def _format_3(metadata: Any) -> dict[str, Any] | None:
-    codecs = [codec.to_dict() for codec in metadata.codecs]
-    sharding = codecs[0]["configuration"] if _names(codecs) == ["sharding_indexed"] else None
-    if _names(sharding["codecs"] if sharding else codecs) != [CODEC_NAME]:
+def _sharding(codec: Any) -> Mapping[str, Any] | None:
+    described = codec.to_dict()
+    return described["configuration"] if described["name"] == "sharding_indexed" else None
+
+
+def _configuration(codec: Any) -> Mapping[str, Any] | None:
+    """That of the gpuzarr codec, if it alone makes the chunks, in usual shards or none."""
+    if _is_format_2(codec):
+        if codec.filters or getattr(codec.compressor, "codec_id", None) != CODEC_NAME:
+            return None
+        return {key: value for key, value in codec.compressor.get_config().items() if key != "id"}
+    sharding = _sharding(codec)
+    if sharding and not _has_usual_index(sharding):
         return None
-    grid, keys = metadata.chunk_grid.to_dict(), metadata.chunk_key_encoding
-    if grid["name"] != "regular" or keys.name not in ("default", "v2"):
-        return None
-    if metadata.storage_transformers or (sharding and not _has_usual_index(sharding)):
-        return None
-    objects = tuple(grid["configuration"]["chunk_shape"])
-    return {
-        "chunks": tuple(sharding["chunk_shape"]) if sharding else objects,
-        "shards": objects if sharding else None,
-        "index_is_first": bool(sharding and sharding["index_location"] == "start"),
-        "transposed": False,
-        "prefix": "c" if keys.name == "default" else "",
-        "separator": keys.separator,
-    }
-
-
-def _names(codecs: Iterable[Mapping[str, Any]]) -> list[str]:
-    return [codec["name"] for codec in codecs]
+    steps = sharding["codecs"] if sharding else [codec.to_dict()]
+    return steps[0]["configuration"] if [step["name"] for step in steps] == [CODEC_NAME] else None
 
 
 def _has_usual_index(sharding: Mapping[str, Any]) -> bool:

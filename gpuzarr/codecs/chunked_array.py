@@ -39,7 +39,7 @@ class FetchedRegion:
         The buffer of `stored` is free for other use when this returns.
         """
         if out is None:
-            out = new_array(backend, self.batch.layout, self.shape)
+            out = new_array(backend, self.shape, self.batch.layout.dtype)
         decode_batch(backend, self.batch, [out[(*part.place, ...)] for part in self.batch.parts])
         return out
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -12,11 +11,11 @@ import numpy as np
 from gpuzarr.backends.arrays import Array, is_on_gpu, to_host
 from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.cpu import CpuBackend
-from gpuzarr.backends.cuda.gpu import as_movable
 from gpuzarr.backends.regions import read_region
 from gpuzarr.codecs.chunk_layout import ChunkLayout
 from gpuzarr.codecs.fetching import Batch, damaged_chunk
 from gpuzarr.errors import CorruptStreamError
+from gpuzarr.format.elements import DType
 from gpuzarr.format.header import Header
 from gpuzarr.format.region import Ranges, as_index
 from gpuzarr.format.tiling import Shape
@@ -25,12 +24,12 @@ from gpuzarr.format.tiling import Shape
 _LEAST_SAVED_BYTES = 256 << 10
 
 
-def new_array(backend: Backend, layout: ChunkLayout, shape: Shape) -> Array:
-    """An array of the layout's type in the back end's memory. On a GPU its byte order is native."""
+def new_array(backend: Backend, shape: Shape, dtype: DType) -> Array:
+    """An array in the back end's memory. On a GPU its byte order is native."""
     if isinstance(backend, CpuBackend):
-        return np.empty(shape, layout.dtype)
+        return np.empty(shape, dtype)
     with backend.current():
-        return _gpu_of(backend).empty(shape, layout.native_dtype)
+        return _gpu_of(backend).empty(shape, dtype.newbyteorder("="))
 
 
 def set_to_fill(backend: Backend, layout: ChunkLayout, targets: Sequence[Array]) -> None:
@@ -45,7 +44,7 @@ def decode_batch(backend: Backend, batch: Batch, targets: Sequence[Array]) -> No
     """Fill a target for each of the batch's parts, with an axis for each of the part's ranges.
 
     A GPU gets the compressed bytes in one copy, and decodes all chunks in one launch, on the
-    current CUDA stream. Raises CorruptStreamError, which names the chunk.
+    current CUDA stream, and has finished on return. Raises CorruptStreamError, naming the chunk.
     """
     pairs = zip(batch.streams, targets, strict=True)
     with backend.current():
@@ -75,7 +74,8 @@ def _decode_on_cpu(backend: CpuBackend, batch: Batch, targets: Sequence[Array]) 
             (part.ranges[::-1], target.T) if header.transposed else (part.ranges, target)
         )
         try:
-            if part.ranges == layout.whole_chunk and _takes_tiles(header, target):
+            is_whole = part.ranges == layout.whole_chunk
+            if is_whole and target.dtype.isnative and header.can_view(target.strides):
                 backend.decode(header, [body], [target])
             elif is_thin(layout, ranges):
                 read_region(backend, header, body, ranges, target)
@@ -89,27 +89,25 @@ def _decode_on_cpu(backend: CpuBackend, batch: Batch, targets: Sequence[Array]) 
             raise damaged_chunk(batch.location, layout, part, error) from None
 
 
-def _decode_on_gpu(backend: Backend, batch: Batch, targets: Sequence[Array]) -> None:
+def _decode_on_gpu(backend: Any, batch: Batch, targets: Sequence[Array]) -> None:
     """Chunks whose headers differ, as when the array's settings were edited, need a launch each."""
-    groups: dict[Header, list[int]] = {}
-    for number, stream in enumerate(batch.streams):
+    groups: dict[Header, list[tuple[slice, Ranges, Array]]] = {}
+    for part, stream, target in zip(batch.parts, batch.streams, targets, strict=True):
         if stream:
-            groups.setdefault(stream.header, []).append(number)
-    stored = _uploaded(backend, batch) if groups else None
-    for header, numbers in groups.items():
-        bodies, outs, trimmed = [], [], []
-        for number in numbers:
-            ranges, target = batch.parts[number].ranges, targets[number]
-            is_whole = ranges == batch.layout.whole_chunk
-            if header.transposed:
-                ranges, target = ranges[::-1], target.T
-            bodies.append(stored[slice(*batch.streams[number][1:])])  # type: ignore[index]
-            outs.append(target if is_whole else backend.empty(header))
-            if not is_whole:
-                trimmed.append((target, outs[-1][as_index(ranges)]))
-        backend.decode(header, bodies, outs)
-        for target, values in trimmed:
-            as_movable(target)[...] = as_movable(values)
+            header, start, stop = stream
+            wanted = (part.ranges[::-1], target.T) if header.transposed else (part.ranges, target)
+            groups.setdefault(header, []).append((slice(start, stop), *wanted))
+    if not groups:
+        backend.gpu.mark().synchronize()
+        return
+    decoders, stored = [backend.tested_for(header) for header in groups], _uploaded(backend, batch)
+    try:
+        for decoder, (header, chunks) in zip(decoders, groups.items(), strict=True):
+            extents, ranges, outs = zip(*chunks, strict=True)
+            decoder.decode(header, [stored[extent] for extent in extents], outs, ranges)
+    except BaseException:
+        backend.gpu.mark().synchronize()  # the upload must not outlast its buffer
+        raise
 
 
 def _uploaded(backend: Backend, batch: Batch) -> Array:
@@ -130,18 +128,6 @@ def _name_damage(batch: Batch) -> None:
                 backend.decode(header, [stored[start:stop]], [backend.empty(header)])
             except CorruptStreamError as error:
                 raise damaged_chunk(batch.location, batch.layout, part, error) from None
-
-
-def _takes_tiles(header: Header, target: Array) -> bool:
-    """Whether a kernel can write to the target itself, as one with the four axes of the format."""
-    if not target.dtype.isnative:
-        return False
-    shape, strides = target.shape, target.strides
-    for axes in header.tiling.groups(len(shape)):
-        steps = [(n, stride) for n, stride in zip(shape[axes], strides[axes], strict=True) if n > 1]
-        if any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(steps)):
-            return False
-    return True
 
 
 def _gpu_of(backend: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -52,14 +53,12 @@ class Batch:
     is_pinned: bool = False
 
 
-class Located(NamedTuple):
-    """The runs of stored bytes that hold a batch's chunks, laid out for one buffer."""
+class Run(NamedTuple):
+    """Streams that lie back to back in one object."""
 
-    runs: list[tuple[int, Found]]
-    """Each with its offset in the buffer."""
-    extents: list[tuple[int, int] | None]
-    """The start and stop of each part's stream in the buffer."""
-    nbytes: int
+    found: Found
+    members: list[tuple[int, int]]
+    """For each stream, its place among the batch's parts, and its length."""
 
 
 def fetch_batch(
@@ -70,57 +69,42 @@ def fetch_batch(
     each: Map = map,
 ) -> Batch:
     """Read the chunks' streams, and check their headers. Raises CorruptStreamError or OSError."""
-    return read_located(objects, layout, parts, locate(objects, layout, parts), pinned, each)
-
-
-def read_located(
-    objects: Objects,
-    layout: ChunkLayout,
-    parts: Sequence[Part],
-    located: Located,
-    pinned: Allocate | None = None,
-    each: Map = map,
-) -> Batch:
-    """The second half of `fetch_batch`, after `locate`."""
-    runs, extents, nbytes = located
+    runs, location = locate(objects, layout, parts), objects.location
+    sizes = (-(-run.found.size // _ALIGNMENT) * _ALIGNMENT for run in runs)
+    *starts, nbytes = 0, *itertools.accumulate(sizes)
     stored = pinned(nbytes)[:nbytes] if pinned and nbytes else np.empty(nbytes, np.uint8)
-    list(each(lambda run: run[1].read_into(stored[run[0] : run[0] + run[1].size]), runs))
-    view, location = stored.data, objects.location
-    streams = [
-        extent and parse_stream(location, layout, part, view[slice(*extent)], extent)
-        for part, extent in zip(parts, extents, strict=True)
-    ]
+    list(each(lambda run, at: run.found.read_into(stored[at : at + run.found.size]), runs, starts))
+    streams: list[Stream | None] = [None] * len(parts)
+    for run, start in zip(runs, starts, strict=True):
+        for member, size in run.members:
+            stream, extent = stored.data[start : start + size], (start, start + size)
+            streams[member] = parse_stream(location, layout, parts[member], stream, extent)
+            start += size
     return Batch(layout, location, parts, streams, stored, pinned is not None)
 
 
-def locate(objects: Objects, layout: ChunkLayout, parts: Sequence[Part]) -> Located:
-    """Find the chunks. Those that follow one another in a shard make one run."""
+def locate(objects: Objects, layout: ChunkLayout, parts: Sequence[Part]) -> list[Run]:
+    """Find the chunks that are stored. Those that follow one another in a shard make one run."""
     spans = chunk_spans(objects, layout, parts)
-    order = sorted((span, number) for number, span in enumerate(spans) if span)
     requests: list[Span] = []
-    members: list[list[int]] = []
-    for span, number in order:
+    members: list[list[tuple[int, int]]] = []
+    for span, number in sorted((span, number) for number, span in enumerate(spans) if span):
         if requests and (joined := _joined(requests[-1], span)):
             requests[-1] = joined
-            members[-1].append(number)
         else:
             requests.append(span)
-            members.append([number])
+            members.append([])
+        members[-1].append((number, span.size or 0))
 
-    runs, nbytes = [], 0
-    extents: list[tuple[int, int] | None] = [None] * len(parts)
-    for request, numbers, found in zip(requests, members, objects.find(requests), strict=True):
+    runs = []
+    for request, streams, found in zip(requests, members, objects.find(requests), strict=True):
         if request.size is not None and (found is None or found.size != request.size):
             raise damaged_shard(objects.location, request.key, "it is shorter than its index says")
-        if found is None:
-            continue
-        start = nbytes = -(-nbytes // _ALIGNMENT) * _ALIGNMENT
-        runs.append((start, found))
-        for number in numbers:
-            size = spans[number].size  # type: ignore[union-attr]
-            extents[number] = start, (start := start + (found.size if size is None else size))
-        nbytes += found.size
-    return Located(runs, extents, nbytes)
+        if found is not None:
+            runs.append(
+                Run(found, streams if layout.shards is not None else [(streams[0][0], found.size)])
+            )
+    return runs
 
 
 def chunk_spans(objects: Objects, layout: ChunkLayout, parts: Sequence[Part]) -> list[Span | None]:
@@ -138,8 +122,9 @@ def chunk_spans(objects: Objects, layout: ChunkLayout, parts: Sequence[Part]) ->
     for key, number, _, _ in parts:
         start, size = indexes[key][number].tolist() if key in indexes else (ABSENT, ABSENT)
         if start != ABSENT or size != ABSENT:
-            if start + size > _MOST_FILE_BYTES:
-                raise damaged_shard(objects.location, key, "it is shorter than its index says")
+            if size == 0 or start + size > _MOST_FILE_BYTES:
+                fault = f"its index gives chunk {number} {size} bytes at offset {start}"
+                raise damaged_shard(objects.location, key, fault)
             spans.append(Span(key, start, size))
         else:
             spans.append(None)

@@ -10,7 +10,7 @@ from numcodecs.compat import ndarray_copy
 
 from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
 from gpuzarr.backends.arrays import as_array, to_host
-from gpuzarr.codecs import bfloat16
+from gpuzarr.codecs import bfloat16, pipeline
 from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import make_header
@@ -78,3 +78,4 @@ class GPUZarr(Codec):  # type: ignore[misc]
 
 
 bfloat16.register()
+pipeline.install()

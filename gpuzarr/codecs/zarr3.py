@@ -16,7 +16,7 @@ from zarr.buffer import cpu
 
 from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
 from gpuzarr.backends.arrays import wait_for
-from gpuzarr.codecs import bfloat16
+from gpuzarr.codecs import bfloat16, pipeline
 from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
 from gpuzarr.codecs.partial_reads import read_part, small_region
 from gpuzarr.codecs.partial_writes import is_left_out, is_whole_chunk, merged
@@ -167,3 +167,4 @@ class GPUZarrCodec(
 
 
 bfloat16.register()
+pipeline.install()

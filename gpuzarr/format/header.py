@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 from gpuzarr.errors import CorruptStreamError, GPUZarrError, UsageError
 from gpuzarr.format.capacity import MAX_RANK, MAX_STREAM_BYTES, over_limit
@@ -71,6 +72,10 @@ class Header:
         *others, components = self.tiling.view(self.shape)
         return others[0], others[1], others[2], components * self.element.parts
 
+    def can_view(self, strides: Shape) -> bool:
+        """Whether an array of this shape and those strides takes the shape `view` with no copy."""
+        return _can_view(self, strides)
+
     @property
     def kernel(self) -> str:
         return "P" * (self.is_pointwise and self.step > 0) + self.element.kernel
@@ -112,6 +117,18 @@ class Header:
         length = _PREAMBLE.size + len(content) + _CHECKSUM.size
         content = _PREAMBLE.pack(_MAGIC, FORMAT_VERSION, length) + content
         return content + _CHECKSUM.pack(zlib.crc32(content))
+
+
+@lru_cache(maxsize=256)
+def _can_view(header: Header, strides: Shape) -> bool:
+    axes = list(zip(header.shape, strides, strict=True))
+    groups = [axes[group] for group in header.tiling.groups(len(axes))]
+    groups[-1].append((header.element.parts, header.element.part_size))
+    return all(
+        outer == length * inner
+        for group in groups
+        for (_, outer), (length, inner) in pairwise(axis for axis in group if axis[0] > 1)
+    )
 
 
 @lru_cache(maxsize=256)

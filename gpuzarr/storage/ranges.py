@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -15,6 +15,7 @@ from zarr.buffer import cpu
 from zarr.core.sync import sync
 from zarr.storage import LocalStore, StorePath
 
+from gpuzarr.errors import CorruptStreamError
 from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.protocol import Listing, join
 from gpuzarr.storage.stores import StoreListing
@@ -71,7 +72,13 @@ class FileRange(NamedTuple):
         return buffer
 
     def read_into(self, buffer: Any) -> None:
-        self.folder.read_into(self.key, [(self.start, memoryview(buffer))])
+        try:
+            self.folder.read_into(self.key, [(self.start, memoryview(buffer))])
+        except OSError as error:
+            if error.errno is not None:
+                raise
+            # It has shrunk since it was found.
+            raise CorruptStreamError(f"{join(self.folder.location, self.key)}: {error}") from error
 
 
 class Reply(NamedTuple):
@@ -113,9 +120,23 @@ class LocalObjects:
     def _cut(self, span: Span, length: int | None) -> FileRange | None:
         if length is None:
             return None
-        start = max(length + span.start, 0) if span.start < 0 else min(span.start, length)
-        size = length - start if span.size is None else min(span.size, length - start)
-        return FileRange(self.folder, span.key, start, size)
+        inside = range(length)[span.start :][: span.size]
+        return FileRange(self.folder, span.key, inside.start, len(inside))
+
+
+@dataclass(frozen=True)
+class HeldObjects:
+    """Objects that have been read whole."""
+
+    location: str
+    contents: Mapping[str, Any]
+    """NumPy arrays of bytes, by their keys."""
+
+    def find(self, spans: Sequence[Span]) -> list[Reply | None]:
+        held = self.contents
+        return [
+            Reply(held[key][start:][:size]) if key in held else None for key, start, size in spans
+        ]
 
 
 @dataclass(frozen=True)

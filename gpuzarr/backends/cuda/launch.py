@@ -25,6 +25,7 @@ from gpuzarr.backends.plan import (
 from gpuzarr.errors import UsageError
 from gpuzarr.format.cover import Picks
 from gpuzarr.format.header import SPAN_TILES, Header
+from gpuzarr.format.region import Ranges, as_index
 from gpuzarr.format.tiling import Shape
 
 _TILE_THREADS = 128
@@ -74,13 +75,16 @@ class CudaBackend:
 
     def encode(self, header: Header, arrays: Sequence[Array]) -> list[Array]:
         streams = []
-        with self._gpu.current():
-            for first in range(0, len(arrays), MAX_BATCH):
-                batch = [_readable(header, array) for array in arrays[first : first + MAX_BATCH]]
-                views = _view_records(header, batch)
-                memory, ends = self._encode(header, views, header.span_count)
-                streams += [memory[start:end] for start, end in pairwise([0, *ends])]
+        for first in range(0, len(arrays), MAX_BATCH):
+            memory, ends = self.encode_joined(header, arrays[first : first + MAX_BATCH])
+            streams += [memory[start:end] for start, end in pairwise([0, *ends])]
         return streams
+
+    def encode_joined(self, header: Header, arrays: Sequence[Array]) -> tuple[Array, list[int]]:
+        """Encode up to MAX_BATCH arrays. Returns the streams, back to back, and where each ends."""
+        with self._gpu.current():
+            batch = [_readable(header, array) for array in arrays]
+            return self._encode(header, _view_records(header, batch), header.span_count)
 
     def encode_block(self, header: Header, block: Array, fill: Array) -> tuple[Array, list[int]]:
         """Encode the chunks of an array, up to MAX_BATCH of them, with `fill` beyond its edges.
@@ -118,21 +122,30 @@ class CudaBackend:
             array = _readable(header, array)
             return self._encode(header, _view_records(header, [array]), spans)[0]
 
-    def decode(self, header: Header, bodies: Sequence[Array], outs: Sequence[Array]) -> None:
+    def decode(
+        self,
+        header: Header,
+        bodies: Sequence[Array],
+        outs: Sequence[Array],
+        regions: Sequence[Ranges] | None = None,
+    ) -> None:
+        """Decode a batch with one wait. With `regions`, each out takes only that of its stream."""
         with self._gpu.current():
             bodies = [_aligned(body) for body in bodies]
-            targets = [out if _is_plain(out) else self.empty(header) for out in outs]
-            for first in range(0, len(bodies), MAX_BATCH):
-                batch = slice(first, first + MAX_BATCH)
-                self._decode(header, bodies[batch], targets[batch])
-            for out, target in zip(outs, targets, strict=True):
-                if target is not out:
-                    self.fill(out, target)
+            views = [_writable(header, out) for out in outs]
+            targets = [self.empty(header) if view is None else view for view in views]
+            batches = (slice(first, first + MAX_BATCH) for first in range(0, len(outs), MAX_BATCH))
+            verdicts = [self._decode(header, bodies[batch], targets[batch]) for batch in batches]
+            for number, (out, view, target) in enumerate(zip(outs, views, targets, strict=True)):
+                if view is None:
+                    self.fill(out, target[as_index(regions[number])] if regions else target)
+            for batch_verdicts in verdicts:
+                self._check(batch_verdicts)
 
     def decode_tiles(self, header: Header, stored: Array, picks: Picks, shape: Shape) -> Array:
         with self._gpu.current():
             cover = self.empty(header, shape)
-            self._decode(header, [_aligned(stored)], [cover], picks)
+            self._check(self._decode(header, [_aligned(stored)], [cover], picks))
             return cover
 
     def add(self, header: Header, total: Array, other: Array) -> Sequence[float]:
@@ -211,8 +224,11 @@ class CudaBackend:
         bodies: Sequence[Array],
         outs: Sequence[Array],
         picks: Picks | None = None,
-    ) -> None:
-        """With `picks`, the one body is the words that they lie in, and `outs` has their cover."""
+    ) -> Array:
+        """Launch the decoder, and return the verdicts that it will leave on the GPU.
+
+        With `picks`, the one body is the words that they lie in, and `outs` has their cover.
+        """
         gpu, launch, plan = self._gpu, self._launcher(header), pack_plan(header)
         chunks, tiles = len(bodies), header.tile_count if picks is None else len(picks)
         records = gpu.upload(np.array([(b.data.ptr, b.size // 4) for b in bodies], np.uint64))
@@ -235,7 +251,10 @@ class CudaBackend:
             launch_dense("open_spans", (1, count), _SPAN_THREADS, *inputs, verdicts)
             blocks = SPAN_TILES, count
             launch_dense("restore_tiles", blocks, _TILE_THREADS, *inputs, views, verdicts)
-        check_verdict(int(gpu.download(verdicts).min()))
+        return verdicts
+
+    def _check(self, verdicts: Array) -> None:
+        check_verdict(int(self._gpu.download(verdicts).min()))
 
     def _waves(
         self, header: Header, spans: range, *, encoding: bool
@@ -300,6 +319,16 @@ def _readable(header: Header, array: Array) -> Array:
     if _is_plain(array):
         return array
     return (as_bits(array) if array.dtype.isnative else _swapped(array)).reshape(header.view)
+
+
+def _writable(header: Header, out: Array) -> Array | None:
+    """`out` as a kernel takes it, with no copy. None if it is only a region, or cannot be so."""
+    is_plain = _is_plain(out)
+    if out.shape != header.shape or not out.dtype.isnative:
+        return None
+    if is_plain:
+        return out
+    return as_bits(out).reshape(header.view) if header.can_view(out.strides) else None
 
 
 def _view_records(header: Header, arrays: Sequence[Array], shape: Shape | None = None) -> Any:
