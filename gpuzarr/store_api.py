@@ -215,6 +215,7 @@ def verify_store(
         count=workers,
         device=device,
         headers=decoding_headers(check.store),
+        compares=origin is not None,
         progress=progress,
     )
     with Runner(team, progress=progress) as runner:

@@ -63,6 +63,7 @@ class Checkup:
     gpu_use: GpuUse
     headers: tuple[Header, ...]
     """One for each set of kernels that the job needs."""
+    compares: bool = False
     version: str = field(default_factory=_find_version)
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -115,7 +116,7 @@ class Checkup:
         from gpuzarr.backends.cuda.trust import trusted_backend
 
         try:
-            trusted_backend().prepare(self.headers)
+            trusted_backend().prepare(self.headers, compare=self.compares)
             for header in self.headers if self.gpu_use is GpuUse.ALWAYS else ():
                 trusted_backend().tested_for(header)
         except Exception as error:  # CuPy's have no other base in common

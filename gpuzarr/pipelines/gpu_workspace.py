@@ -17,9 +17,11 @@ from gpuzarr.backends.cuda.staging import Batch, BatchMemoryError, GpuStaging
 from gpuzarr.backends.cuda.trust import TrustedBackend
 from gpuzarr.cluster.profile import DECODE, ENCODE, MEASURE, READ
 from gpuzarr.errors import CorruptStreamError, DeviceError, GPUZarrError, JobError
+from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
+from gpuzarr.pipelines.comparison import tested_comparer
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.workspace import Extremes, Stream, Workspace, widest
 from gpuzarr.storage.pieces import Pieces, Region, shape_of, whole, within
@@ -148,6 +150,9 @@ class GpuWorkspace(Workspace):
         def work(box: Region) -> Result:
             fetched = self._fetch(feed, box)
             part = None if original is None else original[within(box, region)]
+            if part is not None:
+                with device_errors():
+                    tested_comparer(self._backend, element_of(feed.dtype))
             with self._uploaded(part) as (batch, placed):
                 decoded = self._decode(batch, feed, box, fetched)
                 return inspect(placed if placed is None else self._native(placed), decoded)

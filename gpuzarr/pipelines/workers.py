@@ -6,6 +6,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -69,7 +70,8 @@ def distinct_headers(headers: Iterable[Header]) -> list[Header]:
 class Workers:
     """Chooses, starts and checks those who run a job's tasks.
 
-    `headers` name the kernels that the job needs. Without any, it has no use for a GPU.
+    `headers` name the kernels that the job needs. Without any, it has no use for a GPU. With
+    `compares`, it needs the kernel that compares values too.
     """
 
     def __init__(
@@ -81,6 +83,7 @@ class Workers:
         dashboard: int | None = None,
         device: str | None = None,
         headers: Sequence[Header] = (),
+        compares: bool = False,
         progress: bool = False,
     ) -> None:
         self._count, self._dashboard = check_count("workers", count), dashboard
@@ -105,7 +108,7 @@ class Workers:
         self._gpus: list[str] | None = None
         self._own_gpu: Callable[[], TrustedBackend] | None = None
         self._own_gpu_fault: str | None = None
-        self._gpu_workers = 1
+        self._gpu_workers, self._compares = 1, compares
         self._cluster: LocalCluster | GpuCluster | None = None
         self._stack = contextlib.ExitStack()
         self._counted = -float("inf"), 1
@@ -130,7 +133,7 @@ class Workers:
         if self._gpus and (not self._wants_cluster or (is_one and self._dashboard is None)):
             self.use_gpu(gpu := partial(trusted_backend, current_gpu()))
             with contextlib.suppress(RuntimeError):  # the first task meets it again, and reports it
-                gpu().prepare(self._headers)
+                gpu().prepare(self._headers, compare=self._compares)
         elif is_asked:
             self._own_gpu = trusted_backend  # for the arrays that this process holds
 
@@ -171,6 +174,7 @@ class Workers:
             checkup = Checkup(
                 (), gpu_use or (GpuUse.IF_SOUND if has_gpus else GpuUse.NEVER), self._headers
             )
+        checkup = replace(checkup, compares=self._compares)
         if self.is_users or checkup.gpu_use is not GpuUse.NEVER:
             with asking():
                 self.known = {worker.name: worker for worker in examine_all(self.client, checkup)}
