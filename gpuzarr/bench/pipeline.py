@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 import gpuzarr
 from gpuzarr import text
-from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.bench import fields
+from gpuzarr.bench.mock_file import write_repeated
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.scratch import clearing, scratch_folder
 from gpuzarr.bench.timing import median_seconds
@@ -31,7 +29,7 @@ class Pace:
     nbytes: int
     seconds: float
     share: float
-    """Its GB/s over the lesser of the file copy's and the codec's."""
+    """Its GB/s over that of what the table's title names."""
 
     @property
     def gb_per_second(self) -> float:
@@ -60,9 +58,11 @@ def measure(request: Request) -> list[Paces]:
         source, copy, store = folder / "mock.npy", folder / "copy", folder / "mock.zarr"
 
         def run() -> None:
-            reports.append(gpuzarr.compress_store(source, store, abs_error=bound, mode=mode))
+            reports.append(
+                gpuzarr.compress_store(source, store, abs_error=bound, mode=mode, device="cpu")
+            )
 
-        _write_npy(source, slab, repeats)
+        write_repeated(source, slab, repeats)
         plain = partial(_copy_file, source, copy)
         encode = partial(gpuzarr.compress, slab, abs_error=bound, mode=mode, threads=cores)
         seconds = median_seconds(
@@ -80,17 +80,6 @@ def measure(request: Request) -> list[Paces]:
     size = text.size_text(nbytes)
     title = f"Pipeline: a synthetic file of {size}, as shares of the slower of copy and codec"
     return [Paces(title, rows, (f"in {folder.parent}, at a ratio of {reports[-1].ratio:.2f}",))]
-
-
-def _write_npy(path: Path, slab: Array, repeats: int) -> None:
-    """It is on the disk before anything is timed."""
-    shape = (repeats * len(slab), *slab.shape[1:])
-    with path.open("wb") as file:
-        header = np.lib.format.header_data_from_array_1_0(slab) | {"shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
-        file.writelines([slab.data] * repeats)
-        file.flush()
-        os.fsync(file.fileno())
 
 
 def _copy_file(source: Path, folder: Path) -> None:

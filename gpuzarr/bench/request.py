@@ -23,6 +23,8 @@ class Request:
     samples: tuple[Sample, ...] = ()
     """The user's arrays, if any were given."""
     scratch: str | None = None
+    trace: str | None = None
+    """Where the simulation leaves its trace."""
 
     @property
     def modes(self) -> tuple[str, ...]:

@@ -23,8 +23,12 @@ SUMMARY = "measure ratio and speed beside other compressors"
 
 _ON_FILES = ("codec", "gpu")
 _BY_DEFAULT = (*_ON_FILES, "pipeline", "zarr")
-_PARTS = (*_BY_DEFAULT, "corners", "threads", "chunks", "startup", "regions", "memory")
-_MODULES = {"zarr": "plain_zarr"}
+_ON_GPU = ("gpu", "job")
+_PARTS = (
+    *_BY_DEFAULT,
+    *("job", "simulation", "corners", "threads", "chunks", "startup", "regions", "memory"),
+)
+_MODULES = {"zarr": "plain_zarr", "job": "gpu_job"}
 _LEAST_MIB, _MOST_MIB = 1 / 16, 1 << 20
 _MOST_THREADS = 1024
 
@@ -73,6 +77,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_json(results)
     results.add_argument("--output", metavar="FILE.json", help="also write that JSON to a file")
     results.add_argument("--plot", metavar="FILE.png", help="draw ratio against speed")
+    results.add_argument(
+        "--trace", metavar="FILE.json", help="keep the simulation's last trace, for Perfetto"
+    )
     options.add_raw(parser)
 
 
@@ -87,10 +94,10 @@ def run(arguments: argparse.Namespace) -> int:
     _check(arguments, names)
     request, machine = _request(arguments), this_machine()
     skipped = {}
-    if "gpu" in names and (reason := _lack_of_gpu()):
-        if len(names) == 1:
+    if (on_gpu := [name for name in names if name in _ON_GPU]) and (reason := _lack_of_gpu()):
+        if len(on_gpu) == len(names):
             raise DeviceError(reason)
-        skipped["gpu"] = reason
+        skipped = dict.fromkeys(on_gpu, reason)
 
     show(machine)
     parts: dict[str, list[Any]] = {name: [] for name in names if name not in skipped}
@@ -151,6 +158,12 @@ def _check(arguments: argparse.Namespace, names: tuple[str, ...]) -> None:
         path = Path(arguments.output)
         if path.suffix.lower() != ".json" or path.is_dir() or not path.parent.is_dir():
             raise UsageError(f"--output {path} must be a .json file in an existing folder")
+    if arguments.trace is not None:
+        from gpuzarr.cluster.profiler import check_profile_file
+
+        if "simulation" not in names:
+            raise UsageError("--trace is for the part simulation: add that to --parts")
+        check_profile_file(arguments.trace, [])
     if arguments.plot is not None:
         from gpuzarr.pipelines.plot import check_plot
 
@@ -181,6 +194,7 @@ def _request(arguments: argparse.Namespace) -> Request:
         range_errors=tuple(sorted(set(arguments.range_error), reverse=True)),
         samples=tuple(samples),
         scratch=arguments.scratch,
+        trace=arguments.trace,
     )
 
 
