@@ -15,6 +15,8 @@ from gpuzarr.format.tiling import Shape
 from gpuzarr.pipelines.comparison import Tally
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.gpu_workspace import GpuWorkspace
+from gpuzarr.pipelines.masks import Mask, add_to_tally
+from gpuzarr.pipelines.outliers import sample_of
 from gpuzarr.pipelines.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.workspace import Workspace
 from gpuzarr.sources.zarr_arrays import ZarrInventory
@@ -33,6 +35,8 @@ class Findings:
     """The cause, by key."""
     differing: list[str] = field(default_factory=list)
     backends: set[str] = field(default_factory=set)
+    samples: list[Array] = field(default_factory=list)
+    """A few values of the source, if the bound is absolute."""
 
     def merge(self, other: Findings) -> None:
         self.tally.merge(other.tally)
@@ -41,6 +45,7 @@ class Findings:
         self.damaged |= other.damaged
         self.differing += other.differing
         self.backends |= other.backends
+        self.samples += other.samples
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Checker:
     keep: tuple[float, ...]
     with_histogram: bool
     is_pointwise: bool
+    mask: Mask = field(default_factory=Mask)
 
     def new_findings(self) -> Findings:
         return Findings(Tally(self.bound, self.with_histogram, self.is_pointwise))
@@ -87,6 +93,8 @@ class Checker:
             sound = self._sound_objects(region, findings)
         if self.decoded.streams:
             findings.backends.add(workspace.backend_name)
+        if original is not None and self.bound and not self.is_pointwise:
+            findings.samples += sample_of(original, region, self.decoded.blocks.shape)
         is_whole = not (findings.missing or findings.damaged)
         if is_whole and isinstance(workspace, GpuWorkspace):
             tally = self._tally_on_gpu(workspace, region, original)
@@ -102,7 +110,8 @@ class Checker:
                     findings.damaged[key] = str(error.__cause__)
                     break
                 if original is not None:
-                    findings.tally.add(original[within(part, region)], decoded, self.keep)
+                    ours = original[within(part, region)]
+                    add_to_tally(findings.tally, ours, decoded, self.keep, self.mask)
             findings.differing += [key] * (findings.tally.faults > faults)
         return findings
 
@@ -114,7 +123,7 @@ class Checker:
         def compare(ours: Array | None, theirs: Array) -> Tally:
             tally = self.new_findings().tally
             if ours is not None:
-                tally.add(ours, theirs, self.keep)
+                add_to_tally(tally, ours, theirs, self.keep, self.mask)
             return tally
 
         total = self.new_findings().tally

@@ -15,6 +15,7 @@ from gpuzarr.pipelines.calls import Task
 from gpuzarr.pipelines.compress import kernel_headers
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.layout import Layout
+from gpuzarr.pipelines.masks import unmasked_extremes
 from gpuzarr.pipelines.objects import Packer
 from gpuzarr.pipelines.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.plan import ArrayPlan, field_name, make_plan
@@ -121,7 +122,9 @@ def estimate(source: Source, settings: dict[str, Any], device: str | None = None
             samples, share = _sample(runner, source, array, wanted)
             extremes = None
             if array.settings and array.settings.range_error:
-                extremes = widest(extremes_of(sample, array.settings) for sample in samples)
+                extremes = widest(
+                    unmasked_extremes(extremes_of, s, array.settings, array.mask) for s in samples
+                )
                 warnings += fill_warnings(field_name(source, array.source), extremes)
             arrays.append(
                 ArrayEstimate(

@@ -8,18 +8,17 @@ any unpacking. Integers need none of this, as they stay exact.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from gpuzarr.api import compress, decompress, find_extremes
+from gpuzarr.api import compress, decompress
 from gpuzarr.backends.arrays import Array, to_host
-from gpuzarr.backends.choice import choose_backend
 from gpuzarr.format.elements import DType, is_float
 from gpuzarr.format.settings import MAX_KEEP, Settings, check_settings
-from gpuzarr.pipelines.comparison import Tally, as_reals
+from gpuzarr.pipelines.comparison import Tally, as_reals, mask_of
 from gpuzarr.sources.attributes import mask_value
 from gpuzarr.sources.netcdf3 import DEFAULT_FLOAT_FILL
 from gpuzarr.sources.protocol import SourceArray
@@ -82,22 +81,29 @@ def _exact(attribute: Any, dtype: DType) -> list[float]:
     return list(given.tolist()) if is_exact else []
 
 
-def unmasked_extremes(values: Array, settings: Settings, mask: Mask) -> Interval | None:
-    """Returns the least and greatest value that is not masked, of an array on either device."""
-    keep = (*settings.keep, *mask.fills)
+def unmasked_extremes(
+    find: Callable[[Array, Settings], Interval | None],
+    values: Array,
+    settings: Settings,
+    mask: Mask,
+) -> Interval | None:
+    """Returns the least and greatest value that is not masked.
+
+    `find` gives the extremes of all but the kept values, on either device.
+    """
+    also = mask.fills
     for _ in range(_SENTINEL_PASSES):
-        found = _extremes(values, keep)
+        if len(keep := tuple({*settings.keep, *also})) > MAX_KEEP:
+            break
+        found = find(values, replace(settings, keep=keep))
         invalid = [end for end in found or () if mask.is_invalid(np.float64(end))]
         if not invalid:
             return found
-        if len(keep := (*keep, *invalid)) > MAX_KEEP:
-            break
-    on_host = as_reals(to_host(values))
-    return _extremes(on_host[~mask.is_invalid(on_host)].astype(values.dtype), keep[:MAX_KEEP])
-
-
-def _extremes(values: Array, keep: tuple[float, ...]) -> Interval | None:
-    return find_extremes(values, Settings(keep=keep), choose_backend(None, 1, values))
+        also = (*also, *invalid)
+    blanked = np.array(to_host(values))
+    reals = as_reals(blanked)
+    blanked[mask.is_invalid(reals) | mask_of(reals, mask.fills)] = np.nan
+    return find(blanked, settings)
 
 
 def with_mask_kept(settings: Settings, mask: Mask, dtype: DType) -> Settings:

@@ -30,7 +30,8 @@ def sample_of(values: Array, region: Region, shape: Shape) -> list[Array]:
     axes = zip(region, _lattice_steps(shape), strict=True)
     index = tuple(slice((step // 2 - axis.start) % step, None, step) for axis, step in axes)
     taken = values[(*index, ...)]
-    return [as_reals(to_host(taken)).astype(float).ravel()] if taken.size else []
+    with np.errstate(invalid="ignore"):  # signalling NaNs
+        return [as_reals(to_host(taken)).astype(float).ravel()] if taken.size else []
 
 
 def _lattice_steps(shape: Shape) -> list[int]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gpuzarr import text
 from gpuzarr.cluster.profile import Profile
+from gpuzarr.pipelines.outliers import outlier_warnings
 from gpuzarr.pipelines.plan import ArrayPlan, Plan
 from gpuzarr.pipelines.state import ArrayState
 from gpuzarr.pipelines.tasks import Extremes, widest
@@ -221,6 +222,10 @@ def warnings_from_values(name: str, state: ArrayState) -> Iterator[str]:
     settings = state.plan.settings
     if state.has_range_error:
         yield from fill_warnings(name, state.extremes)
+        keep, bound = settings.keep if settings else (), state.journal.abs_error
+        yield from outlier_warnings(
+            name, state.samples, state.extremes, bound, keep, state.plan.mask
+        )
     elif settings and settings.abs_error and state.seen and not state.found_objects:
         least, most = widest([state.seen, state.unstored_extremes]) or state.seen
         if most - least <= settings.abs_error and (least or most):

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from gpuzarr.backends.arrays import Array
 from gpuzarr.pipelines import tasks
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.journal import ArrayJournal, Journal
-from gpuzarr.pipelines.masks import with_mask_kept
+from gpuzarr.pipelines.masks import unmasked_extremes, with_mask_kept
 from gpuzarr.pipelines.plan import ArrayPlan, digest
 from gpuzarr.pipelines.run import Assignment, Runner
 from gpuzarr.pipelines.survey import Survey, bucket_of
@@ -35,6 +36,8 @@ class ArrayState:
     written_objects: int = 0
     nbytes: int = 0
     seen: Extremes = None
+    samples: list[Array] = field(default_factory=list)
+    """A few values of the blocks that this run has measured."""
     backends: set[str] = field(default_factory=set)
 
     @property
@@ -52,7 +55,8 @@ class ArrayState:
         """Blocks that are not read hold the fill value, which may count towards the range."""
         if not self.plan.settings or self.needed.count == self.feed.blocks.count:
             return None
-        return extremes_of(fill_of(self.feed.fill_value, self.plan.dtype), self.plan.settings)
+        fill = fill_of(self.feed.fill_value, self.plan.dtype)
+        return unmasked_extremes(extremes_of, fill, self.plan.settings, self.plan.mask)
 
     @property
     def extremes(self) -> Extremes:
@@ -77,7 +81,12 @@ class ArrayState:
     @property
     def writer(self) -> ArrayWriter:
         packer = replace(self.unsettled_writer.packer, settings=self.settled.settings)
-        return replace(self.unsettled_writer, packer=packer, is_resuming=self.found_objects > 0)
+        return replace(
+            self.unsettled_writer,
+            packer=packer,
+            mask=self.plan.mask,
+            is_resuming=self.found_objects > 0,
+        )
 
     def source_digest(self, journal: Journal) -> str:
         return digest(journal.source, journal.files, self.survey.stamps)
@@ -96,7 +105,7 @@ def measure_ranges(
     assignments = [
         Assignment(
             a,
-            partial(tasks.measure, settings, a.plan.layout.chunks),
+            partial(tasks.measure, settings, a.plan.mask, a.plan.layout.chunks),
             a.feed,
             a.needed - a.journal.measured,
         )
@@ -106,7 +115,8 @@ def measure_ranges(
     saved = time.monotonic()
     for (array, blocks), results in runner.run_blocks("Measuring", assignments):
         extremes = array.journal.extremes
-        for block, ends in results:
+        for block, ends, samples in results:
+            array.samples += samples
             bucket = bucket_of(block, array.feed.blocks)
             extremes[bucket] = widest([extremes.get(bucket), ends])
         array.journal.measured |= blocks

@@ -1,9 +1,10 @@
-"""What a worker does with a range of blocks. No values are in a task, or in its result."""
+"""What a worker does with a range of blocks. No array is in a task, or in its result."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from gpuzarr.backends.arrays import Array
@@ -12,7 +13,9 @@ from gpuzarr.errors import JobError, os_errors
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
 from gpuzarr.pipelines.feed import Feed
+from gpuzarr.pipelines.masks import Mask, unmasked_extremes
 from gpuzarr.pipelines.objects import Packer
+from gpuzarr.pipelines.outliers import sample_of
 from gpuzarr.pipelines.overlap import Step, gpu_for, run_overlapped
 from gpuzarr.pipelines.workspace import Extremes, Workspace, extremes_of, widest
 from gpuzarr.storage.pieces import Region
@@ -40,14 +43,25 @@ class Written(NamedTuple):
     """Of enough values to show that their range is above the bound, or else of all."""
 
 
+class Measured(NamedTuple):
+    """The range of a block's unmasked values, and its share of the array's sample."""
+
+    block: int
+    extremes: Extremes
+    samples: list[Array]
+
+
 def measure(
-    settings: Settings, unit: Shape, feed: Feed, blocks: Runs
-) -> list[tuple[int, Extremes]]:
+    settings: Settings, mask: Mask, unit: Shape, feed: Feed, blocks: Runs
+) -> list[Measured]:
     """Find the range of each block."""
 
-    def step(workspace: Workspace, block: int) -> tuple[int, Extremes]:
-        strips = workspace.strips(feed, block, unit)
-        return block, widest(workspace.extremes(values, settings, unit) for _, values in strips)
+    def step(workspace: Workspace, block: int) -> Measured:
+        find, found, samples = partial(workspace.extremes, unit=unit), [], []
+        for region, values in workspace.strips(feed, block, unit):
+            found.append(unmasked_extremes(find, values, settings, mask))
+            samples += sample_of(values, region, feed.blocks.shape)
+        return Measured(block, widest(found), samples)
 
     return run_overlapped(step, blocks, feed.block_bytes, gpu_for(feed))
 
@@ -61,6 +75,7 @@ class ArrayWriter:
     device: str | None
     permit: str = ""
     is_resuming: bool = False
+    mask: Mask = field(default_factory=Mask)
 
     def _run(self, step: Step[Result], feed: Feed, blocks: Runs) -> list[Result]:
         """A GPU takes part if there are streams to encode, or else to decode."""
@@ -149,5 +164,5 @@ class ArrayWriter:
         for part in (corner, values):
             if seen and seen[1] - seen[0] > settings.abs_error:
                 break
-            seen = widest([seen, extremes_of(part, settings)])
+            seen = widest([seen, unmasked_extremes(extremes_of, part, settings, self.mask)])
         return seen

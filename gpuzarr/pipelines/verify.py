@@ -16,6 +16,8 @@ from gpuzarr.pipelines.descriptions import Change, changes_from_copy, changes_fr
 from gpuzarr.pipelines.details import compare_details
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.layout import plan_layout, portion
+from gpuzarr.pipelines.masks import mask_for_array
+from gpuzarr.pipelines.outliers import outlier_warnings
 from gpuzarr.pipelines.plan import field_name, stored_dtype
 from gpuzarr.pipelines.plot import Picture
 from gpuzarr.pipelines.run import Assignment, Runner
@@ -93,6 +95,7 @@ class Verification:
         for pair in self.pairs:
             _tally_unstored(pair)
             self._problems += _problems(pair)
+            self.warnings += _outlier_warnings(self.store, pair)
 
     def pictures(self) -> list[Picture]:
         return [_picture(pair) for pair in self.pairs if _is_drawn(pair)]
@@ -169,7 +172,8 @@ def _pair(
 ) -> Pair:
     layout = plan_layout(original or stored, stored.chunks, stored.shards, sharded=False)
     decoded = feed = Feed.of(store.label(stored.path), stored, layout.blocks)
-    keep = [*stored.codec_settings.get("keep", ()), *missing_values(stored)]
+    mask = mask_for_array(original or stored)
+    keep = [*stored.codec_settings.get("keep", ()), *missing_values(stored), *mask.fills]
     if origin and original:
         feed = Feed.of(origin.label(original.path), original, layout.blocks)
         keep += missing_values(original)
@@ -188,6 +192,7 @@ def _pair(
         tuple(set(keep)),
         with_histogram,
         "pointwise_error" in settings,
+        mask=mask,
     )
     return Pair(stored, original, checker, checker.new_findings(), feed)
 
@@ -240,6 +245,13 @@ def _problems(pair: Pair) -> Iterator[str]:
         yield f"{tally.over_bound} values of {name} {what}{where}"
     if tally.mask_changes:
         yield f"{tally.mask_changes} values of {name} have gained, lost or changed a mask{where}"
+
+
+def _outlier_warnings(store: Source, pair: Pair) -> Iterator[str]:
+    checker, tally = pair.checker, pair.findings.tally
+    name, extremes = field_name(store, pair.stored), (tally.least, tally.most)
+    samples = pair.findings.samples if pair.stored.is_bound_from_range else []
+    return outlier_warnings(name, samples, extremes, checker.bound, checker.keep, checker.mask)
 
 
 def _is_drawn(pair: Pair) -> bool:

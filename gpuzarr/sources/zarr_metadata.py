@@ -63,6 +63,8 @@ class StoredArray(SourceArray):
     """In the order of encoding, those inside shards too."""
     shards: Shape | None = None
     has_record: bool = False
+    is_bound_from_range: bool = False
+    """Whether its record says that a `range_error` gave it its bound."""
     document: Mapping[str, Any] = field(default_factory=dict)
     """Its metadata as stored, with its attributes."""
     inventory: ZarrInventory | None = None
@@ -92,6 +94,7 @@ def describe_array(
     steps = tuple(_steps(document))
     attributes, names = _attributes(array)
     keys, record, inventory = _keys(array, document), read_record(folder), None
+    is_bound_from_range = bool(record and record.abs_error)
     if keys is not None:
         # An array may have been resized since, which numbers its objects anew.
         record = record if record and record.grid == keys.pieces.counts else None
@@ -115,6 +118,7 @@ def describe_array(
         steps=steps,
         shards=array.shards if keys else None,
         has_record=record is not None,
+        is_bound_from_range=is_bound_from_range,
         document={**document, "attributes": dict(array.attrs)},
     )
 
