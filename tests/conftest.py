@@ -10,6 +10,7 @@ from gpuzarr.backends.cpu import instruction_sets
 from gpuzarr.backends.cuda import modules, trust
 from gpuzarr.backends.cuda.gpu import gpu_count
 from gpuzarr.errors import DeviceError
+from gpuzarr.pipelines import overlap
 from tests import awkward
 from tests.emulator import cupy as emulated_cupy
 from tests.emulator.library import stand_in_cubin
@@ -78,6 +79,7 @@ def emulated(monkeypatch):
     monkeypatch.setattr(emulated_cupy, "machine", emulated_cupy.Machine())
     monkeypatch.setattr(modules, "cached_cubin", stand_in_cubin)
     monkeypatch.setattr(trust, "_backends", _EMULATED_BACKENDS)
+    monkeypatch.setattr(overlap, "_resources", overlap._Resources())  # with the last one's buffers
     return emulated_cupy
 
 

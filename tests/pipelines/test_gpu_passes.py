@@ -9,16 +9,10 @@ import zarr
 
 import gpuzarr
 from gpuzarr.cli.main import main
-from gpuzarr.pipelines import overlap
 from tests import awkward
 from tests.stores import contents
 
 SETTINGS = {"range_error": 1e-3, "chunks": (8, 32, 40), "shards": (16, 64, 80)}
-
-
-@pytest.fixture(autouse=True)
-def fresh_buffers(monkeypatch):
-    monkeypatch.setattr(overlap, "_resources", overlap._Resources())
 
 
 @pytest.fixture

@@ -16,11 +16,6 @@ from tests.stores import contents, is_data, zarr_objects
 SETTINGS = {"range_error": 1e-3, "chunks": (8, 32, 40), "shards": (16, 64, 80)}
 
 
-@pytest.fixture(autouse=True)
-def fresh_buffers(monkeypatch):
-    monkeypatch.setattr(overlap, "_resources", overlap._Resources())
-
-
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, lambda a: a.astype(">f8")])
 def test_the_gpu_gives_the_same_store(form, cupy, source, target, client, tmp_path):
     np.save(source, form(np.load(source)))
