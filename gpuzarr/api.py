@@ -20,7 +20,7 @@ from gpuzarr.backends.outs import check_out, may_overlap
 from gpuzarr.backends.regions import read_region
 from gpuzarr.backends.shortcut import try_compress, try_decompress
 from gpuzarr.format.elements import DType, element_of
-from gpuzarr.format.header import FORMAT_VERSION, Header, make_header, read_header
+from gpuzarr.format.header import Header, make_header, read_header
 from gpuzarr.format.region import check_region
 from gpuzarr.format.settings import ANY_BOUND, Keep, Limits, Settings, check_flag, check_settings
 
@@ -186,7 +186,7 @@ def inspect(stream: Any) -> StreamInfo:
         pointwise_error=header.bound if header.is_pointwise else None,
         keep=header.keep,
         limits=header.limits,
-        format_version=FORMAT_VERSION,
+        format_version=header.version,
         nbytes=header.nbytes,
         compressed_nbytes=stream.size,
     )

@@ -11,6 +11,7 @@ import pytest
 
 import gpuzarr
 from gpuzarr.backends import native
+from gpuzarr.format import header
 from tests import awkward
 from tests.checks import assert_same_bits, assert_within
 from tests.tampering import reseal
@@ -227,6 +228,16 @@ def test_inspect_describes_a_dense_pointwise_stream(dtype):
 def test_bfloat16_and_complex_numbers_need_a_bound(dtype):
     with pytest.raises(gpuzarr.GPUZarrError, match=f"{np.dtype(dtype)} data needs an error bound"):
         gpuzarr.compress(FIELD.astype(dtype))
+
+
+def test_a_stream_keeps_its_version_when_the_format_has_a_newer_one(monkeypatch):
+    values = np.arange(77.0).reshape(7, 11)
+    stream = gpuzarr.compress(values, abs_error=0.25)
+    monkeypatch.setattr("gpuzarr.format.header.FORMAT_VERSION", 200)
+    for cached in (header.make_header, header._parse):
+        cached.cache_clear()
+    assert gpuzarr.inspect(stream).format_version == 1
+    assert gpuzarr.compress(values, abs_error=0.25, device="cpu") == stream
 
 
 @pytest.mark.parametrize("offset", [4, 8, 9, 10], ids=["version", "mode", "type", "bound"])

@@ -43,7 +43,7 @@ def pack_plan(header: Header) -> bytes:
         *header.tiling.tile_shape,
         KERNEL_ELEMENTS.index(header.kernel),
         header.element.part_size,
-        header.mode == "dense",
+        header.coding.has_spans,
         grid.step,
         grid.prescale,
         grid.inverse,

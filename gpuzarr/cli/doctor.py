@@ -16,6 +16,7 @@ from gpuzarr.backends.cpu import CpuBackend, instruction_sets, usable_cores
 from gpuzarr.backends.cuda.gpu import Gpu, gpu_count
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.header import FORMAT_VERSION
+from gpuzarr.format.modes import MODE_BY_NAME
 
 SUMMARY = "show the back ends and test them"
 
@@ -61,7 +62,7 @@ def _test(label: str, name: str, backend: Backend, gpu: Gpu | None = None) -> bo
             backend.modules.load(
                 name
                 for element, mode, is_pointwise in variants()
-                for name in modules_for("P" * is_pointwise + element.kernel, mode)
+                for name in modules_for("P" * is_pointwise + element.kernel, MODE_BY_NAME[mode])
             )
         faults = (find_fault(backend, *variant) for variant in variants())
         fault = next(filter(None, chain(faults, _comparison_faults(gpu) if gpu else ())), None)

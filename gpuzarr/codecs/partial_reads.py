@@ -34,7 +34,7 @@ def small_region(selection: Any, header: Header) -> Region | None:
     if not 0 < 2 * math.prod(region.shape) < math.prod(header.shape):
         return None
     cover = Cover(header, region.ranges)
-    tiles = len(cover.picks()) if header.mode == "dense" else cover.tile_count
+    tiles = len(cover.picks()) if header.coding.has_spans else cover.tile_count
     return region if 2 * tiles <= header.tile_count else None
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuzarr.format.header import SPAN_TILES, Header
+from gpuzarr.format.header import Header
+from gpuzarr.format.modes import SPAN_TILES
 from gpuzarr.format.region import Ranges
 from gpuzarr.format.tiling import Shape
 
@@ -57,7 +58,7 @@ class Cover:
                 numbers = (steps + numbers).reshape(-1, 2)
             tiles, stride = tiles * count, stride * axis.length
         wanted, offsets = numbers.T
-        taken = _whole_spans(wanted, header.tile_count) if header.mode == "dense" else wanted
+        taken = _whole_spans(wanted, header.tile_count) if header.coding.has_spans else wanted
         picks = np.full((len(taken), 4), UNWANTED)
         picks[:, NUMBER] = taken
         picks[np.searchsorted(taken, wanted), OFFSET] = offsets

@@ -15,11 +15,13 @@ from gpuzarr.errors import CorruptStreamError, GPUZarrError, UsageError
 from gpuzarr.format.capacity import MAX_RANK, MAX_STREAM_BYTES, over_limit
 from gpuzarr.format.elements import ELEMENTS, DType, Element, element_of
 from gpuzarr.format.grid import grid_step, rank_step
+from gpuzarr.format.modes import MODE_BY_CODE, MODE_BY_NAME, SPAN_TILES, Mode
 from gpuzarr.format.rounding import round_nearest
-from gpuzarr.format.settings import MAX_KEEP, MODES, Settings
+from gpuzarr.format.settings import MAX_KEEP, Settings
 from gpuzarr.format.tiling import Shape, Tiling, choose_tiling
 
 FORMAT_VERSION = 1
+"""The newest that this release reads. A stream is written in the oldest that can hold it."""
 # No header of this version is longer, so one copy from a GPU is enough.
 USUAL_HEADER_BYTES = 1024
 
@@ -30,17 +32,19 @@ _CHECKSUM = struct.Struct("<I")
 _EXACT, _ABSOLUTE, _POINTWISE = 0, 1, 2
 _BIG_ENDIAN, _TRANSPOSED, _LIMITS = 1, 2, 4
 _MIN_TILE_BYTES = 12
-SPAN_TILES = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Header:
-    """Equal headers are nearly always one cached object, so the cheap identity hash serves."""
+    """All that a stream says of its array, and of how that is coded.
+
+    Equal headers are nearly always one cached object, so the cheap identity hash serves.
+    """
 
     element: Element
     shape: Shape
     tiling: Tiling
-    mode: str
+    coding: Mode
     bound: float
     """0 if every value is exact."""
     is_pointwise: bool
@@ -50,8 +54,15 @@ class Header:
     big_endian: bool
     transposed: bool
     """The array is the transpose of the one stored, and so decodes in Fortran order."""
+    version: int
+    """Of the format that the stream is written in."""
     rounds: bool = True
     """If not, the encoder stores exactly each value that is off the grid. No stream records it."""
+
+    @property
+    def mode(self) -> str:
+        """The name of its mode."""
+        return self.coding.name
 
     @cached_property
     def dtype(self) -> DType:
@@ -94,15 +105,15 @@ class Header:
 
     @cached_property
     def least_stream_bytes(self) -> int:
-        pieces = self.span_count if self.mode == "dense" else self.tile_count
-        return len(self.encoded) + 4 * self.index_words + _MIN_TILE_BYTES * pieces
+        units = -(-self.tile_count // self.coding.tiles_per_unit)
+        return len(self.encoded) + 4 * self.index_words + _MIN_TILE_BYTES * units
 
     @cached_property
     def encoded(self) -> bytes:
         flags = _BIG_ENDIAN * self.big_endian | _TRANSPOSED * self.transposed
         reals = (*self.keep, *(self.limits or ()))
         content = _FIELDS.pack(
-            MODES.index(self.mode),
+            self.coding.code,
             self.element.code,
             _POINTWISE if self.is_pointwise else _ABSOLUTE if self.bound else _EXACT,
             flags | _LIMITS * (self.limits is not None),
@@ -115,7 +126,7 @@ class Header:
             self.step,
         ) + struct.pack(f"<{len(self.shape)}Q{len(reals)}d", *self.shape, *reals)
         length = _PREAMBLE.size + len(content) + _CHECKSUM.size
-        content = _PREAMBLE.pack(_MAGIC, FORMAT_VERSION, length) + content
+        content = _PREAMBLE.pack(_MAGIC, self.version, length) + content
         return content + _CHECKSUM.pack(zlib.crc32(content))
 
 
@@ -152,11 +163,12 @@ def make_header(
         keep = tuple(sorted(filter(math.isfinite, rounded)))
         if len(keep) > MAX_KEEP:
             raise UsageError(f"at most {MAX_KEEP} values can be kept, counting the fill value")
+    coding = MODE_BY_NAME[settings.mode]
     return Header(
         element=element,
         shape=shape,
         tiling=choose_tiling(shape),
-        mode=settings.mode,
+        coding=coding,
         bound=bound,
         is_pointwise=is_pointwise,
         step=step,
@@ -164,6 +176,7 @@ def make_header(
         limits=settings.limits if bound else None,
         big_endian=dtype.byteorder == ">",
         transposed=transposed,
+        version=coding.version,
         rounds=rounds,
     )
 
@@ -204,9 +217,9 @@ def _parse(encoded: bytes) -> Header:
     if version > FORMAT_VERSION:
         raise _needs_upgrade(f"format version {version}")
     try:
-        header = _unpack(content[_PREAMBLE.size :])
+        header = _unpack(content[_PREAMBLE.size :], version)
         _check_capacity(header)
-        # Encoding it again checks the version, the spare bits and the kind of bound at once.
+        # Encoding it again checks the spare bits and the kind of bound at once.
         if _is_consistent(header) and header.encoded == encoded:
             return header
     except struct.error:
@@ -214,11 +227,11 @@ def _parse(encoded: bytes) -> Header:
     raise CorruptStreamError("the stream's header is malformed")
 
 
-def _unpack(content: bytes) -> Header:
+def _unpack(content: bytes, version: int) -> Header:
     mode, code, bound_kind, flags, rank, kept, y, x, c, _, *tile, bound, step = _FIELDS.unpack_from(
         content
     )
-    if mode >= len(MODES):
+    if mode not in MODE_BY_CODE:
         raise _needs_upgrade(f"mode {mode}")
     if code not in ELEMENTS:
         raise _needs_upgrade(f"element type {code}")
@@ -229,7 +242,7 @@ def _unpack(content: bytes) -> Header:
         element=ELEMENTS[code],
         shape=rest[:rank],
         tiling=Tiling((y, x, c), tuple(tile)),
-        mode=MODES[mode],
+        coding=MODE_BY_CODE[mode],
         bound=bound,
         is_pointwise=bound_kind == _POINTWISE,
         step=step,
@@ -237,6 +250,7 @@ def _unpack(content: bytes) -> Header:
         limits=(rest[-2], rest[-1]) if flags & _LIMITS else None,
         big_endian=bool(flags & _BIG_ENDIAN),
         transposed=bool(flags & _TRANSPOSED),
+        version=version,
     )
 
 
@@ -250,7 +264,7 @@ def _check_capacity(header: Header) -> None:
 
 def _is_consistent(header: Header) -> bool:
     element = header.element
-    if not header.tiling.is_valid(len(header.shape)):
+    if header.version < header.coding.version or not header.tiling.is_valid(len(header.shape)):
         return False
     if math.prod(filter(None, header.shape)) * element.itemsize > sys.maxsize:
         return False

@@ -13,8 +13,9 @@ import numpy as np
 
 from gpuzarr.errors import UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import Element
+from gpuzarr.format.modes import MODE_BY_NAME
 
-MODES = ("fast", "dense")
+MODES = tuple(MODE_BY_NAME)
 BOUNDS = ("abs_error", "range_error", "pointwise_error", "lossless")
 ANY_BOUND = "abs_error, range_error, pointwise_error or lossless=True"
 MAX_KEEP = 32

@@ -24,7 +24,8 @@ from gpuzarr.backends.plan import (
 )
 from gpuzarr.errors import UsageError
 from gpuzarr.format.cover import Picks
-from gpuzarr.format.header import SPAN_TILES, Header
+from gpuzarr.format.header import Header
+from gpuzarr.format.modes import SPAN_TILES
 from gpuzarr.format.region import Ranges, as_index
 from gpuzarr.format.tiling import Shape
 
@@ -243,7 +244,7 @@ class CudaBackend:
             verdicts = gpu.upload(np.full(2, INTACT, np.uint64))
             places = records, starts, gpu.upload(picks), np.uint32(True)
 
-        if header.mode == "fast":
+        if not header.coding.has_spans:
             launch("decode_tiles", (tiles, chunks), _TILE_THREADS, plan, *places, views, verdicts)
         spans = range(chunks * -(-tiles // SPAN_TILES))
         for launch_dense, count, wave in self._waves(header, spans, encoding=False):
@@ -260,7 +261,7 @@ class CudaBackend:
         self, header: Header, spans: range, *, encoding: bool
     ) -> Iterator[tuple[Callable[..., None], int, tuple[Any, ...]]]:
         """For the dense mode: its launcher, how many spans a wave has, and its first arguments."""
-        if header.mode != "dense" or not spans:
+        if not header.coding.has_spans or not spans:
             return
         launch, words = self._launcher(header), _scratch_words(header, encoding=encoding)
         scratch = self._gpu.empty(min(len(spans), _WAVE_SPANS) * words, "u4")
@@ -289,7 +290,7 @@ def _draft_words(header: Header) -> int:
 
 def _scratch_words(header: Header, *, encoding: bool) -> int:
     """For each span of a wave."""
-    if header.mode != "dense":
+    if not header.coding.has_spans:
         return 0
     return int(cpu_module().span_scratch(pack_plan(header))[not encoding])
 

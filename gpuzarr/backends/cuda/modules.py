@@ -13,6 +13,7 @@ from typing import Any
 from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.backends.cuda.compile import cached_cubin
 from gpuzarr.backends.cuda.gpu import Gpu
+from gpuzarr.format.modes import Mode
 
 FAST_SOURCES = {
     "encoder": ("encode_tiles", "measure_index", "gather_tiles"),
@@ -32,9 +33,9 @@ def module_of(kernel: str, element: str) -> str:
     return f"{_SOURCE_OF.get(kernel, 'dense')}-{element}"
 
 
-def modules_for(element: str, mode: str) -> list[str]:
+def modules_for(element: str, mode: Mode) -> list[str]:
     """Return the modules that an element type needs in a mode, the slowest to compile first."""
-    return [f"{source}-{element}" for source in (*["dense"] * (mode == "dense"), *FAST_SOURCES)]
+    return [f"{source}-{element}" for source in (*["dense"] * mode.has_spans, *FAST_SOURCES)]
 
 
 class Modules:

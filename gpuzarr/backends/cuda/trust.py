@@ -81,7 +81,7 @@ class TrustedBackend:
         need to join the thread that is returned. With `compare`, the comparer is compiled too.
         """
         needed = list({(header.kernel, header.mode): header for header in headers}.values())
-        names = [name for header in needed for name in modules_for(header.kernel, header.mode)]
+        names = [name for header in needed for name in modules_for(header.kernel, header.coding)]
 
         def work() -> None:
             with suppress(Exception):  # CuPy's have no other base in common
@@ -97,7 +97,7 @@ class TrustedBackend:
         """Return the back end once it has passed its self-test for the header's type and mode."""
 
         def test() -> str | None:
-            self._backend.modules.load(modules_for(header.kernel, header.mode))
+            self._backend.modules.load(modules_for(header.kernel, header.coding))
             is_pointwise = header.kernel != header.element.kernel
             return find_fault(self._backend, header.element, header.mode, is_pointwise)
 
