@@ -44,7 +44,9 @@ def launched(command: str, interface: str | None, dashboard: int | None = None) 
         Host(key=key, interface=interface, dashboard=dashboard) as host,
         connected(host.address, security_of(key)) as client,
         _watching_files(host, client),
-        _running([*words, *_worker_arguments(host.address, key, interface)], client) as workers,
+        _running(
+            [*words, *_worker_arguments(host.address, key, interface)], host, client
+        ) as workers,
     ):
         if dashboard is not None:
             print(f"{'Dashboard':12}{host.dashboard_link}", file=sys.stderr, flush=True)
@@ -112,7 +114,7 @@ def _worker_arguments(address: str, key: str, interface: str | None) -> list[str
 
 
 @contextlib.contextmanager
-def _running(words: list[str], client: Any) -> Iterator[subprocess.Popen[bytes]]:
+def _running(words: list[str], host: Host, client: Any) -> Iterator[subprocess.Popen[bytes]]:
     """If the command ends, so does the client, or the job would wait for workers for good."""
     try:
         process = subprocess.Popen(
@@ -130,15 +132,21 @@ def _running(words: list[str], client: Any) -> Iterator[subprocess.Popen[bytes]]
         if not dismissed.is_set():
             client.close()
 
+    def dismiss() -> None:
+        with contextlib.suppress(OSError, RuntimeError):
+            client.shutdown()  # so that they end by themselves, and Slurm logs no error
+
     dismissed = threading.Event()
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
     try:
         yield process
         dismissed.set()
-        with contextlib.suppress(OSError, RuntimeError):
-            client.shutdown()  # so that they end by themselves, and Slurm logs no error
+        parting = threading.Thread(target=dismiss, daemon=True)
+        parting.start()
         watcher.join(_PARTING_SECONDS)
+        host.kill()  # it would go on to tell each worker of every other's leaving, for minutes
+        parting.join(_PARTING_SECONDS)
     finally:
         dismissed.set()
         for number in (signal.SIGTERM, signal.SIGKILL):

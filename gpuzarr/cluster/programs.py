@@ -81,9 +81,14 @@ class Host:
         except psutil.Error:
             return False
 
-    def close(self) -> None:
-        with self._process, self._log, contextlib.suppress(ProcessLookupError, PermissionError):
+    def kill(self) -> None:
+        """End it and its workers at once."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        with self._process, self._log:
+            self.kill()
 
     def __enter__(self) -> Self:
         return self
