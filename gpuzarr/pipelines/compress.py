@@ -13,31 +13,39 @@ from gpuzarr.format.header import Header, make_header
 from gpuzarr.pipelines.job import Job
 from gpuzarr.pipelines.plan import Plan, field_name
 from gpuzarr.pipelines.report import Report, finished_array, planned, warnings_from_values
+from gpuzarr.pipelines.sizes import growth_warnings, size_on_disk
+from gpuzarr.pipelines.target_names import name_warnings
 from gpuzarr.pipelines.workers import distinct_headers
 from gpuzarr.storage.locations import Location
 
 
 def carry_out(job: Job, target: str, label: str, *, dry_run: bool = False) -> Report:
     plan = job.plan
-    report = planned(plan, target)
+    report, warnings = planned(plan, target), [*plan.warnings, *name_warnings(target)]
     if dry_run:
         job.earlier_run()  # which refuses what the real run would
-        return report
+        on_disk = size_on_disk(plan.source, None)
+        return replace(report, warnings=tuple(warnings), source_nbytes_on_disk=on_disk)
 
     start = time.perf_counter()
     status = job.run(label)
-    warnings, not_carried = list(plan.warnings), list(plan.not_carried)
+    not_carried = list(plan.not_carried)
     for array in job.arrays:
         name = field_name(plan.source, array.plan.source)
         warnings += warnings_from_values(name, array)
         not_carried += array.survey.not_carried(name)
+    on_disk = size_on_disk(plan.source, [array.survey for array in job.arrays])
+    stored = job.metadata_bytes + sum(array.nbytes for array in job.arrays)
+    if any(array.settings for array in plan.arrays):  # a plain copy is expected to be larger
+        warnings += growth_warnings(on_disk, stored, job.metadata_bytes)
     return replace(
         report,
         status=status,
         arrays=tuple(map(finished_array, job.arrays)),
         warnings=(*warnings, *job.runner.workers.warnings),
         not_carried=tuple(not_carried),
-        compressed_nbytes=job.metadata_bytes + sum(array.nbytes for array in job.arrays),
+        compressed_nbytes=stored,
+        source_nbytes_on_disk=on_disk,
         seconds=time.perf_counter() - start - job.runner.workers.starting_seconds,
         backends=tuple(sorted({name for array in job.arrays for name in array.backends})),
     )

@@ -1,13 +1,17 @@
-"""Verifies a store's metadata, which has no checksums: against its own copy, and its source."""
+"""Verifies a store's metadata, which has no checksums: against its copies, and its source."""
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuzarr.api import inspect
+from gpuzarr.errors import CorruptStreamError, os_errors
 from gpuzarr.pipelines.plan import fits
 from gpuzarr.sources.attributes import DECODING, DIMENSIONS, FILL, MASKS, numbers_in
 from gpuzarr.sources.protocol import Source, SourceArray
@@ -30,11 +34,50 @@ def changes_from_copy(store: Source) -> Iterator[Change]:
         attributes = _differing(own.pop("attributes", None) or {}, copy.get("attributes") or {})
         structure = _differing(own, {key: copy.get(key) for key in own})
         if names := [*structure, *attributes]:
+            if _lags_behind_an_append(array, copy.get("shape")):
+                structure = [name for name in structure if name != "shape"]
             yield Change(
                 f"/{array.path} and its consolidated metadata differ in {', '.join(names)}: "
                 "if that is an edit of yours, run zarr.consolidate_metadata",
                 bool(structure or {*DECODING, DIMENSIONS} & set(attributes)),
             )
+
+
+def _lags_behind_an_append(array: StoredArray, shape: Any) -> bool:
+    """Zarr appends without renewing the consolidated copy, which then only hides the new part."""
+    if not (array.has_grown and isinstance(shape, list) and len(shape) == len(array.shape)):
+        return False
+    axes = zip(array.written_shape, shape, array.shape, strict=True)
+    return all(copied in range(before, now + 1) for before, copied, now in axes)
+
+
+def changes_from_record(store: Source) -> Iterator[Change]:
+    """Yield how each array's metadata differs from what its objects were written with."""
+    for array in store.arrays:
+        if isinstance(array, StoredArray):
+            with os_errors(f"cannot read {store.label(array.path)}"):
+                changes = [*array.changes, *_changes_from_stream(array)]
+            yield from (Change(f"/{array.path} {change}", is_problem=True) for change in changes)
+
+
+def _changes_from_stream(array: StoredArray) -> Iterator[str]:
+    """Format 2 tells a codec no type or shape, so Zarr takes any chunk of the right size.
+
+    Where the record has no copy of the metadata, the header of one stream stands in for it.
+    """
+    inventory, is_plain = array.inventory, [step.name for step in array.steps] == ["gpuzarr"]
+    has_copy = array.record and array.record.metadata
+    if array.zarr_format != 2 or has_copy or not (inventory and is_plain):
+        return
+    keys = (entry.key for number, entry in inventory.listing("") if number is not None)
+    with contextlib.suppress(CorruptStreamError):  # damage is reported with the rest
+        for key in itertools.islice(keys, 1):
+            found = inspect(inventory.folder.read(key) or b"")
+            if (found.dtype, found.shape) != (array.dtype, array.chunks):
+                yield (
+                    f"is said to have chunks of {array.dtype} {array.chunks}, "
+                    f"but its chunks hold {found.dtype} {found.shape}"
+                )
 
 
 def changes_from_source(

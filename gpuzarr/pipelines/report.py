@@ -76,6 +76,8 @@ class Report:
     """From the first read to the last write, without the cluster's start."""
     backends: tuple[str, ...] = ()
     profile: Profile | None = None
+    source_nbytes_on_disk: int | None = None
+    """Of its files or objects. None for values in memory, and for the plan of a Zarr source."""
 
     @property
     def nbytes(self) -> int:
@@ -84,6 +86,12 @@ class Report:
     @property
     def ratio(self) -> float | None:
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
+
+    @property
+    def ratio_on_disk(self) -> float | None:
+        """The source's size on disk over the store's. Under 1, the store is the larger."""
+        before, after = self.source_nbytes_on_disk, self.compressed_nbytes
+        return before / after if before and after else None
 
     @property
     def abs_error(self) -> float | None:
@@ -105,7 +113,7 @@ class Report:
         size = "" if is_plan else f", {text.size_text(self.compressed_nbytes)}"
         what = f"{only.dtype} {only.shape}" if only else text.counted(len(self.arrays), "array")
         rows = [
-            ("source", f"{self.source}, {what}, {text.size_text(self.nbytes)}"),
+            ("source", f"{self.source}, {what}, {self._source_size_text}"),
             ("target", f"{self.target}, {self.format}{size}"),
             ("status", self._status_text),
         ]
@@ -128,6 +136,11 @@ class Report:
         return "\n\n".join(map(str, filter(None, parts)))
 
     @property
+    def _source_size_text(self) -> str:
+        size, on_disk = text.size_text(self.nbytes), self.source_nbytes_on_disk
+        return f"{size} ({text.size_text(on_disk)} on disk)" if on_disk else size
+
+    @property
     def _is_zarr(self) -> bool:
         return self.format.startswith("zarr")
 
@@ -140,9 +153,12 @@ class Report:
     def _ratio_text(self) -> str:
         """`info` and `estimate` count no metadata, which shows in a small store."""
         objects = sum(array.compressed_nbytes for array in self.arrays)
+        ratios = f"{self.ratio:.2f}"
         if 0 < objects < 0.95 * self.compressed_nbytes:
-            return f"{self.ratio:.2f}, or {self.nbytes / objects:.2f} without the metadata"
-        return f"{self.ratio:.2f}"
+            ratios += f", or {self.nbytes / objects:.2f} without the metadata"
+        if self.ratio_on_disk and f"{self.ratio_on_disk:.2f}" != f"{self.ratio:.2f}":
+            ratios += f"; {self.ratio_on_disk:.2f} against the source on disk"
+        return ratios
 
     @property
     def _status_text(self) -> str:

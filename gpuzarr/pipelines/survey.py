@@ -32,6 +32,8 @@ class Survey:
     stamps: dict[int, int] = field(default_factory=dict)
     """For each bucket, a sum of its objects' hashes, which no order changes."""
     required_found: int = 0
+    nbytes: int = 0
+    """Of the pieces as they are stored, as far as a listing tells."""
     strays: list[str] = field(default_factory=list)
     """The first few objects that are no part of the array."""
     links: set[str] = field(default_factory=set)
@@ -53,6 +55,7 @@ class Survey:
         for bucket, stamp in other.stamps.items():
             self.stamps[bucket] = (self.stamps.get(bucket, 0) + stamp) % 2**63
         self.required_found += other.required_found
+        self.nbytes += other.nbytes
         self.strays = sorted(self.strays + other.strays)[:3]
         self.links |= other.links if len(self.links) < _MAX_LINKS else set()
 
@@ -131,6 +134,7 @@ def _list(
             for bucket in {bucket_of(block, blocks) for block in covered}:
                 batch.stamps[bucket] = batch.stamps.get(bucket, 0) + stamp
             batch.required_found += number in inventory.required
+            batch.nbytes += entry.size or 0
             occupied.update(covered)
             stored.add(number)
             if len(stored) + len(occupied) > _BATCH:

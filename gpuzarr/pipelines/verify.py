@@ -12,9 +12,15 @@ from gpuzarr.format.rounding import round_nearest
 from gpuzarr.format.settings import Settings
 from gpuzarr.pipelines.checks import Checker, Findings
 from gpuzarr.pipelines.conventions import missing_values
-from gpuzarr.pipelines.descriptions import Change, changes_from_copy, changes_from_source
+from gpuzarr.pipelines.descriptions import (
+    Change,
+    changes_from_copy,
+    changes_from_record,
+    changes_from_source,
+)
 from gpuzarr.pipelines.details import compare_details
 from gpuzarr.pipelines.feed import Feed
+from gpuzarr.pipelines.growth import examine_growth
 from gpuzarr.pipelines.layout import plan_layout, portion
 from gpuzarr.pipelines.masks import mask_for_array
 from gpuzarr.pipelines.outliers import outlier_warnings
@@ -63,6 +69,7 @@ class Verification:
         self.warnings = [warning for array in self._stored for warning in _limits_of_proof(array)]
         self.warnings += ["it has no arrays"] * (not store.arrays)
         self.pairs: list[Pair] = []
+        self._note(changes_from_record(store))
         self._note(changes_from_copy(store))
 
     def compare_with(self, origin: Source) -> None:
@@ -92,7 +99,11 @@ class Verification:
         for (pair, _), results in runner.run_blocks("Verifying", assignments):
             for findings in results:
                 pair.findings.merge(findings)
+        growths = examine_growth(runner, self.store, self._stored)
         for pair in self.pairs:
+            if growth := growths.get(pair.stored.path):
+                pair.findings.missing += growth.lost
+                self._note(growth.changes)
             _tally_unstored(pair)
             self._problems += _problems(pair)
             self.warnings += _outlier_warnings(self.store, pair)

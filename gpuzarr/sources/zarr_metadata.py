@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,11 +27,12 @@ from gpuzarr.sources.zarr_arrays import (
     ZarrInventory,
     ZarrReader,
 )
+from gpuzarr.sources.zarr_changes import changes_since
 from gpuzarr.sources.zarr_chunks import ZarrChunkReader, decoder_for
 from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.pieces import Pieces
 from gpuzarr.storage.protocol import Listing
-from gpuzarr.storage.record import read_record
+from gpuzarr.storage.record import Record, read_record, renumbered
 from gpuzarr.storage.runs import Runs
 
 _CHECKSUMMED = ("gpuzarr", "crc32c", "crc32", "adler32", "fletcher32", "gzip", "zlib", "bz2")
@@ -62,12 +65,44 @@ class StoredArray(SourceArray):
     steps: tuple[Step, ...] = ()
     """In the order of encoding, those inside shards too."""
     shards: Shape | None = None
-    has_record: bool = False
+    record: Record | None = None
     is_bound_from_range: bool = False
     """Whether its record says that a `range_error` gave it its bound."""
     document: Mapping[str, Any] = field(default_factory=dict)
     """Its metadata as stored, with its attributes."""
     inventory: ZarrInventory | None = None
+
+    @property
+    def has_record(self) -> bool:
+        return self.record is not None
+
+    @property
+    def written_shape(self) -> Shape:
+        """Its shape when the pipeline wrote it. A record of 0.1.0's gives that in whole objects."""
+        if self.record and self.record.metadata:
+            return tuple(self.record.metadata["shape"])
+        if not (self.record and self.inventory) or len(self.record.grid) != len(self.shape):
+            return self.shape
+        pieces = self.inventory.pieces
+        axes = zip(self.record.grid, pieces.counts, pieces.piece, self.shape, strict=True)
+        return tuple(length if old == new else old * step for old, new, step, length in axes)
+
+    @cached_property
+    def changes(self) -> tuple[str, ...]:
+        """Each change to its metadata that alters or hides values that the pipeline wrote."""
+        if self.record is None:
+            return ()
+        if self.record.metadata:
+            return tuple(changes_since(self.record, self.document))
+        grid, counts = self.record.grid, self.inventory.pieces.counts if self.inventory else None
+        if counts is None or (len(grid) == len(counts) and all(map(operator.le, grid, counts))):
+            return ()
+        return (f"has a grid of {counts} objects, but was written with {grid}",)
+
+    @property
+    def has_grown(self) -> bool:
+        """Whether it is larger than the pipeline wrote it, and otherwise the same."""
+        return self.written_shape != self.shape and not self.changes
 
     @property
     def shard_chunks(self) -> int | None:
@@ -96,9 +131,8 @@ def describe_array(
     keys, record, inventory = _keys(array, document), read_record(folder), None
     is_bound_from_range = bool(record and record.abs_error)
     if keys is not None:
-        # An array may have been resized since, which numbers its objects anew.
-        record = record if record and record.grid == keys.pieces.counts else None
-        inventory = ZarrInventory(folder, keys, record.objects if record else Runs())
+        written = renumbered(record.objects, record.grid, keys.pieces.counts) if record else Runs()
+        inventory = ZarrInventory(folder, keys, written)
     lossy = (step.name for step in steps if step.is_lossy)
     reader = _reader(folder, array, document, keys, steps)
     return StoredArray(
@@ -117,7 +151,7 @@ def describe_array(
         zarr_format=version,
         steps=steps,
         shards=array.shards if keys else None,
-        has_record=record is not None,
+        record=record,
         is_bound_from_range=is_bound_from_range,
         document={**document, "attributes": dict(array.attrs)},
     )

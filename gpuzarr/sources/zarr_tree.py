@@ -13,7 +13,7 @@ from gpuzarr.sources.zarr_metadata import describe_array
 from gpuzarr.storage.details import DETAILS, read_details
 from gpuzarr.storage.metadata import has_metadata, read_metadata
 from gpuzarr.storage.protocol import Listing, join
-from gpuzarr.storage.record import JOURNAL, METADATA_FILES, NODE_FILES, WORK_FOLDER, is_node
+from gpuzarr.storage.record import JOURNAL, METADATA_FILES, NODE_FILES, RECORD, WORK_FOLDER, is_node
 
 # Early format 3 stores leave groups without metadata. Any deeper, and it is some other folder.
 _MAX_IMPLIED_DEPTH = 3
@@ -55,11 +55,15 @@ def _add_node(
         source.folders.append(folder.location)
     try:
         name, document = _document(folder)
+        beside = () if name == "zarr.json" else (".zattrs", ".zmetadata")
+        entries = map(folder.stat, filter(None, (name, RECORD, *beside)))
+        source.metadata_bytes += sum(entry.size or 0 for entry in entries if entry)
         source.details |= read_details(folder, path)
         if name == ".zarray" or document.get("node_type") == "array":
             if name == ".zarray":
                 has_metadata(folder, ".zattrs")  # checks its size, as Zarr will read it
             array = describe_array(folder, path, document, origin)
+            source.warnings += [f"{source.label(path)} {change}" for change in array.changes]
             landmark = None if origin is Origin.HELD else (folder, name)
             source.arrays.append(dataclasses.replace(array, landmark=landmark))
             return
