@@ -14,6 +14,7 @@ from gpuzarr.backends.cuda.launch import MAX_BATCH
 from gpuzarr.backends.cuda.trust import TrustedBackend
 from gpuzarr.codecs.batched_reads import batched
 from gpuzarr.codecs.chunk_layout import ChunkLayout
+from gpuzarr.codecs.flattening import warn_if_flattened
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings, check_settings
 
@@ -28,9 +29,18 @@ class ChunkEncoder:
     """With the fill value among those kept, if the codec keeps it."""
     keeps_empty: bool
     """Whether a chunk of nothing but the fill value is stored."""
+    codec: object
+    """The array's, which warns only once however many writes it has."""
 
     def encode(self, chunks: Sequence[Array]) -> list[Array | None]:
         """Each chunk's stream in host memory, or None for one that is left out as empty."""
+        streams = self._encode(chunks)
+        for chunk, stream in zip(chunks, streams, strict=True):
+            if stream is not None:
+                warn_if_flattened(self.codec, self.settings, chunk, stream)
+        return streams
+
+    def _encode(self, chunks: Sequence[Array]) -> list[Array | None]:
         header = self._header(self.settings)
         if self.keeps_empty:
             return [*self._streams(header, chunks)]

@@ -6,16 +6,22 @@ The check costs little, as most chunks are cleared by the size of their stream, 
 
 from __future__ import annotations
 
+import contextlib
 import math
 import warnings
 import weakref
 from dataclasses import dataclass
 from threading import Lock
+from typing import Any
 
-from gpuzarr.api import find_extremes
+import numpy as np
+
+from gpuzarr.api import decompress, find_extremes, inspect
 from gpuzarr.backends.arrays import Array, is_on_gpu
 from gpuzarr.backends.choice import choose_backend
+from gpuzarr.errors import DeviceError
 from gpuzarr.format.settings import Settings
+from gpuzarr.format.tiling import Shape
 
 # Two levels take under three bits a value, and masks two more. A longer stream has more levels.
 _MOST_BITS_A_VALUE, _HEADER_BYTES = 5, 2048
@@ -41,27 +47,39 @@ _watches: dict[int, _Watch] = {}
 _lock = Lock()
 
 
-def warn_if_flattened(writer: object, settings: Settings, chunk: Array, stream_bytes: int) -> None:
+def warn_if_flattened(writer: object, settings: Settings, chunk: Array, stream: Any) -> None:
     """Warn if the chunk's values vary, but by no more than one step of the bound's grid.
 
     `writer` is the codec or whatever else encoded the chunk, and warns only once in its life.
     """
     values = chunk.size * (2 if chunk.dtype.kind == "c" else 1)
     is_lossy = (settings.abs_error or settings.pointwise_error) and chunk.dtype.kind not in "biu"
-    if not is_lossy or values < 2 or stream_bytes > values * _MOST_BITS_A_VALUE / 8 + _HEADER_BYTES:
+    if not is_lossy or values < 2 or len(stream) > values * _MOST_BITS_A_VALUE / 8 + _HEADER_BYTES:
         return
     watch = _watch_of(writer)
-    if watch.has_warned:
+    if watch.has_warned or not _needs_reading(watch, settings, chunk, stream):
         return
-    # On a GPU a sample would cost the same wait as all values do.
-    steps = 0.0 if is_on_gpu(chunk) else _steps_spanned(_sample(chunk), settings)
-    if steps > 1 or not (steps or watch.takes_turn()):
-        return
-    if 0 < _steps_spanned(chunk, settings) <= 1:
+    extremes = find_extremes(chunk, settings, choose_backend(None, 1, chunk))
+    if 0 < _steps_spanned(extremes, settings) <= 1:
         with _lock:
             is_first, watch.has_warned = not watch.has_warned, True
         if is_first:
             warnings.warn(_message(settings), stacklevel=1)
+
+
+def _needs_reading(watch: _Watch, settings: Settings, chunk: Array, stream: Any) -> bool:
+    """Return whether all the chunk's values are to be read, as a sample leaves it in doubt."""
+    if not is_on_gpu(chunk):
+        steps = _steps_spanned(_extremes(chunk[(*_sample(chunk.shape), ...)], settings), settings)
+        return steps <= 1 and (steps > 0 or watch.takes_turn())
+    if not watch.takes_turn():
+        return False
+    if not is_on_gpu(stream):
+        # Decoding a sample spares the GPU a launch and a wait, if there is a CPU back end to do it.
+        with contextlib.suppress(DeviceError):
+            decoded = decompress(stream, region=_sample(inspect(stream).shape), device="cpu")
+            return _steps_spanned(_extremes(decoded, settings), settings) <= 2  # rounding adds one
+    return True
 
 
 def _watch_of(writer: object) -> _Watch:
@@ -72,15 +90,25 @@ def _watch_of(writer: object) -> _Watch:
         return _watches[id(writer)]
 
 
-def _sample(chunk: Array) -> Array:
-    """Return a few values from all over the chunk."""
-    count = math.ceil(_SAMPLE_VALUES ** (1 / max(sum(n > 1 for n in chunk.shape), 1)))
-    return chunk[(*(slice(None, None, -(-length // count)) for length in chunk.shape), ...)].copy()
+def _sample(shape: Shape) -> tuple[slice, ...]:
+    """Return the index of a few values from all over a chunk."""
+    count = math.ceil(_SAMPLE_VALUES ** (1 / max(sum(length > 1 for length in shape), 1)))
+    return tuple(slice(None, None, -(-length // count)) for length in shape)
 
 
-def _steps_spanned(values: Array, settings: Settings) -> float:
-    """Return the range of the values that are not kept exactly, in steps of twice the bound."""
-    least, most = find_extremes(values, settings, choose_backend(None, 1, values)) or (0, 0)
+def _extremes(sample: Array, settings: Settings) -> tuple[float, float] | None:
+    """Return the least and greatest of a few values on the host, less those kept exactly."""
+    values = np.append(sample.real, sample.imag) if sample.dtype.kind == "c" else sample
+    with np.errstate(all="ignore"):
+        kept = np.array(settings.keep).astype(values.dtype).astype(float).tolist()
+        values = values.astype(float)
+    counted = set(values[np.isfinite(values)].tolist()).difference(kept)
+    return (min(counted), max(counted)) if counted else None
+
+
+def _steps_spanned(extremes: tuple[float, float] | None, settings: Settings) -> float:
+    """Return a range in steps of twice the bound."""
+    least, most = extremes or (0, 0)
     if least == most:
         return 0.0
     bound = settings.abs_error or (settings.pointwise_error or 0) * max(least, -most, 0)

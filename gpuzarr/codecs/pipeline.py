@@ -102,7 +102,7 @@ class GPUZarrPipeline(CodecPipeline):
         store, spec, [codec] = items[0][0].store, items[0][1], self.codecs
         backend, settings = trusted_backend(array.device.id), settings_of(codec, layout)
         write = GpuWrite(
-            ChunkEncoder(backend, layout, settings, spec.config.write_empty_chunks),
+            ChunkEncoder(backend, layout, settings, spec.config.write_empty_chunks, codec),
             StoreObjects(store, "", asyncio.get_running_loop()),
             layout,
             getattr(codec, "subchunk_write_order", "morton"),

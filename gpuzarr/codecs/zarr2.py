@@ -12,6 +12,7 @@ from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
 from gpuzarr.backends.arrays import as_array, to_host
 from gpuzarr.codecs import bfloat16, pipeline
 from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
+from gpuzarr.codecs.flattening import warn_if_flattened
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Keep, Limits
@@ -62,7 +63,9 @@ class GPUZarr(Codec):  # type: ignore[misc]
         if transposed:
             array = array.T
         header = make_header(array.shape, array.dtype, self._settings, transposed)
-        return as_bytes(compress_chunk(array, header))
+        stream = as_bytes(compress_chunk(array, header))
+        warn_if_flattened(self, self._settings, array, stream)
+        return stream
 
     def decode(self, buf: Any, out: Any = None) -> Any:
         # So does the byte order, which only the CPU restores.

@@ -18,6 +18,7 @@ from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
 from gpuzarr.backends.arrays import wait_for
 from gpuzarr.codecs import bfloat16, pipeline
 from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
+from gpuzarr.codecs.flattening import warn_if_flattened
 from gpuzarr.codecs.partial_reads import read_part, small_region
 from gpuzarr.codecs.partial_writes import is_left_out, is_whole_chunk, merged
 from gpuzarr.errors import CorruptStreamError, UsageError
@@ -108,6 +109,8 @@ class GPUZarrCodec(
         wait_for(array)
         stream, buffer = compress_chunk(array, header), chunk_spec.prototype.buffer
         wait_for(stream)
+        settings = self._settings.with_fill_value(chunk_spec.fill_value)
+        warn_if_flattened(self, settings, array, stream)
         if isinstance(stream, bytes) or issubclass(buffer, cpu.Buffer):
             return buffer.from_bytes(as_bytes(stream))
         return buffer.from_array_like(stream)
