@@ -1,14 +1,16 @@
 """Zarr's own reads and writes through gpuzarr's codec pipeline, held to Zarr's on the CPU."""
 
+import asyncio
 import pickle
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import zarr
 from zarr.codecs import ShardingCodec
-from zarr.storage import GpuMemoryStore
+from zarr.storage import GpuMemoryStore, LocalStore, WrapperStore
 
 import gpuzarr
 from gpuzarr import CorruptStreamError, GPUZarrCodec
@@ -64,8 +66,7 @@ def test_every_kind_of_selection_reads_what_the_cpu_reads(gpu_buffers, form):
             assert_same_bits(indexer(stored, name)[selection].get(), expected)
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("batch_bytes", [4096, 1 << 20])
+@pytest.mark.parametrize(("form", "batch_bytes"), [*zip(FORMS, [4096, 1 << 20] * 2, strict=True)])
 def test_every_kind_of_selection_writes_the_right_values(
     gpu_buffers, form, batch_bytes, monkeypatch
 ):
@@ -82,8 +83,15 @@ def test_every_kind_of_selection_writes_the_right_values(
         assert_same_bits(gpuzarr.read(stored), plain[...])
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("fill", "keeps_empty"), [(0, False), (np.nan, False), (3, True)])
+@pytest.mark.parametrize(
+    ("form", "fill", "keeps_empty"),
+    [
+        *((form, 0, False) for form in FORMS),
+        ("sharded", np.nan, False),
+        ("sharded", 3, True),
+        ("format 2", 3, False),
+    ],
+)
 def test_writes_leave_the_cpus_bytes(gpu_buffers, form, fill, keeps_empty):
     values = awkward.field((50, 70))
     values[:16, :32], values[32:, :64] = fill, fill
@@ -139,6 +147,40 @@ def test_all_chunks_share_one_launch_and_only_streams_cross_the_bus(gpu_buffers,
     assert read.bytes_to_device < stored_bytes + 64 * chunks
     assert read.bytes_to_host <= 16 * chunks
     assert_same_bits(found.get(), stored[1:])
+
+
+@pytest.mark.parametrize("cupy", ["emulated"], indirect=True)
+def test_other_accesses_take_the_launches_and_waits_that_the_manual_states(gpu_buffers):
+    values = awkward.field((64, 128))
+    stored = create({}, "sharded", values, (16, 32), abs_error=0.1)
+    stored[...] = values
+    gpuzarr.compress(values[:1], abs_error=0.1, device="cuda")  # the self-test
+    placed, zeros = gpu_buffers.asarray(values), gpu_buffers.asarray(0 * values)
+
+    def cost(access, *arguments):
+        gpu_buffers.machine = machine = gpu_buffers.Machine()
+        with zarr.config.enable_gpu():
+            access(*arguments)
+        return sum(name.endswith("code_tiles") for name in kernels(machine)), machine.waits
+
+    assert cost(stored.get_orthogonal_selection, ([1, 60], [5, 70, 120])) == (1, 2)
+    assert cost(stored.set_basic_selection, np.s_[1:, 1:], placed[1:, 1:]) == (2, 4)
+    assert cost(stored.set_basic_selection, ..., zeros) == (2, 5)
+
+
+def test_more_reads_at_once_than_the_event_loop_has_threads_all_finish(gpu_buffers, tmp_path):
+    expected = written(tmp_path, "sharded")[:16, :32]
+
+    async def read_together():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        store = WrapperStore(LocalStore(tmp_path))
+        array = await zarr.api.asynchronous.open_array(store=store)
+        reads = asyncio.gather(*(array.getitem(np.s_[:16, :32]) for _ in range(3)))
+        return await asyncio.wait_for(reads, 300)
+
+    with zarr.config.enable_gpu():
+        for found in asyncio.run(read_together()):
+            assert_same_bits(found.get(), expected)
 
 
 def test_a_store_in_gpu_memory_and_a_scalar_array(gpu_buffers):

@@ -1,6 +1,7 @@
 """Against moto's server on loopback, with dummy keys and no metadata look-ups."""
 
 import os
+import pickle
 import subprocess
 import sys
 import uuid
@@ -17,7 +18,9 @@ from botocore.exceptions import ClientError
 from moto.server import ThreadedMotoServer
 
 import gpuzarr
+from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.cli.main import main
+from gpuzarr.codecs.chunked_array import ChunkedArray
 from gpuzarr.pipelines.lock import Lock
 from gpuzarr.storage.locations import folder_at
 from gpuzarr.storage.s3 import S3Folder
@@ -297,3 +300,18 @@ def test_forbidden_names_the_bucket_and_the_cause(
     [message] = [line for line in capsys.readouterr().err.splitlines() if "HTTP/1.1" not in line]
     assert f"the bucket {bucket[5:]} refused access" in message
     assert cause in message
+
+
+def test_a_region_is_read_from_shards_and_an_empty_one_is_an_error(s3, bucket):
+    values, codec = awkward.field((40, 64)), gpuzarr.GPUZarrCodec(lossless=True)
+    layout = {"chunks": (8, 32), "shards": (16, 64), "serializer": codec, "compressors": None}
+    stored = zarr.create_array(f"{bucket}/a", shape=values.shape, dtype="f4", **layout)
+    stored[:32], values[32:] = values[:32], 0
+    np.testing.assert_array_equal(gpuzarr.read(f"{bucket}/a", np.s_[3:, 40:]), values[3:, 40:])
+
+    array = pickle.loads(pickle.dumps(ChunkedArray.of(stored, folder_at(f"{bucket}/a", "source"))))
+    np.testing.assert_array_equal(array.fetch(np.s_[0:40, 0:64]).decode(CpuBackend()), values)
+
+    s3.pipe_file(f"{bucket}/a/c/0/0", b"")
+    with pytest.raises((gpuzarr.CorruptStreamError, OSError)):  # S3 may refuse any range of it
+        gpuzarr.read(stored)
