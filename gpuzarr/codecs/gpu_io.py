@@ -32,6 +32,8 @@ class Request(NamedTuple):
     """In the object."""
     place: Any
     """The index of its values in the array that is read into, or written from."""
+    replaces_all: bool = False
+    """Whether a write keeps nothing of the old object, not even beyond the array's edge."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,11 @@ class GpuWrite:
         layout, backend = self.layout, self.encoder.backend
         covered = [self._covered(request) for request, _ in group]
         count = math.prod(layout.shard_grid)
-        keys = [r.key for (r, _), whole in zip(group, covered, strict=True) if len(whole) < count]
+        keys = [
+            request.key
+            for (request, _), whole in zip(group, covered, strict=True)
+            if len(whole) < count and not request.replaces_all
+        ]
         found = zip(keys, self.objects.find([Span(key) for key in keys]), strict=True)
         old = HeldObjects(self.objects.location, {key: f.read() for key, f in found if f})
 

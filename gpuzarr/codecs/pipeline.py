@@ -108,7 +108,8 @@ class GPUZarrPipeline(CodecPipeline):
             getattr(codec, "subchunk_write_order", "morton"),
             spec.prototype.buffer if isinstance(store, GpuMemoryStore) else cpu.Buffer,
         )
-        await _in_own_thread(write.run, _requests(items), array)
+        # As on the CPU, only format 2 learns that a chunk over the array's edge is replaced whole.
+        await _in_own_thread(write.run, _requests(items, hasattr(codec, "compressor")), array)
 
     def _gpu_layout(self, items: list[Any], array: Any) -> Any:
         """The layout, if the array is on a GPU and the chunks can go in a batch."""
@@ -169,10 +170,13 @@ def _has_gpuzarr(codec: Any) -> bool:
     return any(kind.__module__.startswith(f"{CODEC_NAME}.") for kind in type(own).__mro__)
 
 
-def _requests(items: list[Any]) -> list[Any]:
+def _requests(items: list[Any], knows_edges: bool = False) -> list[Any]:
     from gpuzarr.codecs.gpu_io import Request
 
-    return [Request(place.path, selection, index) for place, _, selection, index, _ in items]
+    return [
+        Request(place.path, selection, index, knows_edges and is_complete)
+        for place, _, selection, index, is_complete in items
+    ]
 
 
 async def _in_own_thread(work: Callable[..., None], *arguments: Any) -> None:

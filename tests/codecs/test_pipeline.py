@@ -114,7 +114,7 @@ def test_writes_leave_the_cpus_bytes(gpu_buffers, form, fill, keeps_empty):
 def test_a_shard_of_any_grid_has_zarrs_order(gpu_buffers, location):
     values, stores = awkward.field((6, 10, 32)), ({}, {})
     codec = ShardingCodec(
-        chunk_shape=(2, 2, 16), codecs=[GPUZarrCodec(abs_error=0.1)], index_location=location
+        chunk_shape=(2, 2, 16), codecs=[GPUZarrCodec(abs_error=1e-3)], index_location=location
     )
     layout = {"shape": values.shape, "chunks": values.shape, "dtype": "f4", "compressors": None}
     ours, theirs = (zarr.create_array(store, serializer=codec, **layout) for store in stores)
@@ -155,7 +155,7 @@ def test_other_accesses_take_the_launches_and_waits_that_the_manual_states(gpu_b
     stored = create({}, "sharded", values, (16, 32), abs_error=0.1)
     stored[...] = values
     gpuzarr.compress(values[:1], abs_error=0.1, device="cuda")  # the self-test
-    placed, zeros = gpu_buffers.asarray(values), gpu_buffers.asarray(0 * values)
+    placed, zeros = gpu_buffers.asarray(values), gpu_buffers.asarray(np.zeros_like(values))
 
     def cost(access, *arguments):
         gpu_buffers.machine = machine = gpu_buffers.Machine()
