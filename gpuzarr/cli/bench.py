@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a bound, as a share of the range; may be repeated (default: 1e-2, 1e-3 and 1e-4, "
         "and on a GPU 1e-3)",
     )
-    what.add_argument("--mode", choices=MODES, help="this mode alone")
+    what.add_argument("--mode", type=str.lower, choices=MODES, help="this mode alone")
     what.add_argument(
         "--keep",
         type=float,
@@ -81,6 +81,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--trace", metavar="FILE.json", help="keep the simulation's last trace, for Perfetto"
     )
     options.add_raw(parser)
+    options.add_blocks(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -150,8 +151,9 @@ def _check(arguments: argparse.Namespace, names: tuple[str, ...]) -> None:
     if (arguments.files or arguments.range_error) and not set(names) & set(_ON_FILES):
         given = "FILES are" if arguments.files else "--range-error is"
         raise UsageError(f"{given} for the parts codec and gpu: add one to --parts")
-    if not arguments.files and (arguments.keep or arguments.shape or arguments.dtype):
-        raise UsageError("--keep, --shape and --dtype describe FILES, and none was given")
+    described = arguments.keep or arguments.shape or arguments.dtype or arguments.blocks
+    if described and not arguments.files:
+        raise UsageError("--blocks, --keep, --shape and --dtype describe FILES, and none was given")
     if arguments.scratch and not Path(arguments.scratch).is_dir():
         raise UsageError(f"--scratch must be an existing folder, which {arguments.scratch} is not")
     if arguments.output is not None:
@@ -182,7 +184,9 @@ def _request(arguments: argparse.Namespace) -> Request:
         from gpuzarr.pipelines.target import check_apart
         from gpuzarr.sources.opening import open_source
 
-        source = open_source(file, shape=arguments.shape, dtype=arguments.dtype)
+        source = open_source(
+            file, shape=arguments.shape, dtype=arguments.dtype, blocks=arguments.blocks
+        )
         for output in filter(None, (arguments.output, arguments.plot)):
             check_apart(str(Path(output).resolve()), source.places)
         samples += samples_of(source, keep, nbytes)

@@ -52,7 +52,8 @@ def mask_for_array(array: SourceArray) -> Mask:
     if not is_float(array.dtype) or array.dtype.kind == "c":
         return Mask()
     fills: tuple[float, ...] = ()
-    if array.dtype.itemsize >= 4 and (array.has_named_axes or array.fill_is_default):
+    has_own_names = array.has_named_axes and not array.has_added_names
+    if array.dtype.itemsize >= 4 and (has_own_names or array.fill_is_default):
         # xarray gives floats a `_FillValue` of NaN, and leaves the default fill in the data.
         declared = mask_value(array.attributes)
         if declared is None or declared != declared or not _exact([declared], array.dtype):

@@ -89,6 +89,8 @@ class SourceArray:
     attributes: dict[str, Any] = field(default_factory=dict)
     """As JSON, in the form that Zarr format 3 gives them."""
     dimension_names: tuple[str | None, ...] | None = None
+    has_added_names: bool = field(default=False, kw_only=True)
+    """Whether gpuzarr has named its axes, so that the names are no sign of NetCDF."""
     lossy_step: str | None = None
     """A codec or filter that has rounded the values already."""
     landmark: tuple[Listing, str] | None = None

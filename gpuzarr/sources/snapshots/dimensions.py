@@ -18,6 +18,7 @@ def with_named_axes(source: Source) -> list[SourceArray]:
         replace(
             array,
             dimension_names=names[array.path],
+            has_added_names=True,
             attributes=with_encoded_fill(array.attributes, array.dtype),
         )
         if array.path in names and not any(array.dimension_names or ())

@@ -68,6 +68,8 @@ def find(source: Source, snapshot: File) -> Parameters:
                 f"none of {', '.join(file.name for file, _ in beside)} is of the run {run}, so the "
                 f"box, cosmology and units are not known: name the right one {run}.param"
             )
+        elif empty := next((file for file in _files(snapshot.folder) if not file.size), None):
+            source.warnings.append(f"{empty.name} is empty, so the box and units are not known")
         return Parameters("", {}, {})
     file, written = found[0]
     source.files.append(file)
@@ -77,6 +79,8 @@ def find(source: Source, snapshot: File) -> Parameters:
             f"{file.name} sets {name} to {written[name]!r}, which is no plain number such as "
             "0.25 or 1.5e16, so the store's header leaves out what depends on it"
         )
+    if not numbers:
+        source.warnings.append(f"{file.name} has no line such as `dKpcUnit = 1` for a box or units")
     for name in (name for name in numbers if numbers[name] != written[name]):
         source.corrections.append(f"it misread {name} in {file.name}")
     return Parameters(file.name, written, {n: v for n, v in numbers.items() if v is not None})
@@ -92,10 +96,13 @@ def _number(name: str, value: Any) -> float | None:
     return number if is_sound else None
 
 
-def _candidates(folder: Folder) -> list[tuple[File, dict[str, Any]]]:
+def _files(folder: Folder) -> list[File]:
     names = (name for name in file_names(folder) if name.endswith(".param") and name[0] != ".")
-    files = [File(folder, name) for name in names]
-    return [(file, _parse(file)) for file in files if 0 < file.size <= _MOST_BYTES]
+    return [File(folder, name) for name in names]
+
+
+def _candidates(folder: Folder) -> list[tuple[File, dict[str, Any]]]:
+    return [(file, _parse(file)) for file in _files(folder) if 0 < file.size <= _MOST_BYTES]
 
 
 def _of_run(

@@ -65,3 +65,10 @@ def test_files_of_other_runs_are_not_used(tmp_path):
     source = open_source(tmp_path / "run.00128")
     assert "BoxSize" not in source.groups["Header"]
     assert "none of a.param, b.param is of the run" in source.warnings[0]
+
+
+@pytest.mark.parametrize(("text", "message"), [("", "is empty"), ("dKpcUnit: 1", "has no line")])
+def test_a_file_that_sets_nothing_is_named(text, message, tmp_path):
+    write_tipsy(tmp_path / "run.00128")
+    (tmp_path / "run.param").write_text(text)
+    assert f"run.param {message}" in open_source(tmp_path / "run.00128").warnings[0]
