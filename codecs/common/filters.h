@@ -48,12 +48,21 @@ struct Filter {
   // Lists all the taps that a kind may use, most useful first, and returns how many they are.
   GPUZARR_INLINE u32 list_taps(u32 kind) {
     // Each is its three distances plus 3. Past the first slice, the slice before is worth more.
-    const char* digits = kind & 4 ? "332 323 322 233 232 223 222 324 234 243 331 313 "
-                                  : "332 323 322 324 331 313 321 312 314 325 330 303 "
-                                    "311 315 320 326 302 304 ";
+    return kind & 4 ? list_taps(kind, "332 323 322 233 232 223 222 324 234 243 331 313 ")
+                    : list_taps(kind,
+                                "332 323 322 324 331 313 321 312 314 325 330 303 "
+                                "311 315 320 326 302 304 ");
+  }
+
+ private:
+  // Once this is unrolled the digits are constants, so a GPU does not wait for each from memory.
+  template <u32 kLength>
+  GPUZARR_INLINE u32 list_taps(u32 kind, const char (&list)[kLength]) {
     const Tap reference = reference_of(kind);
     u32 listed = 0;
-    for (; *digits; digits += 4) {
+    GPUZARR_UNROLL
+    for (u32 i = 0; i < kLength / 4; ++i) {
+      const char* digits = list + 4 * i;
       const Tap tap{i8(digits[0] - '3'), i8(digits[1] - '3'), i8(digits[2] - '3')};
       const bool exists = (tap.x >= 0 || kind & 1) && (tap.y >= 0 || kind & 2);
       const bool repeats = tap.z == reference.z && tap.y == reference.y && tap.x == reference.x;

@@ -107,7 +107,7 @@ GPUZARR_INLINE U symbol_of(U number) {
   return (number >> 2) == 0 ? number : (float_bits(top) >> 22) - 2 * (127 - 1);
 }
 
-GPUZARR_INLINE u32 plain_bits_of(u32 symbol) { return symbol < 4 ? 0 : symbol / 2 - 1; }
-GPUZARR_INLINE u32 leading_bits_of(u32 symbol) { return symbol < 4 ? symbol : 2 + symbol % 2; }
+GPUZARR_INLINE u32 plain_bits_of(u32 symbol) { return greater(symbol / 2, 1u) - 1; }
+GPUZARR_INLINE u32 leading_bits_of(u32 symbol) { return symbol - 2 * plain_bits_of(symbol); }
 
 }  // namespace gpuzarr

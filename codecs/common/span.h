@@ -25,8 +25,9 @@ GPUZARR_INLINE u32 index_share(u32 words, u32 tiles, u32 tile) {
   return words / tiles + (tile < words % tiles);
 }
 
-// The shape that every lane walks: that of a whole tile. In memory, a slot has a word for each
-// lane, and a row has a margin on either side, which repeats its end.
+// The shape that every lane walks: that of a whole tile. In a CPU's memory, a slot has a word for
+// each lane, and a row has a margin on either side, which repeats its end. For a GPU's, see
+// cuda/frames.cuh.
 struct Frame {
   static constexpr u32 kMargin = 4;
   u32 slices, rows, columns, stride;
@@ -38,7 +39,7 @@ struct Frame {
         stride(ceil_div(columns, kGroupSlots) * kGroupSlots + 2 * kMargin) {}
 
   GPUZARR_INLINE u32 row(u32 z, u32 y) const { return (z * rows + y) * stride + kMargin; }
-  GPUZARR_INLINE u32 size() const { return slices * rows * stride; }
+  GPUZARR_INLINE u32 row_groups() const { return ceil_div(columns, kGroupSlots); }
   GPUZARR_INLINE u32 steps() const { return slices * rows * columns; }
 
   // Trails are remembered for one slice, or for one row if there is no other slice.
@@ -61,7 +62,7 @@ struct Scratch {
   GPUZARR_INLINE explicit Scratch(const Plan& plan) {
     const Frame frame(plan);
     const u32 planes = plan.item_size == 8 ? 2 : 1;
-    plane_words = frame.size() * kSpanTiles;
+    plane_words = frame.slices * frame.rows * frame.row_groups() * kGroupSlots * kSpanTiles;
     trails = planes * plane_words;
     places = trails + frame.trail_rows() * frame.stride * kSpanTiles;
     numbers = places + 2 * kSpanTiles;

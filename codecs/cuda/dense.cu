@@ -1,7 +1,7 @@
 // The kernels that the dense mode adds to those of kernels.cu. A launch takes a wave of the batch's
 // spans, from number `wave` on; blockIdx.y is the span in it, and each has a Scratch.
 //
-//   compress:    encode_tiles -> (stage_tiles -> code_spans) for each wave -> measure_index -> ...
+//   compress:    (stage_tiles -> fit_spans -> code_spans) for each wave -> measure_index -> ...
 //   decompress:  check_index -> (open_spans -> restore_tiles) for each wave
 #include "batch.cuh"
 #include "decode.cuh"
@@ -11,6 +11,14 @@
 
 namespace gpuzarr {
 
+// The blocks of a tile kernel that fit one multiprocessor, which caps a thread's registers.
+#if __CUDA_ARCH__ >= 800
+constexpr u32 kResidentDenseTiles = E::kPlanes == 1 ? 5 : 4;
+#else
+constexpr u32 kResidentDenseTiles = 1;
+#endif
+
+// The span of a wave that this block works on.
 struct WaveSpan {
   u64 number, chunk;  // in the batch
   u32 first_tile;     // in the chunk
@@ -26,45 +34,79 @@ struct WaveSpan {
     scratch = scratches + u64(blockIdx.y) * scratch_words;
   }
 
+  // Its tiles' drafts. Those in `drafts` start with that of the batch's tile `first`.
+  GPUZARR_INLINE u32* own_drafts(const Plan& plan, u32 first, u32* drafts, u32 draft_words) const {
+    return drafts + (chunk * plan.tile_count + first_tile - first) * draft_words;
+  }
+
+  // Its tiles' entries in their chunk's index.
+  GPUZARR_INLINE u16* own_lengths(const Plan& plan, u32* indexes) const {
+    return reinterpret_cast<u16*>(indexes + chunk * index_words(plan.tile_count)) + first_tile;
+  }
+
+  GPUZARR_INLINE StagedSpan staged(const Plan& plan, u32 first, u32* drafts, u32 draft_words,
+                                   u32* indexes) const {
+    return {Frame(plan),
+            Scratch(plan),
+            SpanLane(plan, first_tile),
+            own_drafts(plan, first, drafts, draft_words),
+            draft_words,
+            own_lengths(plan, indexes),
+            scratch};
+  }
+
   GPUZARR_INLINE u64 start(const u64* starts) const {
     return picks ? picks->start : starts[number];
   }
 };
 
-// A block to a tile. It quantises again, which leaves the fast mode's kernel as lean as it is.
-extern "C" __global__ void __launch_bounds__(kTileThreads, 1)
+// A block to a tile. It does the work of `encode_tiles`, and copies the codes to the span's frames.
+extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentDenseTiles)
     stage_tiles(const __grid_constant__ Plan plan, u32 wave, u32* scratches, u32 scratch_words,
-                const View* __restrict__ views) {
+                const View* __restrict__ views, u32 first, u32* drafts, u32 draft_words,
+                u32* indexes) {
   const WaveSpan span(plan, wave, scratches, scratch_words);
   const u32 own = blockIdx.x, number = span.first_tile + own;
   if (number >= plan.tile_count) return;
   GPUZARR_BLOCK_MEMORY(TileMemory, memory);
   TileBlock block(memory.exchange);
-  const View& view = views[span.chunk];
-  const TileLayout tile(locate_tile(plan, view, number));
-  const Scratch layout(plan);
-  Writer nowhere(nullptr, 0);
-  Descriptor descriptor{};
-  span.scratch[layout.holes + own * kTileThreads + threadIdx.x] =
-      quantise_tile(plan, block, tile, view, memory.slots, nowhere, descriptor);
+  const auto share = [&](const TileLayout& tile, Descriptor descriptor, u32 masked) {
+    const Scratch layout(plan);
+    if (descriptor.masks()) span.scratch[layout.holes + own * kTileThreads + threadIdx.x] = masked;
 #pragma unroll 1
-  for (u32 plane = 0; plane < E::kPlanes; ++plane) {
-    const u32 gap = share_plane(block, tile, memory.slots.plane[plane], may_have_gap<E>(descriptor),
-                                Frame(plan), {span.scratch + plane * layout.plane_words + own});
-    if (threadIdx.x == 0) span.scratch[layout.places + plane * kSpanTiles + own] = gap;
+    for (u32 plane = 0; plane < E::kPlanes; ++plane) {
+      const u32 gap =
+          share_plane(block, tile, memory.slots.plane[plane], may_have_gap<E>(descriptor),
+                      Frame(plan), lane_codes(span.scratch, layout, plane, own));
+      if (threadIdx.x == 0) span.scratch[layout.places + plane * kSpanTiles + own] = gap;
+    }
+  };
+  u32* draft = span.own_drafts(plan, first, drafts, draft_words) + own * draft_words;
+  const u32 length =
+      encode_tile(plan, block, views[span.chunk], number, memory.slots, draft, share);
+  if (threadIdx.x == 0) {
+    u16* lengths = span.own_lengths(plan, indexes);
+    lengths[own] = u16(length);
+    if (number + 1 == plan.tile_count && number % 2 == 0) lengths[own + 1] = 0;
   }
 }
 
-// A warp to a span. The drafts start with that of the batch's tile `first`.
+// A warp to each kind of position in a span: blockIdx.x is the kind.
+extern "C" __global__ void __launch_bounds__(kLanes, 16)
+    fit_spans(const __grid_constant__ Plan plan, u32 wave, u32* scratches, u32 scratch_words,
+              u32 first, u32* drafts, u32 draft_words, u32* indexes) {
+  GPUZARR_BLOCK_MEMORY(FitMemory, memory);
+  const WaveSpan span(plan, wave, scratches, scratch_words);
+  fit_span(span.staged(plan, first, drafts, draft_words, indexes), E::kPlanes, blockIdx.x, memory);
+}
+
+// A warp to a span.
 extern "C" __global__ void __launch_bounds__(kLanes, 1)
     code_spans(const __grid_constant__ Plan plan, u32 wave, u32* scratches, u32 scratch_words,
                u32 first, u32* drafts, u32 draft_words, u32* indexes) {
   GPUZARR_BLOCK_MEMORY(EncoderMemory, memory);
   const WaveSpan span(plan, wave, scratches, scratch_words);
-  u16* lengths = reinterpret_cast<u16*>(indexes + span.chunk * index_words(plan.tile_count));
-  encode_span(plan, SpanLane(plan, span.first_tile), E::kPlanes,
-              drafts + (span.chunk * plan.tile_count + span.first_tile - first) * draft_words,
-              draft_words, lengths + span.first_tile, span.scratch, memory);
+  encode_span(span.staged(plan, first, drafts, draft_words, indexes), E::kPlanes, memory);
 }
 
 // A warp to a span. It leaves a StubPlace for each tile.
@@ -93,7 +135,7 @@ extern "C" __global__ void __launch_bounds__(kLanes, 1)
 }
 
 // A block to a tile.
-extern "C" __global__ void __launch_bounds__(kTileThreads, 1)
+extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentDenseTiles)
     restore_tiles(const __grid_constant__ Plan plan, u32 wave, u32* scratches, u32 scratch_words,
                   const Body* __restrict__ bodies, const u64* __restrict__ starts,
                   const Pick* __restrict__ picks, u32 is_region, const View* __restrict__ views,
@@ -120,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, 1)
   } else {
     const auto fetch = [&](u32 plane, u32 gap) {
       fetch_plane(tile, memory.slots.plane[plane], gap, Frame(plan),
-                  {span.scratch + plane * layout.plane_words + own});
+                  lane_codes(span.scratch, layout, plane, own));
     };
     const u32* stub = body + span.start(starts) + place.start;
     if (!decode_values(plan, block, tile, view, stub, place.length, memory.slots, fetch)) {

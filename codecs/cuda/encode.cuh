@@ -71,15 +71,17 @@ GPUZARR_INLINE u32 quantise_tile(const Plan& plan, TileBlock& block, const TileL
   return 0;
 }
 
-// Returns the tile's length in words, counting the checksum that is still to come.
-template <class E>
+// Returns the tile's length in words, counting the checksum that is still to come. For a dense
+// span, all threads call `share(tile, descriptor, masked slots)` while the planes hold the codes.
+template <class E, class Share = Unshared>
 GPUZARR_INLINE u32 encode_tile(const Plan& plan, TileBlock& block, const View& view, u32 number,
-                               Slots<E>& slots, u32* words) {
+                               Slots<E>& slots, u32* words, Share share = {}) {
   const TileLayout tile(locate_tile(plan, view, number));
   Writer writer(words, tile.raw_words(E::kSize));
   writer.take(1);
   Descriptor descriptor{};
-  quantise_tile(plan, block, tile, view, slots, writer, descriptor);
+  const u32 masked = quantise_tile(plan, block, tile, view, slots, writer, descriptor);
+  if constexpr (kIsShared<Share>) share(tile, descriptor, masked);
 #pragma unroll 1
   for (u32 plane = 0; plane < E::kPlanes; ++plane) {
     descriptor.set_predictor(plane, encode_plane(block, tile, slots.plane[plane], writer));

@@ -6,18 +6,24 @@
 
 namespace gpuzarr {
 
+// The shared memory of a warp that fits one filter.
 struct FitMemory {
+  Quad terms[kMaxTerms][kLanes / 4 + 1];  // a word for each lane; the spare quad spreads the banks
   Fit fit;
-  i32 terms[kMaxTerms][kLanes + 1];  // the spare word spreads rows over the banks
+  Filter filter;
+  u32 offsets[kMaxTerms + 1];  // of one sample's terms in a lane's frame, and then of its reference
 };
 
-// `is_masked(position)` tells of this thread's lane.
-template <class IsMasked>
-GPUZARR_INLINE void fit_filter(const LanePlane& plane, u32 kind, IsMasked is_masked,
-                               FitMemory& memory, Filter& filter) {
+// Fits the filter for one kind of position. Thread 0 leaves it in `memory.filter`.
+GPUZARR_INLINE void fit_filter(const LanePlane& plane, u32 kind, FitMemory& memory) {
   constexpr u32 kOwnPairs = ceil_div(kMaxTerms * (kMaxTerms + 1) / 2, kLanes);
   const Frame& frame = plane.frame;
+  Filter& filter = memory.filter;
   const u32 taps = __shfl_sync(kAllLanes, lane() == 0 ? filter.list_taps(kind) : 0, 0);
+  __syncthreads();
+  // Thread i finds term i for all.
+  Tap tap = lane() == kMaxTerms ? reference_of(kind) : Tap{0, 0, 0};
+  if (lane() < taps) tap = filter.taps[lane()];
   u32 rows[kOwnPairs], columns[kOwnPairs];
   i64 sums[kOwnPairs] = {};
   GPUZARR_UNROLL
@@ -31,31 +37,41 @@ GPUZARR_INLINE void fit_filter(const LanePlane& plane, u32 kind, IsMasked is_mas
 #pragma unroll 1
   for (u32 sample = 0; sample < sampler.count(); ++sample) {
     const Position at = sampler[sample];
-    const bool usable = at.is_well_inside(frame, plane.extent) && !is_masked(at);
-    const auto code_at = [&](Tap tap) {
-      return usable ? plane.codes[tap.row(frame, at.z, at.y) + tap.column(frame, at.x)] : 0;
-    };
+    const bool usable = at.is_well_inside(frame, plane.extent) &&
+                        !(plane.masked(at.z, at.y, at.x / kGroupSlots) >> at.x % kGroupSlots & 1);
+    if (lane() <= kMaxTerms) {
+      const u32 x = tap.column(frame, at.x);
+      memory.offsets[lane()] =
+          row_offset(frame, at.z, at.y, tap) + x / kGroupSlots * kGroupApart + x % kGroupSlots;
+    }
     __syncthreads();
-    const u32 reference = code_at(reference_of(kind));
-    u32 sizes = 0;
-    for (u32 i = 0; i <= taps; ++i) {
-      const u32 difference = code_at(i < taps ? filter.taps[i] : Tap{0, 0, 0}) - reference;
-      memory.terms[i][lane()] = i32(difference);
-      sizes |= size_of(difference);
+    const u32 reference = usable ? plane.codes[memory.offsets[kMaxTerms]] : 0;
+    u32 terms[kMaxTerms], sizes = 0;
+    GPUZARR_UNROLL
+    for (u32 i = 0; i < kMaxTerms; ++i) {
+      terms[i] = usable && i <= taps ? plane.codes[memory.offsets[i]] : 0;
+    }
+    GPUZARR_UNROLL
+    for (u32 i = 0; i < kMaxTerms; ++i) {
+      if (i <= taps) sizes |= size_of(terms[i] -= reference);
     }
     const u32 bits = sample_bits(sizes);
-    for (u32 i = 0; i <= taps; ++i) {
-      memory.terms[i][lane()] = i32(scaled_term(u32(memory.terms[i][lane()]), bits));
+    GPUZARR_UNROLL
+    for (u32 i = 0; i < kMaxTerms; ++i) {
+      reinterpret_cast<u32*>(memory.terms[i])[lane()] = scaled_term(terms[i], bits);
     }
     samples += usable;
     if (bits > 2) ++loud_samples, loud_bits += bits;
     __syncthreads();
     GPUZARR_UNROLL
     for (u32 p = 0; p < kOwnPairs; ++p) {
+      if (rows[p] > taps) continue;
       i32 sum = 0;
-#pragma unroll 4
-      for (u32 i = 0; rows[p] <= taps && i < kLanes; ++i) {
-        sum += memory.terms[rows[p]][i] * memory.terms[columns[p]][i];
+      GPUZARR_UNROLL
+      for (u32 q = 0; q < kLanes / 4; ++q) {
+        const Quad a = memory.terms[rows[p]][q], b = memory.terms[columns[p]][q];
+        GPUZARR_UNROLL
+        for (u32 i = 0; i < 4; ++i) sum += i32(a.at[i]) * i32(b.at[i]);
       }
       sums[p] += sum;
     }
@@ -74,7 +90,6 @@ GPUZARR_INLINE void fit_filter(const LanePlane& plane, u32 kind, IsMasked is_mas
     memory.fit.loud_samples = loud_samples, memory.fit.loud_bits = loud_bits;
     memory.fit.solve(filter, taps, positions_of(frame, kind) * count_bits(plane.lanes));
   }
-  __syncthreads();
 }
 
 }  // namespace gpuzarr

@@ -1,81 +1,106 @@
-// Stage "guess": each thread walks its own lane of the frame, in step with the others. It reads no
-// word but its own, so only the taps' offsets need a barrier.
+// Stage "guess": each thread walks its own lane of the frame, in step with the others, eight slots
+// at a time. What a group needs of earlier rows is loaded while the group before it is coded, so
+// within a row no step waits for global memory. A thread reads no word but its own.
 #pragma once
 
-#include "../common/filters.h"
 #include "../common/guess.h"
-#include "frames.cuh"
+#include "stencil.cuh"
 
 namespace gpuzarr {
 
-// A filter, laid over one row. Taps of weight 0 fill it up, so that loads go out in batches.
-struct alignas(16) PlacedFilter {
-  static constexpr u32 kBatch = 6;
-
-  struct alignas(8) Term {
-    i32 offset, weight;  // the offset is in words, from the slot
-  };
-  Term terms[ceil_div(kMaxTaps, kBatch) * kBatch];
+// What a coder is told of one slot.
+struct Step {
+  Guess<u32> guess;
+  u32 context;
+  bool is_present;   // whether the lane has a number here, which none has for the very first slot
+  bool is_in_frame;  // false for the padding of a row's last group
+  i32 place;         // in its group
+  u32 residual;      // for an encoder; 0 for a masked slot, whose code becomes the guess
 };
 
-// Calls `code(guess, context, position, whether the lane has it, its word)` for each slot but
-// the first, in order, and stores the code that the residual it returns stands for.
-template <class Code>
-GPUZARR_INLINE void walk(const LanePlane& plane, const Filters& filters, PlacedFilter& placed,
-                         Code code) {
+// Calls `coder.start_group(its first slot's number in C order)` before each group, and for each of
+// its slots `coder.code(step)`, which returns the residual. The frame is left with the codes that
+// those stand for, and each row's padding repeats its end. `first_code` is the lane's very first.
+template <bool kEncodes, class Coder>
+GPUZARR_INLINE void walk(const LanePlane& plane, const Stencil (&stencils)[kKinds], u32 first_code,
+                         Coder& coder) {
   const Frame& frame = plane.frame;
-  const Strand codes = plane.codes, trails = plane.trails;
-#pragma unroll 1
-  for (u32 x = 0; x <= frame.columns; ++x) trails[x] = 0;
+  const u32 groups = frame.row_groups(), trails_apart = frame.slices > 1 ? groups * kGroupApart : 0;
+  Neighbours neighbours;
+  Window<0, 1> above;  // trails, which are 0 for the first row
+  Window<0, 0> behind;
+  Window<0, 0> given;  // an encoder's codes
+  Window<3, 0> codes;  // these two are what it works out
+  Window<0, 0> trails;
+  u32 masked = 0, number = 0;
 #pragma unroll 1
   for (u32 z = 0, y = 0; z < frame.slices; y = y + 1 < frame.rows ? y + 1 : 0, z += y == 0) {
     const bool first_row = z == 0 && y == 0;
-    const u32 row = frame.row(z, y), columns = plane.extent.columns_at(z, y);
-    const u32 own = frame.trail_row(y), above = y ? frame.trail_row(y - 1) : own;
-    const u32 behind = z ? own : above;
-    u32 left = trails[above];
-    u32 reference =
-        first_row ? filters.first[lane()] : codes[reference_of(kind_at(z, y, 0)).row(frame, z, y)];
+    const bool last_row = z + 1 == frame.slices && y + 1 == frame.rows;
+    const u32 row = row_offset(frame, z, y), columns = plane.extent.columns_at(z, y);
+    const u32 own_trails = y * trails_apart, trails_above = own_trails - (y ? trails_apart : 0);
+    const u32 trails_behind = z ? own_trails : trails_above;
+    above.point_at(plane.trails + trails_above);
+    behind.point_at(plane.trails + trails_behind);
+    trails.point_at(plane.trails + own_trails);
+    given.point_at(plane.codes + row);
+    codes.point_at(plane.codes + row);
+    const auto load = [&](u32 group) {
+      const bool has_trails = !first_row && group < groups;
+      above.load_or_clear(has_trails, group + 1 == groups);
+      behind.load_or_clear(has_trails);
+      if constexpr (kEncodes) {
+        const bool has_codes = group * kGroupSlots < columns;
+        given.load_or_clear(has_codes);
+        masked = has_codes ? plane.masked(z, y, group) : 0;
+      }
+    };
+    const Stencil& first_stencil = stencils[kind_at(z, y, 0)];
+    const Stencil stencil = stencils[kind_at(z, y, 1)];
+    load(0);
+    neighbours.start_row(plane, z, y, first_stencil.rows | stencil.rows, groups == 1);
+    if (groups == 1) neighbours.clamp_right();
+    const u32 first_sum = neighbours.first_sum(first_stencil), first_shift = first_stencil.shift;
+    codes[-1] = first_row ? first_code : neighbours.first_reference(y);
+    u32 left = above[0];
 
 #pragma unroll 1
-    for (u32 part = 0; part < 2; ++part) {
-      const Filter& filter = filters.of_kind[kind_at(z, y, part)];
-      const u32 end = part ? frame.columns : !first_row;
-      const u32 count = part < end ? filter.count : 0;
-      __syncthreads();
-      if (lane() < ceil_div(count, placed.kBatch) * placed.kBatch) {
-        const Tap tap = filter.taps[lesser(lane(), count - 1)];
-        placed.terms[lane()] = {(i32(tap.row(frame, z, y) - row) + tap.x) * i32(kSpanTiles),
-                                lane() < count ? filter.weights[lane()] : 0};
-      }
-      const u32 reference_weight = -Sum::of_warp(lane() < count ? filter.weights[lane()] : 0);
-      const u32 shift = part < end ? filter.shift : 0;
-      __syncthreads();
-      u32 *here = &codes[row + part], *trail = &trails[own + part];
-      const i32 to_above = (above - own + 1) * kSpanTiles, to_behind = (behind - own) * kSpanTiles;
-#pragma unroll 1
-      for (u32 x = part; x < end; ++x, here += kSpanTiles, trail += kSpanTiles) {
-        u32 sum = reference_weight * reference;
-#pragma unroll 1
-        for (u32 first = 0; first < count; first += placed.kBatch) {
-          GPUZARR_UNROLL
-          for (u32 i = 0; i < placed.kBatch; ++i) {
-            const PlacedFilter::Term term = placed.terms[first + i];
-            sum += u32(term.weight) * here[term.offset];
-          }
-        }
-        const Guess<u32> guess(reference, sum, shift);
-        const u32 context = guess.context(activity(left, trail[to_above], trail[to_behind]));
-        const u32 residual = code(guess, context, Position{z, y, x}, x < columns, here);
-        *here = reference = guess.code(residual);
-        *trail = left = trail_of(left, guess.error(residual), fading(first_row));
-      }
-      // The margins repeat the row's ends.
-      const u32 edge = part ? row + frame.columns - 1 : row - 3;
+    for (u32 group = 0; group < groups; ++group) {
+      const bool is_first = group == 0, is_last = group + 1 == groups;
+      const u32 x = group * kGroupSlots, in_frame = frame.columns - x;
+      if (is_last) neighbours.clamp_right(), above.clamp_right();
+      u32 sums[kGroupSlots] = {}, around[kGroupSlots];
+      if (stencil.rows) neighbours.add_sums(sums, stencil, z);
       GPUZARR_UNROLL
-      for (u32 i = 0; i < 4; ++i) codes[edge + i] = reference;
+      for (u32 i = 0; i < kGroupSlots; ++i) around[i] = above[i + 1] + behind[i];
+      const u32 present = low_bits(columns - lesser(columns, x)) & ~u32(first_row && is_first);
+      const u32 coded = present & ~masked;
+      Window<0, 0> values = given;
+      load(group + 1);
+      neighbours.move_on(is_last ? 0 : stencil.rows, group + 2 == groups);
+
+      coder.start_group(number + x);
+      GPUZARR_UNROLL
+      for (i32 i = 0; i < i32(kGroupSlots); ++i) {
+        u32 sum = sums[i], shift = stencil.shift;
+        GPUZARR_UNROLL
+        for (i32 tap = -3; tap < 0; ++tap) sum += stencil.weight(kOwnRow, tap) * codes[i + tap];
+        if (i == 0 && is_first) sum = first_sum, shift = first_shift;
+        const Guess<u32> guess(codes[i - 1], sum, shift);
+        const u32 residual = coder.code(Step{guess, guess.context(activity(left, around[i], 0u)),
+                                             (present >> i & 1) != 0, u32(i) < in_frame, i,
+                                             coded >> i & 1 ? guess.residual(values[i]) : 0});
+        codes[i] = guess.code(residual);
+        trails[i] = left = trail_of(left, guess.error(residual), fading(first_row));
+        if (i == 0 && is_first) codes.clamp_left();
+      }
+
+      if (in_frame < kGroupSlots) codes.clamp_right(in_frame), trails.clamp_right(in_frame);
+      codes.store(!kEncodes || u8(coded) != 0xFF);
+      trails.store(!last_row);
+      codes.move_on();
     }
-    trails[own + frame.columns] = left;
+    number += frame.columns;
   }
 }
 

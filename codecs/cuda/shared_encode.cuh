@@ -1,150 +1,209 @@
-// A shared plane, from its frame to its words: fit, guess, tables, and then rANS, backwards.
+// A shared plane, from its frame and filters to its words: guess, tables, and then rANS, backwards.
 #pragma once
 
 #include "../common/rans.h"
-#include "fit.cuh"
 #include "guess.cuh"
+#include "tables.cuh"
 
 namespace gpuzarr {
 
+// The shared memory of a warp that encodes a span.
 struct EncoderMemory {
-  Filters filters;
-  PlacedFilter placed;
   union {
-    FitMemory fitting;
-    u32 tables[kContexts][kSymbols];
+    Stencil stencils[kKinds];
+    u32 reciprocals[kTableSlots + 1];  // (2^32 - 1) / frequency
   };
-  u32 uses[kContexts];
+  Filters filters[2];  // of each plane
+  EncoderTables tables;
 };
 
+// What `walk` leaves for the rANS coder: a number and a symbol for each slot and lane.
+struct SymbolList {
+  u32* numbers;
+  u16* symbols;  // as indexes into `tables`
+  EncoderTables& tables;
+  u32* group_numbers = nullptr;
+  u16* group_symbols = nullptr;
+
+  GPUZARR_INLINE void start_group(u32 first) {
+    group_numbers = numbers + first * kLanes, group_symbols = symbols + first * kLanes;
+  }
+
+  // Notes and counts one slot's symbol.
+  GPUZARR_INLINE u32 code(const Step& step) {
+    const u32 number = zigzag(step.residual), own = tables.index(step.context, symbol_of(number));
+    const u32 symbol = step.is_present ? own : tables.kIdle;
+    atomicAdd(&tables[symbol], 1u);
+    if (step.is_in_frame) {
+      group_numbers[step.place * kLanes] = number;
+      group_symbols[step.place * kLanes] = u16(symbol);
+    }
+    return step.residual;
+  }
+};
+
+// Puts each lane's numbers on its state, last first, and writes halves down from `start`.
+class NumberEncoder {
+ public:
+  GPUZARR_INLINE NumberEncoder(u16* halves, i32 start, EncoderMemory& memory)
+      : halves_(halves), start_(start), memory_(memory) {}
+
+  // Codes the first `steps` slots of a list. One batch is loaded while the one after it is coded.
+  GPUZARR_INLINE void encode(const SymbolList& list, u32 steps) {
+    u32 numbers[kBatch], symbols[kBatch];
+    const auto load = [&](i32 first, u32 count) {
+      const u32* own_numbers = list.numbers + first * kLanes;
+      const u16* own_symbols = list.symbols + first * kLanes;
+      GPUZARR_UNROLL
+      for (u32 i = 0; i < kBatch; ++i) {
+        numbers[i] = i < count ? own_numbers[i * kLanes] : 0;
+        symbols[i] = i < count ? own_symbols[i * kLanes] : EncoderTables::kIdle;
+      }
+    };
+    i32 first = (steps - 1) / kBatch * kBatch;
+    load(first, steps - first);
+#pragma unroll 1
+    for (; first >= 0 && start_ >= 0; first -= kBatch) {
+      u32 own[kBatch], any = 0;
+      Entry<u32> entries[kBatch];
+      GPUZARR_UNROLL
+      for (u32 i = 0; i < kBatch; ++i) {
+        any |= own[i] = numbers[i];
+        entries[i] = {memory_.tables[symbols[i]]};
+      }
+      if (first > 0) load(first - kBatch, kBatch);
+      if (__ballot_sync(kAllLanes, any >> (kFirstRoundBits + 2))) put_batch<true>(own, entries);
+      else put_batch<false>(own, entries);
+    }
+  }
+
+  GPUZARR_INLINE u32 state() const { return state_; }
+
+  // The lowest half that was written, which is negative if they did not fit.
+  GPUZARR_INLINE i32 start() const { return start_; }
+
+ private:
+  static constexpr u32 kBatch = 8;
+
+  // Without `kIsLong`, no number has more plain bits than the first round takes.
+  template <bool kIsLong>
+  GPUZARR_INLINE void put_batch(const u32 (&numbers)[kBatch], const Entry<u32> (&entries)[kBatch]) {
+    GPUZARR_UNROLL
+    for (i32 i = kBatch - 1; i >= 0; --i) {
+      const u32 plain = entries[i].plain_bits(), frequency = entries[i].frequency();
+      if (kIsLong && __ballot_sync(kAllLanes, plain > kFirstRoundBits)) {
+        GPUZARR_UNROLL
+        for (u32 round = 2; round > 0; --round) {
+          const u32 count = round_bits(plain, round);
+          spill(is_full(state_, count));
+          state_ = state_ << count | lowest(numbers[i] >> round_start(plain, round), count);
+        }
+      }
+      const u32 count = kIsLong ? round_bits(plain, 0) : plain;
+      spill(is_full(state_, count, frequency));
+      state_ = state_ << count | lowest(numbers[i], count);
+      state_ += entries[i].start() + divide(state_, frequency) * (kTableSlots - frequency);
+    }
+  }
+
+  // The reciprocal is short of 2^32 / frequency by at most 1, and so the product is by less than 1.
+  GPUZARR_INLINE u32 divide(u32 state, u32 frequency) const {
+    const u32 quotient = __umulhi(state, memory_.reciprocals[frequency]);
+    return quotient + (state - quotient * frequency >= frequency);
+  }
+
+  GPUZARR_INLINE void spill(bool is_full) {
+    const u32 marks = __ballot_sync(kAllLanes, is_full);
+    start_ -= count_bits(marks);
+    if (is_full && start_ >= 0) halves_[start_ + lanes_before(marks)] = u16(state_);
+    if (is_full) state_ >>= 16;
+  }
+
+  u16* halves_;
+  i32 start_;
+  EncoderMemory& memory_;
+  u32 state_ = kLowState;
+};
+
+// Encodes one plane of a span, whose filters have been fitted.
 class PlaneEncoder {
  public:
-  // `holes` marks the masked slots of this lane's tile, or is null if it has none.
-  GPUZARR_INLINE PlaneEncoder(const LanePlane& plane, const u32* holes, u32* scratch,
+  GPUZARR_INLINE PlaneEncoder(const LanePlane& plane, Filters& filters, u32* scratch,
                               const Scratch& layout, EncoderMemory& memory)
       : plane_(plane),
-        holes_(holes),
-        numbers_{scratch + layout.numbers + lane()},
-        symbols_(reinterpret_cast<u16*>(scratch + layout.entries) + lane()),
+        filters_(filters),
+        list_{scratch + layout.numbers + lane(),
+              reinterpret_cast<u16*>(scratch + layout.entries) + lane(), memory.tables},
         memory_(memory) {}
 
   // Returns the word after its last, or null if that would be past `end`. There are kMaxModelWords
   // of room beyond that.
   GPUZARR_INLINE u32* encode(u32* out, u32* end) {
-    const Frame& frame = plane_.frame;
-    __syncthreads();
-    memory_.filters.first[lane()] = plane_.in_use() ? plane_.codes[frame.row(0, 0)] : 0;
-#pragma unroll 1
-    for (u32 kind = 1; kind < kKinds; ++kind) {
-      if (positions_of(frame, kind) == 0) continue;
-      const auto masked = [&](Position at) { return is_masked(at); };
-      fit_filter(plane_, kind, masked, memory_.fitting, memory_.filters.of_kind[kind]);
-    }
     find_symbols();
     u32* const states = out + 1 + write_model(out + 1);
     u32* const halves = states + count_bits(plane_.lanes);
     if (halves >= end) return nullptr;
 
-    u16* const room = reinterpret_cast<u16*>(halves);
-    const i32 top = 2 * i32(end - halves), start = code(states, room, top);
-    if (start < 0) return nullptr;
-    const u32 count = top - start;
-    if (lane() == 0) *out = count;
 #pragma unroll 1
-    for (u32 first = 0; first < count; first += kLanes) {
-      const u32 i = first + lane();
-      __syncthreads();
-      const u16 half = i < count ? room[start + i] : 0;
-      __syncthreads();
-      if (i < count + count % 2) room[i] = half;
+    for (u32 frequency = 1 + lane(); frequency <= kTableSlots; frequency += kLanes) {
+      memory_.reciprocals[frequency] = ~0u / frequency;
     }
+    __syncthreads();
+    u16* const room = reinterpret_cast<u16*>(halves);
+    const i32 top = 2 * i32(end - halves);
+    NumberEncoder encoder(room, top, memory_);
+    encoder.encode(list_, plane_.frame.steps());
+    if (encoder.start() < 0) return nullptr;
+    if (plane_.in_use()) states[lanes_before(plane_.lanes)] = encoder.state();
+    const u32 count = top - encoder.start();
+    if (lane() == 0) *out = count;
+    move_down(room + encoder.start(), count, halves);
     return halves + ceil_div(count, 2);
   }
 
  private:
-  static constexpr u16 kIdleSymbol = kContexts * kSymbols;
-
-  GPUZARR_INLINE bool is_masked(Position at) const {
-    const Extent& own = plane_.extent;
-    const u32 slot =
-        (at.z * own.rows + at.y) * ceil_div(own.columns, kGroupSlots) * kGroupSlots + at.x;
-    return holes_ && holes_[slot / 32] >> slot % 32 & 1;
-  }
-
-  // A masked slot's code is of no account, so it becomes the guess.
   GPUZARR_INLINE void find_symbols() {
-    u32* const counts = memory_.tables[0];
-#pragma unroll 1
-    for (u32 i = lane(); i < kIdleSymbol; i += kLanes) counts[i] = 0;
-    u32 step = 0;
-    walk(plane_, memory_.filters, memory_.placed,
-         [&](Guess<u32> guess, u32 context, Position at, bool present, const u32* word) {
-           const u32 residual = present && !is_masked(at) ? guess.residual(*word) : 0;
-           const u32 number = numbers_[++step] = zigzag(residual);
-           const u32 symbol = context * kSymbols + symbol_of(number);
-           if (present) atomicAdd(counts + symbol, 1u);
-           symbols_[step * kSpanTiles] = present ? u16(symbol) : kIdleSymbol;
-           return residual;
-         });
+    __syncthreads();
+    const u32 first_code = filters_.first[lane()] = plane_.in_use() ? plane_.codes[0] : 0;
+    memory_.tables.clear();
+    set_stencils(memory_.stencils, filters_);
+    walk<true>(plane_, memory_.stencils, first_code, list_);
     __syncthreads();
   }
 
   // Returns its length in words.
   GPUZARR_INLINE u32 write_model(u32* out) {
-#pragma unroll 1
-    for (u32 context = lane(); context < kContexts; context += kLanes) {
-      u32 uses = 0;
-#pragma unroll 1
-      for (u32 s = 0; s < kSymbols; ++s) uses += memory_.tables[context][(s + lane()) % kSymbols];
-      memory_.uses[context] = uses;
-    }
-    __syncthreads();
     FieldWriter fields(out);
-    if (lane() == 0) {
-      memory_.filters.write(fields, plane_.frame, plane_.lanes);
-      write_tables(fields, memory_.tables, memory_.uses);
-    }
-    const u32 length = fields.finish();
-    __syncthreads();
-    return __shfl_sync(kAllLanes, length, 0);
+    if (lane() == 0) filters_.write(fields, plane_.frame, plane_.lanes);
+    memory_.tables.write(fields);
+    return __shfl_sync(kAllLanes, fields.finish(), 0);
   }
 
-  // Writes halves down from `start`. Returns the lowest, which is negative if they did not fit.
-  GPUZARR_INLINE i32 code(u32* states, u16* halves, i32 start) const {
-    u32 state = kLowState;
-    const auto spill = [&](bool full) {
-      const u32 marks = __ballot_sync(kAllLanes, full);
-      start -= count_bits(marks);
-      if (full && start >= 0) halves[start + lanes_before(marks)] = u16(state);
-      if (full) state >>= 16;
-    };
-    const u32* const entries = memory_.tables[0];
+  // Moves halves to `words`, which is no higher but may overlap them, and pads them with 0.
+  static GPUZARR_INLINE void move_down(const u16* halves, u32 count, u32* words) {
+    constexpr u32 kInFlight = 16;
+    __syncthreads();
 #pragma unroll 1
-    for (u32 step = plane_.frame.steps() - 1; step > 0 && start >= 0; --step) {
-      const u32 number = numbers_[step], symbol = symbols_[step * kSpanTiles];
-      const Entry<u32> entry{symbol == kIdleSymbol ? kIdleEntry : entries[symbol]};
-      const u32 plain = entry.plain_bits(), frequency = entry.frequency();
-      if (__ballot_sync(kAllLanes, plain > kFirstRoundBits)) {
-        GPUZARR_UNROLL
-        for (u32 round = 2; round > 0; --round) {
-          const u32 count = round_bits(plain, round);
-          spill(is_full(state, count));
-          state = state << count | lowest(number >> round_start(plain, round), count);
-        }
+    for (u32 first = 0; 2 * first < count; first += kInFlight * kLanes) {
+      const u16* const from = halves + 2 * (first + lane());
+      const i32 rest = i32(count - 2 * (first + lane()));
+      u32 moved[kInFlight];
+      GPUZARR_UNROLL
+      for (i32 i = 0; i < i32(kInFlight); ++i) {
+        const i32 at = 2 * i * kLanes;
+        moved[i] = (at < rest ? from[at] : 0) | u32(at + 1 < rest ? from[at + 1] : 0) << 16;
       }
-      const u32 count = round_bits(plain, 0);
-      spill(is_full(state, count, frequency));
-      state = state << count | lowest(number, count);
-      state += entry.start() + state / frequency * (kTableSlots - frequency);
+      __syncthreads();
+      GPUZARR_UNROLL
+      for (i32 i = 0; i < i32(kInFlight); ++i) {
+        if (2 * i * i32(kLanes) < rest) (words + first + lane())[i * kLanes] = moved[i];
+      }
     }
-    if (plane_.in_use()) states[lanes_before(plane_.lanes)] = state;
-    return start;
   }
 
   const LanePlane& plane_;
-  const u32* holes_;
-  Strand numbers_;
-  u16* symbols_;  // context * kSymbols + symbol
+  Filters& filters_;
+  SymbolList list_;
   EncoderMemory& memory_;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../common/checksum.h"
+#include "fit.cuh"
 #include "shared_decode.cuh"
 #include "shared_encode.cuh"
 
@@ -20,11 +21,22 @@ struct SpanLane {
   GPUZARR_INLINE bool is_live() const { return lane() < count; }
 };
 
-GPUZARR_INLINE u32 span_checksum(const u32* words, u32 count, u32 first_tile) {
+// Returns the checksum of a span's words, and calls `visit(position, word)` for each on the way.
+template <class Visit>
+GPUZARR_INLINE u32 span_checksum(const u32* words, u32 count, u32 first_tile, Visit visit) {
+  constexpr u32 kInFlight = 8;
   u32 sum = 0;
-#pragma unroll 4
-  for (u32 i = lane(); i < count; i += kLanes)
-    sum += checksum_term(words[i], i, tile_seed(first_tile));
+#pragma unroll 1
+  for (u32 first = lane(); first < count; first += kInFlight * kLanes) {
+    u32 loaded[kInFlight];
+    GPUZARR_UNROLL
+    for (u32 k = 0; k < kInFlight; ++k) loaded[k] = words[lesser(first + k * kLanes, count - 1)];
+    GPUZARR_UNROLL
+    for (u32 k = 0; k < kInFlight; ++k) {
+      const u32 i = first + k * kLanes;
+      if (i < count) sum += checksum_term(loaded[k], i, tile_seed(first_tile)), visit(i, loaded[k]);
+    }
+  }
   return Sum::of_warp(sum);
 }
 
@@ -54,36 +66,89 @@ GPUZARR_INLINE u32* write_stubs(const SpanLane& span, const Stub& stub, const u3
   return words + __shfl_sync(kAllLanes, end, kLanes - 1);
 }
 
-// If the dense form is shorter, it takes the place of the tiles' drafts and `lengths`.
-GPUZARR_INLINE void encode_span(const Plan& plan, const SpanLane& span, u32 planes, u32* drafts,
-                                u32 draft_words, u16* lengths, u32* scratch,
-                                EncoderMemory& memory) {
-  const Frame frame(plan);
-  const Scratch layout(plan);
-  const u32 own = lesser(lane(), span.count - 1), length = lengths[own];
-  const u32* gaps = scratch + layout.places + own;
-  const Stub stub(drafts + own * draft_words, length, planes, gaps[0],
-                  gaps[(planes - 1) * kSpanTiles]);
-  u32* const words = scratch + layout.words;
-  u32* const end = words + Sum::of_warp(span.is_live() ? length : 0) - 2;
-  u32* out = write_stubs(span, stub, drafts, draft_words, words);
+// A span as `stage_tiles` leaves it: its tiles' drafts and lengths, and its scratch memory.
+struct StagedSpan {
+  const Frame frame;
+  const Scratch layout;
+  const SpanLane span;
+  u32 *drafts, draft_words;
+  u16* lengths;
+  u32* scratch;
 
-  const u32* holes =
-      stub.descriptor.masks() ? scratch + layout.holes + own * kTileThreads : nullptr;
+  GPUZARR_INLINE u32 own_tile() const { return lesser(lane(), span.count - 1); }
+
+  // This thread's share of a plane. A tile's is in the span's unless it is flat or raw.
+  GPUZARR_INLINE LanePlane plane(u32 number) const {
+    Descriptor descriptor{drafts[own_tile() * draft_words]};
+    const bool in_use =
+        span.is_live() && descriptor.kind() != kRawTile && descriptor.share_plane(number);
+    const u32* holes = scratch + layout.holes + own_tile() * kTileThreads;
+    return {frame,
+            span.tile,
+            in_use,
+            scratch,
+            layout,
+            number,
+            in_use && descriptor.masks() ? reinterpret_cast<const u8*>(holes) : nullptr};
+  }
+
+  // Where a plane's filters wait, until the span's words are written over them.
+  GPUZARR_INLINE Filter* filters(u32 plane) const {
+    static_assert(2 * kKinds * sizeof(Filter) <= 4 * kMaxModelWords);
+    return reinterpret_cast<Filter*>(scratch + layout.words) + plane * kKinds;
+  }
+};
+
+// Copies a filter, a word to a thread.
+GPUZARR_INLINE void copy_filter(Filter& to, const Filter& from) {
+  static_assert(sizeof(Filter) == 4 * kLanes);
+  reinterpret_cast<u32*>(&to)[lane()] = reinterpret_cast<const u32*>(&from)[lane()];
+}
+
+// Fits each plane's filter for one kind of position, and leaves it for `encode_span`.
+GPUZARR_INLINE void fit_span(const StagedSpan& staged, u32 planes, u32 kind, FitMemory& memory) {
+#pragma unroll 1
+  for (u32 plane = 0; plane < planes; ++plane) {
+    const LanePlane shared = staged.plane(plane);
+    if (lane() == 0) memory.filter.count = 0, memory.filter.shift = kMaxShift;
+    if (shared.lanes && kind && positions_of(staged.frame, kind)) fit_filter(shared, kind, memory);
+    __syncthreads();
+    copy_filter(staged.filters(plane)[kind], memory.filter);
+    __syncthreads();
+  }
+}
+
+// Writes a span's dense form in place of its drafts and lengths, if that is shorter.
+GPUZARR_INLINE void encode_span(const StagedSpan& staged, u32 planes, EncoderMemory& memory) {
+  const SpanLane& span = staged.span;
+  u32* const drafts = staged.drafts;
+  for (u32 i = 0; i < planes * kKinds; ++i) {
+    copy_filter(memory.filters[i / kKinds].of_kind[i % kKinds], staged.filters(0)[i]);
+  }
+  __syncthreads();
+  const u32 own = staged.own_tile(), length = staged.lengths[own];
+  const u32* gaps = staged.scratch + staged.layout.places + own;
+  const Stub stub(drafts + own * staged.draft_words, length, planes, gaps[0],
+                  gaps[(planes - 1) * kSpanTiles]);
+  u32* const words = staged.scratch + staged.layout.words;
+  u32* const end = words + Sum::of_warp(span.is_live() ? length : 0) - 2;
+  u32* out = write_stubs(span, stub, drafts, staged.draft_words, words);
+
 #pragma unroll 1
   for (u32 plane = 0; plane < planes && out && out <= end; ++plane) {
-    const bool in_use = span.is_live() && stub.descriptor.predictor(plane) == kShared;
-    const LanePlane shared(frame, span.tile, in_use, scratch, layout, plane);
-    if (shared.lanes) out = PlaneEncoder(shared, holes, scratch, layout, memory).encode(out, end);
+    const LanePlane shared = staged.plane(plane);
+    if (!shared.lanes) continue;
+    out = PlaneEncoder(shared, memory.filters[plane], staged.scratch, staged.layout, memory)
+              .encode(out, end);
   }
   if (!out || out > end) return;
 
   __syncthreads();
-  const u32 count = u32(out - words), checksum = span_checksum(words, count, span.first);
-#pragma unroll 4
-  for (u32 i = lane(); i < count; i += kLanes) drafts[i] = words[i];
+  const u32 count = u32(out - words);
+  const u32 checksum =
+      span_checksum(words, count, span.first, [&](u32 i, u32 word) { drafts[i] = word; });
   if (lane() == 0) drafts[count] = checksum;
-  if (span.is_live()) lengths[lane()] = u16(index_share(count + 1, span.count, lane()));
+  if (span.is_live()) staged.lengths[lane()] = u16(index_share(count + 1, span.count, lane()));
 }
 
 // Where a lane's stub lies in its span, in words.
@@ -99,7 +164,7 @@ GPUZARR_INLINE u64 open_span(const Plan& plan, const SpanLane& span, u32 planes,
   const Scratch layout(plan);
   const u64 malformed = damage(kTileLayout, span.first);
   if (length > layout.most_span_words()) return malformed;
-  if (span_checksum(words, length - 1, span.first) != words[length - 1]) {
+  if (span_checksum(words, length - 1, span.first, [](u32, u32) {}) != words[length - 1]) {
     return damage(kTileChecksum, span.first);
   }
   Reader reader(words, length - 1);

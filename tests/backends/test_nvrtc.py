@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is for Li
 
 KERNELS = {
     **{source: set(kernels) for source, kernels in FAST_SOURCES.items()},
-    "dense": {"stage_tiles", "code_spans", "open_spans", "restore_tiles"},
+    "dense": {"stage_tiles", "fit_spans", "code_spans", "open_spans", "restore_tiles"},
 }
 
 COMPARISON = {"compare_values", "combine_blocks"}

@@ -32,6 +32,7 @@ from gpuzarr.format.tiling import Shape
 _TILE_THREADS = 128
 _INDEX_THREADS = 512
 _SPAN_THREADS = 32
+_POSITION_KINDS = 8  # each has a filter of its own in a dense span
 # Enough spans at once to fill a large GPU, whose scratch memory then stays at a few GiB.
 _WAVE_SPANS = 2048
 _GATHERED_A_BLOCK = 4
@@ -194,10 +195,14 @@ class CudaBackend:
 
         def draft(numbers: range) -> None:
             outputs = np.uint32(numbers.start), drafts, draft_words, indexes
-            launch("encode_tiles", (len(numbers), chunks), _TILE_THREADS, plan, views, *outputs)
+            if header.mode == "fast":
+                blocks = len(numbers), chunks
+                launch("encode_tiles", blocks, _TILE_THREADS, plan, views, *outputs)
             spans = range(numbers.start // SPAN_TILES, chunks * -(-numbers.stop // SPAN_TILES))
             for launch_dense, count, wave in self._waves(header, spans, encoding=True):
-                launch_dense("stage_tiles", (SPAN_TILES, count), _TILE_THREADS, *wave, views)
+                blocks = SPAN_TILES, count
+                launch_dense("stage_tiles", blocks, _TILE_THREADS, *wave, views, *outputs)
+                launch_dense("fit_spans", (_POSITION_KINDS, count), _SPAN_THREADS, *wave, *outputs)
                 launch_dense("code_spans", (1, count), _SPAN_THREADS, *wave, *outputs)
 
         for numbers in rounds:
