@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.sources.attributes import MASKS, numbers_in
+from gpuzarr.sources.columns import column_paths
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
 
@@ -26,6 +27,7 @@ def exact_fields(source: Source) -> dict[str, str]:
     reasons = {path: why for path, array in arrays.items() if (why := _own_reason(array))}
     if layout.HEADER in source.groups and layout.has_particles(source):
         reasons |= {path: "metadata" for path in arrays if layout.particle_type(path) is None}
+    reasons |= dict.fromkeys(column_paths(source), "table")
     owners = [
         *source.groups.items(),
         *((posixpath.dirname(path), array.attributes) for path, array in arrays.items()),

@@ -24,7 +24,8 @@ from gpuzarr.pipelines.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.plan import Plan
 from gpuzarr.pipelines.report import Report, planned
 from gpuzarr.pipelines.run import Assignment, Runner
-from gpuzarr.pipelines.survey import survey_arrays
+from gpuzarr.pipelines.survey import Survey, survey_arrays
+from gpuzarr.pipelines.tables import with_tables_joined
 from gpuzarr.pipelines.target import check_apart
 from gpuzarr.pipelines.workspace import Workspace
 from gpuzarr.sources.npy import header_for
@@ -75,12 +76,18 @@ def write_file(
     plan = within_netcdf(plan) if file_format == "netcdf" else plan
     source, start = plan.source, time.perf_counter()
     with os_errors(f"cannot write {name}"):
-        _check_target(plan, place, file_format, overwrite)
+        is_single = file_format in ("npy", "raw")
+        joined = with_tables_joined(plan) if is_single else plan
+        _check_target(joined, place, file_format, overwrite)
         blocks = [(array.source, array.layout.blocks) for array in plan.arrays]
         surveys = survey_arrays(runner, source, blocks, strict=True)
         check_apart(place.location, (link for survey in surveys for link in survey.links))
+        if len(joined.source.groups) < len(source.groups):  # its one array is a table
+            plan, surveys = (
+                joined,
+                [Survey(Runs.span(0, joined.arrays[0].layout.blocks.count), None)],
+            )
         with _draft_of(place) as draft:
-            is_single = file_format in ("npy", "raw")
             lay_out = _lay_out_single if is_single else lay_out_hdf5
             offsets, assignments = lay_out(plan, draft, file_format), []
             for array, survey in zip(plan.arrays, surveys, strict=True):
@@ -115,6 +122,8 @@ def write_file(
 def _check_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) -> None:
     check_apart(place.location, plan.source.places)
     if file_format in ("npy", "raw"):
+        if not plan.arrays:
+            raise UsageError(f"{plan.source.name} has no array for a {file_format} file: use HDF5")
         first = plan.arrays[0]
         if len(plan.arrays) > 1:
             example = max(plan.arrays, key=lambda array: array.source.nbytes).path

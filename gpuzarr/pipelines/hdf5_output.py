@@ -5,96 +5,183 @@ from __future__ import annotations
 import json
 import posixpath
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError
+from gpuzarr.format.elements import DType
 from gpuzarr.pipelines.feed import Feed
+from gpuzarr.pipelines.hdf5_restoring import (
+    original_properties,
+    original_type,
+    own_attributes,
+    recorded,
+    restore_attributes,
+    restore_axes,
+    restore_members,
+    restore_userblock,
+    userblock_size,
+)
 from gpuzarr.pipelines.netcdf_output import shadows_a_dimension
 from gpuzarr.pipelines.plan import ArrayPlan, Plan
 from gpuzarr.pipelines.snapshot_output import complete_snapshot, without_details
+from gpuzarr.pipelines.tables import with_tables_joined
 from gpuzarr.sources.attributes import FILL, mask_value
+from gpuzarr.sources.hdf5_datasets import selection
 from gpuzarr.sources.hdf5_files import import_h5py
+from gpuzarr.sources.hdf5_types import dtype_of, memory_type
 from gpuzarr.sources.netcdf4 import NOT_A_COORDINATE, ONLY_A_DIMENSION
 from gpuzarr.sources.protocol import fill_of
+from gpuzarr.sources.xarray_times import TIME_UNITS
+from gpuzarr.storage.pieces import Pieces, shape_of, whole
 
 # CF wants these in the variable's own type, which JSON has forgotten.
 _OF_THE_SAME_TYPE = (FILL, "missing_value", "valid_min", "valid_max", "valid_range", "flag_values")
-_TIME_UNITS = {
-    "D": "days",
-    "h": "hours",
-    "m": "minutes",
-    "s": "seconds",
-    "ms": "milliseconds",
-    "us": "microseconds",
-    "ns": "nanoseconds",
-}
 
 
 def lay_out_hdf5(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
-    """Returns the offset of each array that is yet to be written, by its path."""
-    offsets, datasets, is_netcdf = {}, [], file_format == "netcdf"
-    shadows = shadows_a_dimension(plan) if is_netcdf else set()
+    """Returns the offset of each array that is yet to be written, by its path.
+
+    Such an array's type in the plan becomes that of its bytes in the file.
+    """
+    is_netcdf, size = (
+        file_format == "netcdf",
+        0 if file_format == "netcdf" else userblock_size(plan),
+    )
     try:
         # Through a file object, as HDF5 would want the lock that the job holds.
-        with draft.open("r+b") as file, import_h5py().File(file, "w", track_order=True) as root:
-            for path, attributes in sorted(without_details(plan.source.groups).items()):
-                group = root.create_group(path, track_order=True) if path else root
-                _set_attributes(plan, group, attributes)
-            for array in plan.arrays:
-                folder, name = posixpath.split(array.path)
-                name = NOT_A_COORDINATE * (array.path in shadows) + name
-                dataset = _dataset(plan, root, array, posixpath.join(folder, name))
-                datasets.append((array, dataset))
-                if dataset.shape and dataset.size and not dataset.dtype.hasobject:
-                    offsets[array.path] = dataset.id.get_offset()
-                else:
-                    _copy(plan, array, dataset)
-            _name_axes(root, datasets, is_netcdf=is_netcdf)
-            if not is_netcdf:
-                complete_snapshot(plan, root)
-    except (ValueError, TypeError, RuntimeError) as error:
+        with draft.open("r+b") as file:
+            with import_h5py().File(file, "w", track_order=True, userblock_size=size) as root:
+                slots = _lay_out(plan, root, is_netcdf=is_netcdf)
+            if size:
+                restore_userblock(plan, file)
+    except (ValueError, TypeError, RuntimeError, KeyError) as error:
         raise JobError(f"HDF5 cannot hold {plan.source.name}: {error}") from error
-    return offsets
+    plan.arrays[:] = [
+        replace(a, dtype=slots[a.path][1]) if a.path in slots else a for a in plan.arrays
+    ]
+    return {path: offset for path, (offset, _) in slots.items()}
 
 
-def _dataset(plan: Plan, root: Any, array: ArrayPlan, path: str) -> Any:
-    h5py, dtype, attributes = import_h5py(), array.dtype, dict(array.source.attributes)
-    name = path or PurePosixPath(plan.source.name).stem or "data"
+def _lay_out(plan: Plan, root: Any, *, is_netcdf: bool) -> dict[str, tuple[int, DType]]:
+    """Returns the offset and the type of each array that has room in one run of the file."""
+    slots, datasets, restored = {}, [], {}
+    tables, plan = plan.source.groups, with_tables_joined(plan)  # they were groups
+    shadows = shadows_a_dimension(plan) if is_netcdf else set()
+    if is_netcdf:
+        plan = replace(plan, source=replace(plan.source, details={}))
+    for path, attributes in sorted(without_details(plan.source.groups).items()):
+        group = root.create_group(path, track_order=True) if path else root
+        _set_attributes(plan, group, attributes, recorded(plan, path))
+    for array in plan.arrays:
+        folder, name = posixpath.split(array.path)
+        name = NOT_A_COORDINATE * (array.path in shadows) + name
+        name = posixpath.join(folder, name) or PurePosixPath(plan.source.name).stem or "data"
+        details = recorded(plan, array.path)
+        if (kind := original_type(array, details)) is None:
+            dataset = _dataset(plan, root, array, name)
+        else:
+            dataset = _original_dataset(root, array, name, kind, details)
+        _set_attributes(plan, dataset, own_attributes(array, details), details, array.dtype)
+        if "axes" in details:
+            restored[array.path] = dataset
+        else:
+            datasets.append((array, dataset))
+        dtype = array.dtype if array.dtype.kind in "mM" else _dtype_in_file(dataset.id.get_type())
+        is_one_run = dataset.shape and dataset.size and not dataset.chunks
+        if dtype is not None and is_one_run and array.path not in tables:
+            slots[array.path] = dataset.id.get_offset(), dtype
+        else:
+            _copy(plan, array, dataset)
+    _name_axes(root, datasets, is_netcdf=is_netcdf)
+    restore_axes(plan, restored)
+    if not is_netcdf:
+        complete_snapshot(plan, root)
+        restore_members(plan, root)
+    return slots
+
+
+def _dtype_in_file(kind: Any) -> DType | None:
+    """NumPy's type for a dataset's elements, if it has the very bytes that the file has."""
+    h5t = import_h5py().h5t
+    dtype = dtype_of(kind)
+    if dtype.hasobject or kind != h5t.py_create(dtype, logical=True):
+        return None
+    return np.empty(0, dtype).dtype
+
+
+def _original_dataset(
+    root: Any, array: ArrayPlan, name: str, kind: Any, details: Mapping[str, Any]
+) -> Any:
+    h5py = import_h5py()
+    space, properties = original_properties(array, kind, details)
+    properties.set_attr_creation_order(h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED)
+    properties.set_obj_track_times(False)
+    if properties.get_layout() != h5py.h5d.CHUNKED and _dtype_in_file(kind) is not None:
+        properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+        properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    root[name] = h5py.Dataset(h5py.h5d.create(root.id, None, kind, space, properties))
+    return root[name]
+
+
+def _dataset(plan: Plan, root: Any, array: ArrayPlan, name: str) -> Any:
+    h5py, dtype = import_h5py(), array.dtype
     options: dict[str, Any] = {"shape": array.layout.shape, "track_order": True}
     if dtype.name == "bfloat16":
         raise TypeError(f"it has no bfloat16, which {name} is: write raw or Zarr")
-    if dtype.kind in "UTO":
-        text_type = h5py.string_dtype("ascii" if dtype.kind == "O" else "utf-8")
-        dataset = root.create_dataset(name, dtype=text_type, **options)
-        _set_attributes(plan, dataset, attributes)
-        return dataset
-
+    if dtype.kind in "UTO" and not dtype.metadata:
+        dtype = h5py.string_dtype("ascii" if dtype.kind == "O" else "utf-8")
+    if dtype.hasobject:
+        return root.create_dataset(name, dtype=dtype, **options)
     if dtype.kind in "mM":
-        unit, step = np.datetime_data(dtype)
-        units = f"{step} " * (step != 1) + _TIME_UNITS.get(unit, unit)
-        attributes.setdefault("units", units + " since 1970-01-01" * (dtype.kind == "M"))
         dtype = np.dtype("<i8")
     elif dtype.kind in "iuf":
-        if (mask := mask_value(attributes)) is not None:
-            attributes[FILL] = mask
-        for key in set(_OF_THE_SAME_TYPE) & set(attributes):
-            attributes[key] = _in_type(attributes[key], dtype)
         options["fillvalue"] = fill_of(array.source.fill_value, dtype)
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    dataset = root.create_dataset(name, dtype=dtype, dcpl=properties, fill_time="never", **options)
-    _set_attributes(plan, dataset, attributes)
-    return dataset
+    return root.create_dataset(name, dtype=dtype, dcpl=properties, fill_time="never", **options)
 
 
 def _copy(plan: Plan, array: ArrayPlan, dataset: Any) -> None:
-    """For text, which has no fixed place, and scalars, for which h5py reserves none."""
+    """Writes through HDF5 what has no one run in the file, or has other bytes there."""
     feed = Feed.of(plan.source.label(array.path), array.source, array.layout.blocks)
-    for region in feed.blocks.regions():
-        dataset[region] = feed.read(region).astype(dataset.dtype)
+    kind, rank = dataset.id.get_type(), len(dataset.shape)
+    dtype = dtype_of(kind)
+    further = whole(array.layout.shape)[rank:]
+    for region in Pieces(dataset.shape, array.layout.block[:rank]).regions():
+        values, read = np.zeros(shape_of(region), dtype), feed.read(region + further)
+        if read.dtype.kind in "UT":  # as bytes, since a type that says ASCII may hold any
+            read = np.frompyfunc(str.encode, 1, 1)(read.astype(object).ravel()).reshape(read.shape)
+        values[...] = read
+        if dtype.kind in "iu" and kind.get_class() == import_h5py().h5t.INTEGER:
+            _check_width(dataset.name, values, kind.get_precision())
+        dataset.id.write(*selection(dataset, region), values, memory_type(dtype, kind))
+
+
+def _check_width(name: str, values: Array, bits: int) -> None:
+    """HDF5 would clip an integer that has been edited, and no longer fits its odd width."""
+    least = -(2 ** (bits - 1)) * (values.dtype.kind == "i")
+    if not least <= int(values.min()) <= int(values.max()) < least + 2**bits:
+        raise ValueError(f"{name} has values beyond its {bits} bits")
+
+
+def _as_hdf5(attributes: Mapping[str, Any], dtype: DType | None) -> dict[str, Any]:
+    """Returns an array's attributes with the units of its times, and with its masks in its type."""
+    restated = dict(attributes)
+    if dtype is not None and dtype.kind in "mM":
+        unit, step = np.datetime_data(dtype)
+        units = f"{step} " * (step != 1) + TIME_UNITS.get(unit, unit)
+        restated.setdefault("units", units + " since 1970-01-01" * (dtype.kind == "M"))
+    elif dtype is not None and dtype.kind in "iuf":
+        if (mask := mask_value(attributes)) is not None:
+            restated[FILL] = mask
+        for key in set(_OF_THE_SAME_TYPE) & set(attributes):
+            restated[key] = _in_type(restated[key], dtype)
+    return restated
 
 
 def _in_type(value: Any, dtype: Any) -> Any:
@@ -108,8 +195,17 @@ def _in_type(value: Any, dtype: Any) -> Any:
     return typed if dtype.kind == "f" or np.array_equal(typed, given) else value
 
 
-def _set_attributes(plan: Plan, node: Any, attributes: Mapping[str, Any]) -> None:
-    for name, value in attributes.items():
+def _set_attributes(
+    plan: Plan,
+    node: Any,
+    attributes: Mapping[str, Any],
+    details: Mapping[str, Any],
+    dtype: DType | None = None,
+) -> None:
+    done = restore_attributes(node, details.get("attributes", []), attributes)
+    for name, value in _as_hdf5(attributes, dtype).items():
+        if name in done:
+            continue
         try:
             is_text = isinstance(value, list) and value and all(isinstance(v, str) for v in value)
             node.attrs[name] = value if isinstance(value, str) or is_text else _numbers(value)

@@ -13,13 +13,14 @@ import numpy as np
 
 from gpuzarr.codecs.configuration import codec_settings
 from gpuzarr.errors import JobError, UnsupportedTypeError, UsageError
-from gpuzarr.format.elements import DType, element_of, is_element, is_float
+from gpuzarr.format.elements import DType, is_element, is_float
 from gpuzarr.format.settings import Settings, check_settings
 from gpuzarr.pipelines import conventions
 from gpuzarr.pipelines.layout import Layout, plan_layout, rereads
 from gpuzarr.pipelines.masks import Mask, mask_for_array, with_mask_kept
 from gpuzarr.pipelines.rules import Rules, settings_of
 from gpuzarr.sources.attributes import DIMENSIONS, FILL, mask_for
+from gpuzarr.sources.columns import stored_dtype as stored_dtype
 from gpuzarr.sources.fills import unusable_fill_warning, with_usable_fill
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
 from gpuzarr.sources.snapshots.dimensions import with_named_axes
@@ -125,25 +126,6 @@ def make_plan(
 def field_name(source: Source, array: SourceArray) -> str:
     """What patterns are tried on. A source that is one array goes by its file's name."""
     return array.path or PurePosixPath(source.name).stem
-
-
-def stored_dtype(dtype: DType) -> DType | None:
-    """Little-endian, and without padding. None if Zarr has no such type."""
-    if is_element(dtype):
-        return element_of(dtype).dtype
-    if dtype.kind == "T":
-        return np.dtypes.StringDType()
-    if dtype.hasobject:
-        return None if dtype.names else dtype
-    if dtype.names:
-        parts = [(name, stored_dtype(dtype[name])) for name in dtype.names]
-        is_flat = all(part is not None and part.kind != "V" for _, part in parts)
-        return np.dtype(parts) if is_flat else None
-    is_too_wide = dtype.itemsize > {"f": 8, "c": 16}.get(dtype.kind, dtype.itemsize)
-    is_foreign = dtype.kind == "V" and dtype.type is not np.void
-    if is_too_wide or is_foreign or dtype.subdtype or dtype.itemsize == 0:
-        return None
-    return np.dtype(dtype.newbyteorder("<").str)
 
 
 def _check_layout_rank(source: Source, rules: Rules) -> None:

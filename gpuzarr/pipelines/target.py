@@ -13,6 +13,7 @@ from gpuzarr.errors import JobError, UsageError
 from gpuzarr.pipelines.journal import Journal
 from gpuzarr.pipelines.lock import Lock
 from gpuzarr.pipelines.plan import Plan
+from gpuzarr.storage.details import DETAILS
 from gpuzarr.storage.locations import contains, file_at
 from gpuzarr.storage.metadata import read_metadata
 from gpuzarr.storage.pieces import Pieces
@@ -30,7 +31,7 @@ from gpuzarr.storage.record import (
 )
 
 _KEPT = (WORK_FOLDER, "lost+found")
-_LITTER = (*_KEPT, RECORD, ".DS_Store")
+_LITTER = (*_KEPT, RECORD, DETAILS, ".DS_Store")
 _CHUNK_NAME = re.compile(r"c|(c\.)?\d+(\.\d+)*(\..*partial)?")
 _WRITES_AT_ONCE = 8
 
@@ -111,7 +112,16 @@ class Target:
             if _has_changed(folder, record, array.layout.objects, plan.zarr_format):
                 raise OtherContentError(f"{held} whose metadata has changed since it was written")
             records[array.path] = record
+        if not (plan.arrays or self._holds_only_metadata_of(plan)):
+            raise OtherContentError(held)
         return records
+
+    def _holds_only_metadata_of(self, plan: Plan) -> bool:
+        """A store without arrays has no record to know it by."""
+        from gpuzarr.pipelines.metadata import metadata_objects  # it imports Zarr
+
+        objects = metadata_objects(plan, [])
+        return all(read_metadata(self.folder, key) == content for key, content in objects.items())
 
     def save(self, journal: Journal) -> None:
         self.folder.write(JOURNAL, [journal.to_bytes()], self.lock.permit)

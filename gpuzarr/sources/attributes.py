@@ -34,20 +34,41 @@ def as_text(value: str | bytes) -> str:
 def json_attributes(attributes: Mapping[Any, Any], source: Source, path: str) -> dict[str, Any]:
     """Those that JSON can hold. The source takes note of the others."""
     converted = {}
-    for name, value in attributes.items():
+    for key, value in attributes.items():
         try:
-            converted[as_text(name if isinstance(name, bytes) else str(name))] = _json(value)
+            name = as_text(key if isinstance(key, bytes) else str(key))
+            if name in converted:
+                raise TypeError("another has the same name in JSON")
+            converted[name] = as_json(value)
         except (TypeError, UnicodeError) as error:
-            source.not_carried.append(f"the attribute {name} of /{path}: {error}")
+            source.leave_out(f"the attribute {key} of /{path}", str(error))
+            continue
+        if not is_utf8([key, value]):
+            source.warnings.append(
+                f"the attribute {name} of /{path} is not UTF-8, so it is read as Latin-1"
+            )
     return converted
 
 
-def _json(value: Any) -> Any:
+def is_utf8(value: Any) -> bool:
+    """Tells whether all the text in a name or an attribute's value is UTF-8."""
+    if isinstance(value, str | bytes):
+        content = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
+        return as_text(content).encode() == content
+    if isinstance(value, np.ndarray | np.void):
+        return value.dtype.kind not in "OSUV" or is_utf8(value.tolist())
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return not isinstance(value, list | tuple) or all(map(is_utf8, value))
+
+
+def as_json(value: Any) -> Any:
+    """Converts the value of an attribute. Raises TypeError if JSON cannot hold it."""
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.names and value.ndim == 0:
-            return {name: _json(value[name]) for name in value.dtype.names}  # type: ignore[index]
+            return {name: as_json(value[name]) for name in value.dtype.names}  # type: ignore[index]
         if value.ndim:
-            return [_json(item) for item in np.asarray(value)]
+            return [as_json(item) for item in np.asarray(value)]
         if value.dtype.kind in "mM":
             return str(value)
         if value.dtype.kind == "V":
@@ -56,9 +77,9 @@ def _json(value: Any) -> Any:
     if isinstance(value, str | bytes):
         return as_text(value)
     if isinstance(value, list | tuple):
-        return [_json(item) for item in value]
+        return [as_json(item) for item in value]
     if isinstance(value, Mapping):
-        return {str(key): _json(item) for key, item in value.items()}
+        return {str(key): as_json(item) for key, item in value.items()}
     if isinstance(value, complex):
         return [value.real, value.imag]
     if value is None or isinstance(value, int | float):

@@ -4,33 +4,45 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import math
 import os
+import posixpath
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import GPUZarrError, JobError
 from gpuzarr.format.elements import DType
 from gpuzarr.sources.attributes import (
     FILL,
     HDF5_DETAILS,
     as_text,
-    json_attributes,
+    is_utf8,
     rounding_mark,
     with_encoded_fill,
 )
 from gpuzarr.sources.capacity import check_depth
+from gpuzarr.sources.columns import has_a_form
+from gpuzarr.sources.hdf5_attributes import name_text, read_attributes, sealed
 from gpuzarr.sources.hdf5_chunks import Hdf5ChunkReader, filters_of
 from gpuzarr.sources.hdf5_datasets import inventory_for, reader_for
+from gpuzarr.sources.hdf5_details import (
+    details_of,
+    note_attributes,
+    note_axes,
+    note_data,
+    note_dataset,
+    note_userblock,
+    relative,
+)
 from gpuzarr.sources.hdf5_files import NO_LOCK, files_of, import_h5py, opened
+from gpuzarr.sources.hdf5_types import dtype_of, type_text
 from gpuzarr.sources.netcdf4 import Conventions
 from gpuzarr.sources.netcdf4_details import add_netcdf_details
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File
-from gpuzarr.storage.metadata import check_metadata_size
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _NO_FAULT_OF_THE_FILE = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT, errno.ESTALE)
@@ -60,6 +72,16 @@ class _Member(NamedTuple):
     address: bytes
     """Its path in the file. Names need not be UTF-8."""
     node: Any
+    """None for a soft link."""
+    group: Any
+    place: int
+    """Its position among the members of its group, as h5py lists them."""
+    is_link: bool
+    """Whether it is a further name for a node."""
+
+    @property
+    def name(self) -> bytes:
+        return self.address.rpartition(b"/")[2]
 
     @property
     def shown(self) -> str:
@@ -93,16 +115,19 @@ def opened_source(name: str, file: File) -> Iterator[Any]:
 
 
 def add_hdf5(source: Source, file: File, *, with_details: bool = False) -> None:
-    """The details are what Zarr has no place for, but a snapshot's readers rely on."""
+    """Adds the file's nodes. A snapshot has links and types among the root's attributes too."""
     with opened_source(source.name, file) as root:
         links: dict[str, str] = {}
         nodes = _add_tree(source, file, root, links)
+        if root.userblock_size:
+            note_userblock(source, file, root.userblock_size)
         if with_details:
             types = {path: found for path, node in nodes.items() if (found := _types(node))}
             source.groups[""][HDF5_DETAILS] = {"types": types, "links": links}
         else:
-            source.not_carried += [
-                f"the link {link} to {target}: Zarr has no links" for link, target in links.items()
+            source.warnings += [
+                f"only `decompress` gives back the link {link} to {target}"
+                for link, target in links.items()
             ]
 
 
@@ -121,27 +146,83 @@ def _add_tree(source: Source, file: File, root: Any, links: dict[str, str]) -> d
     """Returns each node by its path, and fills in where each further name for a node leads."""
     h5py, nodes = import_h5py(), {"": root}
     members = list(_members(source, file, root, b"", {root: "/"}, links))
-    datasets = (m.node for m in members if isinstance(m.node, h5py.Dataset))
+    datasets = (m.node for m in members if isinstance(m.node, h5py.Dataset) and not m.is_link)
     conventions = Conventions(root, datasets)
-    paths = {b"": ""}
-    source.groups[""] = _attributes(source, "", root, conventions)
+    paths, entries = {root: ""}, {}
+    _add_group(source, "", root, conventions)
     for member in members:
-        parent, _, name = member.address.rpartition(b"/")
-        if isinstance(member.node, h5py.Group):
-            path = paths[member.address] = source.path_for(paths[parent], as_text(name))
-            source.groups[path] = _attributes(source, path, member.node, conventions)
-            nodes[path] = member.node
-        elif not isinstance(member.node, h5py.Dataset):
-            source.not_carried.append(f"the named type {member.shown}: Zarr has none")
-        elif conventions.is_variable(member.node):
-            path = source.path_for(paths[parent], conventions.name(as_text(name)))
-            _add_dataset(source, file, path, member, conventions)
-            nodes[path] = member.node
-        elif not conventions.is_used(member.node):
-            source.not_carried.append(f"the dimension {member.shown}: no variable has it")
+        entries[member] = (
+            {} if member.is_link else _add_member(source, file, paths, member, conventions)
+        )
+    for member, entry in entries.items():
+        _note_member(source, paths, member, entry)
+    nodes |= {path: node for node, path in paths.items()}
     if conventions.is_netcdf:
         add_netcdf_details(source, nodes, conventions)
+    else:
+        note_axes(source, nodes)
     return nodes
+
+
+def _add_member(
+    source: Source, file: File, paths: dict[Any, str], member: _Member, conventions: Conventions
+) -> dict[str, Any]:
+    """Adds a node, and its path to `paths`. Returns its entry among the members of its group."""
+    h5py, node, parent = import_h5py(), member.node, paths[member.group]
+    name, is_dataset = as_text(member.name), isinstance(node, h5py.Dataset)
+    if not is_utf8(member.name):
+        source.warnings.append(f"the name of {member.shown} is not UTF-8, so it is read as Latin-1")
+    if isinstance(node, h5py.Group):
+        paths[node] = source.path_for(parent, name)
+        _add_group(source, paths[node], node, conventions)
+    elif not is_dataset or node.shape is None:
+        return _without_values(source, parent, member, conventions)
+    elif not conventions.is_variable(node):
+        if not conventions.is_used(node):
+            source.not_carried.append(f"the dimension {member.shown}: no variable has it")
+    elif (dtype := _dtype(node)) is None:
+        reason = "Zarr has no type for references, extended precision, or rows of records or text"
+        source.leave_out(f"the dataset {member.shown}", reason)
+    else:
+        paths[node] = source.path_for(parent, conventions.name(name))
+        _add_dataset(source, file, paths[node], member, dtype, conventions)
+    return {"member": posixpath.basename(paths[node])} if node in paths else {}
+
+
+def _add_group(source: Source, path: str, group: Any, conventions: Conventions) -> None:
+    source.groups[path], records = read_attributes(source, path, group, conventions)
+    note_attributes(source, path, sealed(records, source.groups[path]))
+
+
+def _without_values(
+    source: Source, parent: str, member: _Member, conventions: Conventions
+) -> dict[str, Any]:
+    """Describes a named type, or a dataset with a null dataspace. Zarr has neither."""
+    node, is_null = member.node, isinstance(member.node, import_h5py().Dataset)
+    _, records = read_attributes(source, member.shown[1:], node, conventions)
+    kind = type_text(node.id.get_type() if is_null else node.id)
+    entry = {"type": kind, "is_null": is_null, "attributes": sealed(records, {})}
+    if is_null or records:
+        note_data(source, parent, f"member {as_text(member.name)}", entry)
+    if not conventions.is_netcdf:
+        what = "null dataset" if is_null else "named type"
+        source.warnings.append(f"only `decompress` gives back the {what} {member.shown}")
+    return entry
+
+
+def _note_member(
+    source: Source, paths: dict[Any, str], member: _Member, entry: dict[str, Any]
+) -> None:
+    parent = paths[member.group]
+    if member.node is None:
+        entry = {"soft": name_text(member.group.id.links.get_val(member.name))}
+    elif member.is_link and member.node in paths:
+        entry = {"hard": relative(paths[member.node], parent)}
+    elif member.is_link:
+        source.not_carried.append(f"the link {member.shown}: what it leads to is no array or group")
+    if entry:
+        members = details_of(source, parent).setdefault("members", [])
+        members.append({"name": name_text(member.name), **entry, "place": member.place})
 
 
 def _members(
@@ -152,74 +233,52 @@ def _members(
     seen: dict[Any, str],
     links: dict[str, str],
 ) -> Iterator[_Member]:
-    """Each node once, after its group. External links are followed, as they bring values."""
+    """Each name once, after its group. External links are followed, as they bring values."""
     h5l = import_h5py().h5l
     check_depth(source.name, address.count(b"/"))
-    for name in sorted(group.id):
+    places = {name: place for place, name in enumerate(group["."].id)}
+    for name in sorted(places):
         inner = address + b"/" + name
         shown, kind = as_text(inner), group.id.links.get_info(name).type
         if kind == h5l.TYPE_SOFT:
             links[shown] = as_text(group.id.links.get_val(name))
+            yield _Member(inner, None, group, places[name], is_link=True)
             continue
         # Through a file object, HDF5 takes any other file for this one.
         if kind == h5l.TYPE_EXTERNAL and not isinstance(file.folder, LocalFolder):
             source.leave_out(f"the link {shown} to another file", "HDF5 follows none on S3")
             continue
         try:
-            member = _Member(inner, group[name])
+            node = group[name]
         except (KeyError, OSError):
             if kind != h5l.TYPE_EXTERNAL:
                 raise
             target = ":".join(map(as_text, group.id.links.get_val(name)))
             source.leave_out(f"the link {shown} to {target}", "it leads nowhere")
             continue
-        if member.node in seen:
-            links[shown] = seen[member.node]
+        yield _Member(inner, node, group, places[name], is_link=node in seen)
+        if node in seen:
+            links[shown] = seen[node]
             continue
-        seen[member.node] = shown
-        yield member
-        if isinstance(member.node, import_h5py().Group):
-            yield from _members(source, file, member.node, inner, seen, links)
-
-
-def _attributes(source: Source, path: str, node: Any, conventions: Conventions) -> dict[str, Any]:
-    found, hidden = {}, conventions.hidden_attributes(node)
-    for name in (name for name in node.attrs if name not in hidden):
-        try:
-            stored = node.attrs.get_id(name)
-            nbytes = math.prod(stored.shape or ()) * stored.dtype.itemsize
-            check_metadata_size(f"the attribute {name} of /{path} in {source.name}", nbytes)
-            value = node.attrs[name]
-        except (OSError, TypeError) as error:
-            source.leave_out(f"the attribute {name} of /{path}", str(error))
-            continue
-        if isinstance(value, import_h5py().Empty):
-            value = "" if value.dtype.kind in "SO" else []
-        found[name] = value
-    return json_attributes(conventions.unwrapped(found), source, path)
+        seen[node] = shown
+        if isinstance(node, import_h5py().Group):
+            yield from _members(source, file, node, inner, seen, links)
 
 
 def _add_dataset(
-    source: Source, file: File, path: str, member: _Member, conventions: Conventions
+    source: Source, file: File, path: str, member: _Member, full: DType, conventions: Conventions
 ) -> None:
-    dataset, h5py = member.node, import_h5py()
-    dtype = _dtype(dataset)
-    if dtype is None:
-        source.leave_out(
-            f"the dataset {member.shown}", "Zarr has no type for references, ragged rows or null"
-        )
-        return
-    if names := h5py.check_enum_dtype(dataset.dtype):
-        source.leave_out(f"the names for the values of {member.shown}", str(names))
+    dataset, element = member.node, np.empty(0, full)
+    dtype, further = element.dtype, element.shape[1:]  # an array type gives further axes
+    dtype = dtype if dtype.names or dtype.hasobject else np.dtype(dtype.str)
     known = {other.location for other in source.files}
     source.files += [f for f in files_of(file, dataset) if f.location not in known]
 
-    stored_shape, attributes = (
-        conventions.shape(dataset),
-        _attributes(source, path, dataset, conventions),
-    )
-    further = dataset.dtype.shape
-    if (fill := _fill_value(dataset, dtype)) is None:
+    stored_shape = conventions.shape(dataset)
+    attributes, records = read_attributes(source, path, dataset, conventions)
+    own_fill = _fill_value(dataset, full)
+    fill = None if own_fill is None else own_fill[()]
+    if fill is None and stored_shape != dataset.shape:
         fill = conventions.padding(dataset)
     reader = reader_for(file, member.address, dataset, stored_shape, dtype, fill)
     if not isinstance(reader, Hdf5ChunkReader):
@@ -227,6 +286,10 @@ def _add_dataset(
     dimension_names = None if further else conventions.dimension_names(dataset)
     if dimension_names is not None and None not in dimension_names:
         attributes = with_encoded_fill(attributes, dtype)
+    inventory = inventory_for(file, member.address, dataset, stored_shape)
+    is_fill_unknown = own_fill is None and _has_own_fill(dataset)
+    note_attributes(source, path, sealed(records, attributes))
+    note_dataset(source, path, dataset, full, own_fill)
     source.arrays.append(
         SourceArray(
             path,
@@ -235,7 +298,7 @@ def _add_dataset(
             reader,
             chunks=dataset.chunks and dataset.chunks + further,
             splits_chunks=dataset.id.get_create_plist().get_nfilters() == 0,
-            inventory=inventory_for(file, member.address, dataset, stored_shape),
+            inventory=None if is_fill_unknown else inventory,
             fill_value=fill,
             fill_is_default=conventions.is_netcdf and FILL not in attributes,
             attributes=attributes,
@@ -246,24 +309,31 @@ def _add_dataset(
 
 
 def _dtype(dataset: Any) -> DType | None:
-    """Without what h5py hangs on it."""
+    """None if its values cannot be stored."""
     try:
-        dtype: DType = dataset.dtype.base
+        dtype = dtype_of(dataset.id.get_type())
     except (TypeError, ValueError):
         return None
-    text = import_h5py().check_string_dtype(dtype)
-    if dataset.shape is None or (dtype.hasobject and not text):
-        return None
-    if dtype.hasobject:
-        return np.dtypes.StringDType()
-    return dtype if dtype.names else np.dtype(dtype.str)
+    element = np.empty(0, dtype).dtype
+    return dtype if element.names or has_a_form(element) else None
 
 
-def _fill_value(dataset: Any, dtype: DType) -> Any:
-    properties = dataset.id.get_create_plist()
-    if properties.fill_value_defined() != import_h5py().h5d.FILL_VALUE_USER_DEFINED:
+def _has_own_fill(dataset: Any) -> bool:
+    state = dataset.id.get_create_plist().fill_value_defined()
+    return bool(state == import_h5py().h5d.FILL_VALUE_USER_DEFINED)
+
+
+def _fill_value(dataset: Any, dtype: DType) -> Array | None:
+    """None if it has none, or one that h5py cannot ask for, which reading still gives."""
+    h5py, properties = import_h5py(), dataset.id.get_create_plist()
+    if not _has_own_fill(dataset):
         return None
-    return as_text(dataset.fillvalue) if dtype.kind == "T" else dataset.fillvalue
+    if h5py.check_string_dtype(dtype):
+        return np.array(dataset.fillvalue, dtype)
+    if dtype.hasobject or dtype.shape:
+        return None
+    properties.get_fill_value(fill := np.zeros((), dtype))
+    return fill
 
 
 def _check_filters(source: Source, member: _Member) -> None:

@@ -13,7 +13,6 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
-from gpuzarr.sources.attributes import as_text
 from gpuzarr.sources.hdf5_chunks import can_list_chunks, chunk_reader
 from gpuzarr.sources.hdf5_files import (
     Link,
@@ -23,6 +22,7 @@ from gpuzarr.sources.hdf5_files import (
     sources_held,
     virtual_sources,
 )
+from gpuzarr.sources.hdf5_types import dtype_of, memory_type
 from gpuzarr.sources.protocol import Reader, Scratch, carve, fill_of
 from gpuzarr.sources.strided import StridedReader
 from gpuzarr.storage.locations import File
@@ -32,7 +32,8 @@ from gpuzarr.storage.runs import Runs
 
 # A virtual dataset keeps each source open that it has read, and a process may open few files.
 _MAX_OPEN_SOURCES = 32
-_VIRTUAL_LOCK = threading.Lock()
+# HDF5 crashes on a table with text if two threads have its file open, and the first closes it.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Hdf5Reader:
 
     @contextlib.contextmanager
     def _dataset(self, region: Region) -> Iterator[Any]:
-        with opened(self.file) as root:
+        turn = _ONE_AT_A_TIME if self.dtype.hasobject else contextlib.nullcontext()
+        with turn, opened(self.file) as root:
             yield root[self.name]
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
@@ -53,18 +55,30 @@ class Hdf5Reader:
         values = carve(scratch, shape_of(region), self.dtype)
         values[...] = fill_of(self.fill_value, self.dtype)
         with self._dataset(region) as dataset:
-            stored = overlap(region, whole(dataset.shape + dataset.dtype.shape))
+            kind, rank = dataset.id.get_type(), len(dataset.shape)
+            dtype = dtype_of(kind)
+            stored = overlap(region, whole(dataset.shape + np.empty(0, dtype).shape[1:]))
             index = within(stored, region)
             if values[index].size == 0:
                 return values
-            if dataset.ndim and dataset.dtype.kind in "iuf":
-                dataset.read_direct(values, stored, index[:-1])
-                return values
-            # An array type gives further axes, which h5py cannot index.
-            found: Array = np.asarray(dataset[stored[: dataset.ndim]], dataset.dtype.base)
-            found = found[(..., *stored[dataset.ndim :])]
-        values[index] = np.frompyfunc(as_text, 1, 1)(found) if self.dtype.kind == "T" else found
+            # An array type gives further axes, in which HDF5 selects nothing.
+            found = values
+            if stored != region or dtype.shape:
+                found = np.empty(shape_of(stored[:rank]), dtype)
+                found[...] = fill_of(self.fill_value, self.dtype)
+            dataset.id.read(*selection(dataset, stored[:rank]), found, memory_type(dtype, kind))
+        if found is not values:
+            values[index] = found[(..., *stored[rank:])]
         return values
+
+
+def selection(dataset: Any, region: Region) -> tuple[Any, Any]:
+    """Returns the dataspaces, in memory and in the file, by which a region is read or written."""
+    h5s, space = import_h5py().h5s, dataset.id.get_space()
+    if not region:
+        return h5s.create(h5s.SCALAR), space
+    space.select_hyperslab(tuple(axis.start for axis in region), shape_of(region))
+    return h5s.create_simple(shape_of(region)), space
 
 
 @dataclass(frozen=True)
@@ -82,7 +96,7 @@ class _VirtualReader(Hdf5Reader):
     @contextlib.contextmanager
     def _dataset(self, region: Region) -> Iterator[Any]:
         with (
-            _VIRTUAL_LOCK,
+            _ONE_AT_A_TIME,
             opened(self.file) as root,
             sources_held(self.file, root[self.name], sorted(self._links(region))),
         ):
@@ -134,7 +148,7 @@ class Hdf5Inventory:
             axes = zip(chunk.chunk_offset, self.pieces.piece, strict=True)
             numbers.append(self.pieces.number([start // step for start, step in axes]))
 
-        with opened(self.file) as root:
+        with _ONE_AT_A_TIME, opened(self.file) as root:
             root[self.name].id.chunk_iter(note)
         return ((number, Entry(str(number), None, "")) for number in numbers)
 
@@ -173,7 +187,7 @@ def _is_plain(dataset: Any) -> bool:
 def inventory_for(
     file: File, name: str | bytes, dataset: Any, shape: Shape
 ) -> Hdf5Inventory | None:
-    if not dataset.chunks or dataset.dtype.shape or not can_list_chunks(dataset):
+    if not dataset.chunks or dtype_of(dataset.id.get_type()).shape or not can_list_chunks(dataset):
         return None
     pieces = Pieces(shape, dataset.chunks)
     is_sparse = dataset.id.get_num_chunks() < pieces.count

@@ -13,6 +13,7 @@ from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
 from gpuzarr.sources import hdf5, netcdf3, npy, raw
 from gpuzarr.sources.capacity import check_array
+from gpuzarr.sources.columns import restate_for_zarr
 from gpuzarr.sources.objects import add_object
 from gpuzarr.sources.protocol import Origin, Source
 from gpuzarr.sources.snapshots import finding, rereading
@@ -46,7 +47,7 @@ def open_source(
     storage_options: StorageOptions = None,
     tolerate_faults: bool = False,
 ) -> Source:
-    """Describes a source from its metadata alone.
+    """Describes a source from its metadata, and from its text, whose encoding has to be found.
 
     A `shape` and `dtype` mark a raw file, and `blocks` label those of Gadget's format 1. A snapshot
     is read as it was `for_store`, if that is given.
@@ -75,6 +76,7 @@ def open_source(
     for array in source.arrays:
         whole_chunks = None if array.splits_chunks else array.chunks
         check_array(source.label(array.path), array.shape, array.dtype.itemsize, whole_chunks)
+    restate_for_zarr(source)
     if not tolerate_faults:
         if source.faults:
             raise JobError(source.faults[0])

@@ -87,16 +87,17 @@ def test_whatever_cannot_be_carried_is_named(file, target):
         root["second_name"], root["loop"] = root["a"], root
         root["soft"], root["nowhere"] = h5py.SoftLink("/a"), h5py.ExternalLink("absent.h5", "/")
         root["named_type"], root["null"] = np.dtype("f4"), h5py.Empty("f4")
-        root["wide"] = (
-            np.ones(2, np.longdouble) if np.longdouble().itemsize > 8 else h5py.Empty("f4")
-        )
+        is_wider = np.longdouble().itemsize > 8
+        root.create_dataset("wide", (2,), np.longdouble if is_wider else h5py.ref_dtype)
         root.create_dataset("ragged", (2,), h5py.vlen_dtype("i4"))
-        root.create_dataset("colour", (2,), h5py.enum_dtype({"RED": 0, "BLUE": 1}))
+        root.create_dataset("table", (2,), [("id", "i4"), ("where", h5py.ref_dtype)])
         root["a"].attrs["pointer"] = root["a"].ref
-    report = gpuzarr.compress_store(file, target)
-    names = "second_name loop soft nowhere named_type null wide ragged BLUE pointer".split()  # noqa: SIM905
-    assert [name for name in names if name not in " ".join(report.not_carried)] == []
-    assert sorted(gpuzarr.verify_store(target, file).not_carried) == sorted(report.not_carried)
+    report, verdict = gpuzarr.compress_store(file, target), gpuzarr.verify_store(target, file)
+    lost = ["nowhere", "pointer", "wide", "column where"]
+    assert [name in note for name, note in zip(lost, report.not_carried, strict=True)] == [True] * 4
+    assert (verdict.ok, verdict.not_held) == (False, report.not_carried)
+    hidden = ["second_name", "loop", "soft", "named_type", "null", "ragged"]
+    assert [name for name in hidden if name not in " ".join(report.warnings)] == []
 
 
 def test_no_name_leaves_the_target_or_passes_for_metadata(file, tmp_path):

@@ -9,6 +9,8 @@ import pytest
 import zarr
 
 import gpuzarr
+from gpuzarr.cli.main import main
+from tests.hdf5_files import describe
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
@@ -86,3 +88,27 @@ def test_a_file_that_the_caller_has_open_without_a_lock_is_read(file, target):
     with h5py.File(file, locking=False):
         gpuzarr.compress_store(file, target)
     assert zarr.open_array(target / "a")[...].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("zarr_format", ["2", "3"])
+def test_a_file_of_attributes_alone_goes_through_every_command(zarr_format, tmp_path, target):
+    source, back = tmp_path / "in.h5", tmp_path / "back.h5"
+    with h5py.File(source, "w") as root:
+        root.attrs["title"], root.create_group("run").attrs["steps"] = "notes", np.int16(3)
+
+    def run(*arguments):
+        return main(list(map(str, arguments)))
+
+    compress = "compress", source, target, "--zarr-format", zarr_format
+    assert run(*compress) == run("info", target) == run("verify", target, "--against", source) == 0
+    assert gpuzarr.compress_store(source, target, zarr_format=int(zarr_format)).status == (
+        "already finished"
+    )
+    assert run("decompress", target, back) == 0
+    assert describe(back) == describe(source)
+    assert run("decompress", target, tmp_path / "back.npy") == 2
+
+    with h5py.File(source, "a") as root:
+        root.attrs["title"] = "other notes"
+    assert (run(*compress), run(*compress, "--overwrite")) == (2, 0)
+    assert zarr.open_group(target).attrs["title"] == "other notes"
