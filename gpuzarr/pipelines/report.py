@@ -12,7 +12,7 @@ from gpuzarr.cluster.profile import Profile
 from gpuzarr.pipelines.outliers import outlier_warnings
 from gpuzarr.pipelines.plan import ArrayPlan, Plan
 from gpuzarr.pipelines.state import ArrayState
-from gpuzarr.pipelines.tasks import Extremes, widest
+from gpuzarr.pipelines.workspace import Extremes, widest
 
 _USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38)
 

@@ -16,16 +16,16 @@ from tests.stores import contents
 # Before its first rename into the target, the worker says so and stops, as a swapped-out one might.
 STALL = """
 import os, pathlib, signal
-def stalling(draft, final, replace=pathlib.Path.replace):
+def stalling(draft, final, link=os.link):
     if "/c/" in str(final) and not os.path.exists({flag!r}):
         pathlib.Path({flag!r}).write_text(str(final))
         signal.raise_signal(signal.SIGSTOP)  # at this thread, which could outrun one at the process
         try:
-            return replace(draft, final)
+            return link(draft, final)
         finally:
             pathlib.Path({flag!r}).write_text("tried")
-    return replace(draft, final)
-pathlib.Path.replace = stalling
+    return link(draft, final)
+os.link = stalling
 """
 # Each write takes a moment, so that the job lasts.
 SLOW = """

@@ -197,7 +197,8 @@ def test_a_lossy_source_is_pointed_out(source, target, tmp_path):
     assert "already lossy (gpuzarr)" in str(
         gpuzarr.compress_store(target, tmp_path / "a", abs_error=1)
     )
-    assert gpuzarr.compress_store(target, tmp_path / "b", lossless=True).warnings == ()
+    [warning] = gpuzarr.compress_store(target, tmp_path / "b", lossless=True).warnings
+    assert "is larger than the source" in warning
     assert gpuzarr.compress_store(tmp_path / "b", tmp_path / "c", abs_error=1).warnings == ()
 
 

@@ -129,7 +129,7 @@ def test_a_second_command_is_refused_while_the_first_runs(clean, target):
             assert "another job is writing" in second.communicate()[1]
         job.resume()
         job.communicate()
-    assert (job.returncode, second.returncode) == (0, 1)
+    assert (job.returncode, second.returncode) == (0, 2)
     assert contents(target) == contents(clean / "out")
 
 
