@@ -20,6 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_zarr_format(parser)
     parser.add_argument(
+        "--deflate",
+        type=int,
+        metavar="LEVEL",
+        help="compress an HDF5 or NetCDF file with shuffle and deflate, at a level from 1 to 9",
+    )
+    parser.add_argument(
         "--overwrite", action="store_true", help="replace a store or a file of the same format"
     )
     running = parser.add_argument_group("running")
@@ -37,6 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.target,
             file_format=arguments.format,
             zarr_format=arguments.zarr_format,
+            deflate=arguments.deflate,
             device=arguments.device,
             client=client,
             workers=arguments.workers,

@@ -10,6 +10,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from gpuzarr.errors import UsageError
+from gpuzarr.pipelines.bound_attributes import with_bounds_recorded
+from gpuzarr.pipelines.chunked_output import check_deflate
 from gpuzarr.pipelines.compress import carry_out
 from gpuzarr.pipelines.files import write_file
 from gpuzarr.pipelines.job import Job
@@ -36,15 +38,31 @@ def decompress_store(
     *,
     file_format: str | None = None,
     zarr_format: int = 3,
+    deflate: int | None = None,
     device: str | None = None,
     client: Any = None,
     workers: int | None = None,
     overwrite: bool = False,
     progress: bool = False,
 ) -> Report:
-    """Without a `file_format`, the target's suffix decides, and by default it is Zarr."""
+    """Write a store out as plain Zarr, or as one HDF5, NetCDF 4, .npy or raw file.
+
+    Each lossy array gets an attribute that gives its bound, if the format has attributes.
+
+    Args:
+        source: The path or S3 URL of a store, or of a group or an array in it.
+        target: The path or S3 URL of the result.
+        file_format: "zarr", "hdf5", "netcdf", "npy" or "raw". By default the target's suffix
+            decides, and one that is not known means Zarr.
+        deflate: For HDF5 and NetCDF, a level of compression from 1 to 9, with shuffle.
+        overwrite: Replace a store, or a file of the same format.
+        client: For a Zarr target alone. This and the rest are as for `compress_store`.
+    """
     name = os.fspath(target)
     file_format = file_format or _FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower(), "zarr")
+    if file_format not in (formats := sorted({"zarr", *_FORMATS_BY_SUFFIX.values()})):
+        raise UsageError(f"file_format must be one of {', '.join(formats)}, not {file_format!r}")
+    level = check_deflate(deflate, file_format)
     if file_format != "zarr" and client is not None:
         raise UsageError(
             "one file cannot safely be written from several machines: use no scheduler"
@@ -52,6 +70,7 @@ def decompress_store(
     require_device(device, client)
     folder, opened = folder_at(target, "target"), open_source(source)
     plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
+    plan = with_bounds_recorded(plan, file_format)
     team = Workers(
         [opened],
         client=client,
@@ -62,7 +81,7 @@ def decompress_store(
     )
     with Runner(team, progress=progress) as runner:
         if file_format != "zarr":
-            return write_file(plan, runner, folder, name, file_format, overwrite)
+            return write_file(plan, runner, folder, name, file_format, overwrite, level)
         job = Job(_with_strict_json(plan), Target(folder), runner, None, overwrite)
         return carry_out(job, name, "Restoring")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 
+from gpuzarr.sources.netcdf_details import FROM_XARRAY
 from gpuzarr.sources.protocol import Source
 from gpuzarr.storage.details import DATA
 
@@ -13,7 +14,11 @@ def compare_details(origin: Source, store: Source) -> list[str]:
     differing = []
     for path, entry in origin.details.items():
         stored = store.details.get(path, {})
-        for key in (key for key in entry if _text(entry[key]) != _text(stored.get(key))):
+        for key in (
+            key
+            for key in entry
+            if key != FROM_XARRAY and _text(entry[key]) != _text(stored.get(key))
+        ):
             if key == DATA:
                 origin.leave_out(f"the {', '.join(entry[key])} of /{path}", "no record has them")
             else:

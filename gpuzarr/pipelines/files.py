@@ -8,7 +8,7 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -17,9 +17,10 @@ import numpy as np
 
 from gpuzarr.errors import TargetHeldError, UsageError, os_errors
 from gpuzarr.format.elements import DType
+from gpuzarr.pipelines.chunked_output import ChunkWriter, Place
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.hdf5_output import lay_out_hdf5
-from gpuzarr.pipelines.netcdf_output import within_netcdf
+from gpuzarr.pipelines.netcdf_output import lay_out_netcdf, within_netcdf
 from gpuzarr.pipelines.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.plan import Plan
 from gpuzarr.pipelines.report import Report, planned
@@ -28,6 +29,7 @@ from gpuzarr.pipelines.survey import Survey, survey_arrays
 from gpuzarr.pipelines.tables import with_tables_joined
 from gpuzarr.pipelines.target import check_apart
 from gpuzarr.pipelines.workspace import Workspace
+from gpuzarr.sources.hdf5_files import import_h5py
 from gpuzarr.sources.npy import header_for
 from gpuzarr.sources.opening import format_of
 from gpuzarr.sources.protocol import fill_of
@@ -71,8 +73,15 @@ class _Slot:
 
 
 def write_file(
-    plan: Plan, runner: Runner, place: Folder, name: str, file_format: str, overwrite: bool
+    plan: Plan,
+    runner: Runner,
+    place: Folder,
+    name: str,
+    file_format: str,
+    overwrite: bool,
+    deflate: int = 0,
 ) -> Report:
+    """Writes the plan's arrays into one file, which takes its name once it is whole."""
     plan = within_netcdf(plan) if file_format == "netcdf" else plan
     source, start = plan.source, time.perf_counter()
     with os_errors(f"cannot write {name}"):
@@ -88,20 +97,13 @@ def write_file(
                 [Survey(Runs.span(0, joined.arrays[0].layout.blocks.count), None)],
             )
         with _draft_of(place) as draft:
-            lay_out = _lay_out_single if is_single else lay_out_hdf5
-            offsets, assignments = lay_out(plan, draft, file_format), []
-            for array, survey in zip(plan.arrays, surveys, strict=True):
-                if array.path in offsets:
-                    feed = Feed.of(
-                        source.label(array.path), array.source, array.layout.blocks, survey.stored
-                    )
-                    # What is not written reads as zero, and takes no room.
-                    is_zero = not any(fill_of(array.source.fill_value, array.dtype).tobytes())
-                    needed = survey.occupied if is_zero else Runs.span(0, feed.blocks.count)
-                    slot = _Slot(draft, offsets[array.path], array.dtype)
-                    assignments.append(Assignment(None, slot.write, feed, needed))
-            results = runner.run_blocks("Restoring", assignments)
-            backends = {name for _, names in results for name in names}
+            lay_out = lay_out_netcdf if file_format == "netcdf" else lay_out_hdf5
+            places = (
+                _lay_out_single(plan, draft, file_format)
+                if is_single
+                else lay_out(plan, draft, deflate)
+            )
+            backends = _write_values(plan, runner, draft, places, surveys)
             size = draft.stat().st_size
     report = planned(plan, name)
     return replace(
@@ -117,6 +119,34 @@ def write_file(
         compressed_nbytes=size,
         seconds=time.perf_counter() - start - runner.workers.starting_seconds,
     )
+
+
+def _write_values(
+    plan: Plan, runner: Runner, draft: Path, places: Mapping[str, Place], surveys: list[Survey]
+) -> set[str]:
+    """Returns the names of the back ends that decoded them."""
+    assignments = []
+    with contextlib.ExitStack() as stack:
+        if any(isinstance(place, bytes) for place in places.values()):
+            # Unbuffered, as workers write to other parts of the file meanwhile.
+            file = stack.enter_context(draft.open("r+b", buffering=0))
+            root = stack.enter_context(import_h5py().File(file, "r+"))
+        for array, survey in zip(plan.arrays, surveys, strict=True):
+            if (place := places.get(array.path)) is None:
+                continue
+            label = plan.source.label(array.path)
+            feed = Feed.of(label, array.source, array.layout.blocks, survey.stored)
+            # What is not written reads as this, and takes no room.
+            blank = root[place].fillvalue if isinstance(place, bytes) else None
+            fills = {fill_of(f, array.dtype).tobytes() for f in (blank, array.source.fill_value)}
+            needed = survey.occupied if len(fills) == 1 else Runs.span(0, feed.blocks.count)
+            if isinstance(place, bytes):
+                write = ChunkWriter(root[place], array.dtype).write
+                feed = replace(feed, is_held=True)  # so that this process does the work
+            else:
+                write = _Slot(draft, place, array.dtype).write
+            assignments.append(Assignment(None, write, feed, needed))
+        return {name for _, names in runner.run_blocks("Restoring", assignments) for name in names}
 
 
 def _check_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) -> None:

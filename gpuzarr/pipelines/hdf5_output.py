@@ -1,4 +1,4 @@
-"""Lays out an HDF5 or NetCDF 4 file: all its metadata and text, and room for its numbers."""
+"""Lays out an HDF5 file: all its metadata and text, and room for its numbers."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError
 from gpuzarr.format.elements import DType
+from gpuzarr.pipelines.chunked_output import Place, chunk_options, chunk_shape, place_of
 from gpuzarr.pipelines.feed import Feed
 from gpuzarr.pipelines.hdf5_restoring import (
     original_properties,
@@ -26,7 +27,6 @@ from gpuzarr.pipelines.hdf5_restoring import (
     restore_userblock,
     userblock_size,
 )
-from gpuzarr.pipelines.netcdf_output import shadows_a_dimension
 from gpuzarr.pipelines.plan import ArrayPlan, Plan
 from gpuzarr.pipelines.snapshot_output import complete_snapshot, without_details
 from gpuzarr.pipelines.tables import with_tables_joined
@@ -34,7 +34,6 @@ from gpuzarr.sources.attributes import FILL, mask_value
 from gpuzarr.sources.hdf5_datasets import selection
 from gpuzarr.sources.hdf5_files import import_h5py
 from gpuzarr.sources.hdf5_types import dtype_of, memory_type
-from gpuzarr.sources.netcdf4 import NOT_A_COORDINATE, ONLY_A_DIMENSION
 from gpuzarr.sources.protocol import fill_of
 from gpuzarr.sources.xarray_times import TIME_UNITS
 from gpuzarr.storage.pieces import Pieces, shape_of, whole
@@ -43,20 +42,17 @@ from gpuzarr.storage.pieces import Pieces, shape_of, whole
 _OF_THE_SAME_TYPE = (FILL, "missing_value", "valid_min", "valid_max", "valid_range", "flag_values")
 
 
-def lay_out_hdf5(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
-    """Returns the offset of each array that is yet to be written, by its path.
+def lay_out_hdf5(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
+    """Returns the place of each array that is yet to be written, by its path.
 
     Such an array's type in the plan becomes that of its bytes in the file.
     """
-    is_netcdf, size = (
-        file_format == "netcdf",
-        0 if file_format == "netcdf" else userblock_size(plan),
-    )
+    size = userblock_size(plan)
     try:
         # Through a file object, as HDF5 would want the lock that the job holds.
         with draft.open("r+b") as file:
             with import_h5py().File(file, "w", track_order=True, userblock_size=size) as root:
-                slots = _lay_out(plan, root, is_netcdf=is_netcdf)
+                slots = _lay_out(plan, root, deflate)
             if size:
                 restore_userblock(plan, file)
     except (ValueError, TypeError, RuntimeError, KeyError) as error:
@@ -64,45 +60,40 @@ def lay_out_hdf5(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
     plan.arrays[:] = [
         replace(a, dtype=slots[a.path][1]) if a.path in slots else a for a in plan.arrays
     ]
-    return {path: offset for path, (offset, _) in slots.items()}
+    return {path: place for path, (place, _) in slots.items()}
 
 
-def _lay_out(plan: Plan, root: Any, *, is_netcdf: bool) -> dict[str, tuple[int, DType]]:
-    """Returns the offset and the type of each array that has room in one run of the file."""
-    slots, datasets, restored = {}, [], {}
+def _lay_out(plan: Plan, root: Any, deflate: int) -> dict[str, tuple[Place, DType]]:
+    """Returns the place and the type of each array whose bytes the job writes itself."""
+    slots, datasets, restored = [], [], {}
     tables, plan = plan.source.groups, with_tables_joined(plan)  # they were groups
-    shadows = shadows_a_dimension(plan) if is_netcdf else set()
-    if is_netcdf:
-        plan = replace(plan, source=replace(plan.source, details={}))
     for path, attributes in sorted(without_details(plan.source.groups).items()):
         group = root.create_group(path, track_order=True) if path else root
         _set_attributes(plan, group, attributes, recorded(plan, path))
     for array in plan.arrays:
-        folder, name = posixpath.split(array.path)
-        name = NOT_A_COORDINATE * (array.path in shadows) + name
-        name = posixpath.join(folder, name) or PurePosixPath(plan.source.name).stem or "data"
+        name = array.path or PurePosixPath(plan.source.name).stem or "data"
         details = recorded(plan, array.path)
         if (kind := original_type(array, details)) is None:
-            dataset = _dataset(plan, root, array, name)
+            dataset = _dataset(plan, root, array, name, deflate)
         else:
-            dataset = _original_dataset(root, array, name, kind, details)
+            dataset = _original_dataset(root, array, name, kind, details, deflate)
         _set_attributes(plan, dataset, own_attributes(array, details), details, array.dtype)
         if "axes" in details:
             restored[array.path] = dataset
         else:
             datasets.append((array, dataset))
         dtype = array.dtype if array.dtype.kind in "mM" else _dtype_in_file(dataset.id.get_type())
-        is_one_run = dataset.shape and dataset.size and not dataset.chunks
-        if dtype is not None and is_one_run and array.path not in tables:
-            slots[array.path] = dataset.id.get_offset(), dtype
+        if dtype is not None and place_of(array, dataset) and array.path not in tables:
+            slots.append((array, dataset, dtype))
         else:
-            _copy(plan, array, dataset)
-    _name_axes(root, datasets, is_netcdf=is_netcdf)
+            copy_through_hdf5(plan, array, dataset)
+    _name_axes(root, datasets)
     restore_axes(plan, restored)
-    if not is_netcdf:
-        complete_snapshot(plan, root)
-        restore_members(plan, root)
-    return slots
+    complete_snapshot(plan, root)
+    restore_members(plan, root)  # which renames datasets
+    return {
+        a.path: (place, dtype) for a, dataset, dtype in slots if (place := place_of(a, dataset))
+    }
 
 
 def _dtype_in_file(kind: Any) -> DType | None:
@@ -115,12 +106,17 @@ def _dtype_in_file(kind: Any) -> DType | None:
 
 
 def _original_dataset(
-    root: Any, array: ArrayPlan, name: str, kind: Any, details: Mapping[str, Any]
+    root: Any, array: ArrayPlan, name: str, kind: Any, details: Mapping[str, Any], deflate: int
 ) -> Any:
     h5py = import_h5py()
     space, properties = original_properties(array, kind, details)
     properties.set_attr_creation_order(h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED)
     properties.set_obj_track_times(False)
+    if space.shape and chunk_options(array, [False] * len(array.layout.shape), deflate):
+        if properties.get_layout() != h5py.h5d.CHUNKED:
+            properties.set_chunk(chunk_shape(array)[: len(space.shape)])
+        properties.set_shuffle()
+        properties.set_deflate(deflate)
     if properties.get_layout() != h5py.h5d.CHUNKED and _dtype_in_file(kind) is not None:
         properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
         properties.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
@@ -128,7 +124,7 @@ def _original_dataset(
     return root[name]
 
 
-def _dataset(plan: Plan, root: Any, array: ArrayPlan, name: str) -> Any:
+def _dataset(plan: Plan, root: Any, array: ArrayPlan, name: str, deflate: int) -> Any:
     h5py, dtype = import_h5py(), array.dtype
     options: dict[str, Any] = {"shape": array.layout.shape, "track_order": True}
     if dtype.name == "bfloat16":
@@ -141,12 +137,14 @@ def _dataset(plan: Plan, root: Any, array: ArrayPlan, name: str) -> Any:
         dtype = np.dtype("<i8")
     elif dtype.kind in "iuf":
         options["fillvalue"] = fill_of(array.source.fill_value, dtype)
+    if chunked := chunk_options(array, [False] * len(array.layout.shape), deflate):
+        return root.create_dataset(name, dtype=dtype, **options, **chunked)
     properties = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     properties.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     return root.create_dataset(name, dtype=dtype, dcpl=properties, fill_time="never", **options)
 
 
-def _copy(plan: Plan, array: ArrayPlan, dataset: Any) -> None:
+def copy_through_hdf5(plan: Plan, array: ArrayPlan, dataset: Any) -> None:
     """Writes through HDF5 what has no one run in the file, or has other bytes there."""
     feed = Feed.of(plan.source.label(array.path), array.source, array.layout.blocks)
     kind, rank = dataset.id.get_type(), len(dataset.shape)
@@ -169,13 +167,18 @@ def _check_width(name: str, values: Array, bits: int) -> None:
         raise ValueError(f"{name} has values beyond its {bits} bits")
 
 
+def time_units(dtype: DType) -> str:
+    """Returns CF's units for the integers that NumPy holds a time or a duration as."""
+    unit, step = np.datetime_data(dtype)
+    units = f"{step} " * (step != 1) + TIME_UNITS.get(unit, unit)
+    return units + " since 1970-01-01" * (dtype.kind == "M")
+
+
 def _as_hdf5(attributes: Mapping[str, Any], dtype: DType | None) -> dict[str, Any]:
     """Returns an array's attributes with the units of its times, and with its masks in its type."""
     restated = dict(attributes)
     if dtype is not None and dtype.kind in "mM":
-        unit, step = np.datetime_data(dtype)
-        units = f"{step} " * (step != 1) + TIME_UNITS.get(unit, unit)
-        restated.setdefault("units", units + " since 1970-01-01" * (dtype.kind == "M"))
+        restated.setdefault("units", time_units(dtype))
     elif dtype is not None and dtype.kind in "iuf":
         if (mask := mask_value(attributes)) is not None:
             restated[FILL] = mask
@@ -221,8 +224,8 @@ def _numbers(value: Any) -> Any:
     return numbers
 
 
-def _name_axes(root: Any, datasets: list[tuple[ArrayPlan, Any]], *, is_netcdf: bool) -> None:
-    """A coordinate becomes a scale. NetCDF wants one for every dimension, and HDF5 takes labels."""
+def _name_axes(root: Any, datasets: list[tuple[ArrayPlan, Any]]) -> None:
+    """A coordinate becomes a scale, and each name of an axis becomes its label."""
     scales = {}
     for array, dataset in datasets:
         if array.source.dimension_names == (posixpath.basename(dataset.name),):
@@ -235,11 +238,6 @@ def _name_axes(root: Any, datasets: list[tuple[ArrayPlan, Any]], *, is_netcdf: b
             length, group = dataset.shape[axis], PurePosixPath(dataset.parent.name)
             found = (scales.get(str(place / name)) for place in (group, *group.parents))
             scale = next((s for s in found if s is not None and s.shape == (length,)), None)
-            if scale is None and is_netcdf and "/" not in name and str(group / name) not in root:
-                scale = dataset.parent.create_dataset(name, (length,), ">f4", track_order=True)
-                scale.make_scale(f"{ONLY_A_DIMENSION}.{length:10}")
-                scales[scale.name] = scale
             if scale is not None:
                 dataset.dims[axis].attach_scale(scale)
-            if scale is None or not is_netcdf:
-                dataset.dims[axis].label = name
+            dataset.dims[axis].label = name

@@ -20,6 +20,7 @@ from gpuzarr.pipelines.layout import Layout, plan_layout, rereads
 from gpuzarr.pipelines.masks import Mask, mask_for_array, with_mask_kept
 from gpuzarr.pipelines.rules import Rules, settings_of
 from gpuzarr.sources.attributes import DIMENSIONS, FILL, mask_for
+from gpuzarr.sources.characters import joined_strings
 from gpuzarr.sources.columns import stored_dtype as stored_dtype
 from gpuzarr.sources.fills import unusable_fill_warning, with_usable_fill
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
@@ -111,7 +112,9 @@ def make_plan(
     rules.check_matches([field_name(source, array) for array in source.arrays])
     _check_layout_rank(source, rules)
     exact = conventions.exact_fields(source)
+    strings = {} if plain or as_first_release else joined_strings(source)
     for array in with_named_axes(source):
+        array = strings.get(array.path, array)
         if (dtype := stored_dtype(array.dtype)) is not None:
             plan.arrays.append(_plan_array(plan, array, dtype, rules, exact.get(array.path), plain))
         elif array.path:

@@ -19,7 +19,14 @@ DECODING = (*MASKS, "scale_factor", "add_offset", "_Unsigned")
 """By these, a reader makes values of what is stored."""
 HDF5_DETAILS = "_HDF5"
 """At a snapshot's root: the `types` of its attributes by path and name, and its `links`."""
-_ROUNDING_MARKS = ("_Quantize", "least_significant_digit", "quantization")
+BOUND_ATTRIBUTES = {key: f"gpuzarr_{key}" for key in ("abs_error", "pointwise_error")}
+"""The attributes by which an export records its bounds, by the codec's names for those."""
+_ROUNDING_MARKS = (
+    "_Quantize",
+    "least_significant_digit",
+    "quantization",
+    *BOUND_ATTRIBUTES.values(),
+)
 
 
 def as_text(value: str | bytes) -> str:

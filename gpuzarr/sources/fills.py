@@ -33,6 +33,14 @@ def with_usable_fill(attributes: Mapping[str, Any], dtype: DType) -> dict[str, A
     return usable
 
 
+def declared_fill(attributes: Mapping[str, Any], dtype: DType) -> float | None:
+    """Returns `_FillValue` as a number, if an array of numbers of that type can hold it."""
+    if dtype.kind not in "iuf":
+        return None
+    given, usable = mask_value(attributes), mask_value(with_usable_fill(attributes, dtype))
+    return given if given == usable else usable
+
+
 def unusable_fill_warning(path: str, value: Any, dtype: DType) -> str:
     """Returns the warning for a `_FillValue` that is left out."""
     return (

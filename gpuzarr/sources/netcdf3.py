@@ -18,12 +18,11 @@ from gpuzarr.sources.attributes import (
     FILL,
     as_text,
     json_attributes,
-    mask_value,
     rounding_mark,
     with_encoded_fill,
 )
 from gpuzarr.sources.capacity import check_rank
-from gpuzarr.sources.fills import unusable_fill_warning
+from gpuzarr.sources.fills import declared_fill, unusable_fill_warning
 from gpuzarr.sources.netcdf_details import CHAR, describe_attribute, set_details
 from gpuzarr.sources.protocol import Source, SourceArray
 from gpuzarr.sources.strided import StridedReader, c_strides
@@ -207,7 +206,7 @@ def _array(
         axes=[[name, length or records, not length, 0] for name, length in variable.dimensions],
         type=CHAR if dtype.kind == "S" else dtype.str[1:],
     )
-    fill = mask_value(attributes) if dtype.kind != "S" else None
+    fill = declared_fill(attributes, dtype)
     return SourceArray(
         path,
         shape,

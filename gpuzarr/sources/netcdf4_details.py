@@ -12,13 +12,13 @@ import numpy as np
 
 from gpuzarr.sources.attributes import FILL, as_text
 from gpuzarr.sources.hdf5_files import import_h5py
+from gpuzarr.sources.hdf5_types import type_text
 from gpuzarr.sources.netcdf4 import CLASSIC_MODEL, DIMENSION_ID, Conventions
 from gpuzarr.sources.netcdf_details import (
     CHAR,
     STRING,
     USER_TYPE,
     describe_attribute,
-    encoded,
     set_details,
 )
 from gpuzarr.sources.protocol import Source
@@ -106,4 +106,4 @@ def _type(kind: Any, *, is_list: bool) -> str:
 
 
 def _user_type(kind: Any) -> str:
-    return USER_TYPE + "".join(encoded([kind.copy().encode()]))
+    return USER_TYPE + type_text(kind)

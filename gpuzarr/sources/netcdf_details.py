@@ -20,7 +20,7 @@ serialisation of it. Bytes are in base64.
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from gpuzarr.sources.attributes import FILL, MASKS, as_text
 from gpuzarr.sources.protocol import Source
 
 NETCDF = "netcdf"
+FROM_XARRAY = "xarray"
+"""The key for what an xarray dataset knows of a header, which `verify` does not ask for."""
 CHAR, STRING, USER_TYPE = "char", "string", "hdf5:"
 ENCODING = "_Encoding"
 """The attribute by which a char variable says that it holds text, and not mere bytes."""
@@ -43,7 +45,8 @@ def set_details(source: Source, path: str, **details: Any) -> None:
 
 def details_of(source: Source, path: str) -> Mapping[str, Any]:
     """Returns the description of a node, which is empty if it did not come from NetCDF."""
-    return dict(source.details.get(path, {}).get(NETCDF, {}))
+    entry = source.details.get(path, {})
+    return dict(entry.get(NETCDF) or entry.get(FROM_XARRAY, {}))
 
 
 def describe_attribute(name: str, kind: str, value: Any) -> dict[str, Any]:
@@ -55,9 +58,8 @@ def describe_attribute(name: str, kind: str, value: Any) -> dict[str, Any]:
     elif name == FILL and not kind.startswith(USER_TYPE):
         parts = [np.asarray(value, f"<{kind}").tobytes()]
     described = {"name": name, "type": kind}
-    return described if parts is None else {**described, "bytes": list(encoded(parts))}
+    return described if parts is None else {**described, "bytes": [_text(p) for p in parts]}
 
 
-def encoded(parts: Iterable[bytes]) -> Iterable[str]:
-    """Returns each in base64."""
-    return (base64.b64encode(part).decode() for part in parts)
+def _text(content: bytes) -> str:
+    return base64.b64encode(content).decode()

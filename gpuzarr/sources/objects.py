@@ -12,12 +12,13 @@ from gpuzarr.backends.arrays import Array, as_array, is_on_gpu, wait_for
 from gpuzarr.errors import GPUZarrError, UnsupportedTypeError, UsageError
 from gpuzarr.sources.attributes import (
     json_attributes,
-    mask_value,
     rounding_mark,
     with_encoded_fill,
 )
+from gpuzarr.sources.fills import declared_fill
 from gpuzarr.sources.packing import checked_values, with_sound_packing
 from gpuzarr.sources.protocol import Origin, Scratch, Source, SourceArray
+from gpuzarr.sources.xarray_details import add_xarray_details
 from gpuzarr.sources.xarray_text import whole_text
 from gpuzarr.sources.xarray_times import as_numbers, holds_times, inherited_encoding
 from gpuzarr.storage.locations import file_at, folder_at
@@ -173,14 +174,16 @@ def _add_dataset(source: Source, path: str, dataset: Any) -> None:
     except Exception as error:  # xarray, cftime and a graph's own code raise many kinds
         raise UsageError(f"xarray cannot store this dataset: {error!r}") from error
     source.groups[path] = json_attributes(attributes, source, path)
+    add_xarray_details(source, path, attributes, {}, dataset.encoding)
     for name, variable in variables.items():
         inner = source.path_for(path, str(name))
         array = _array(source, inner, checked_values(inner, given[name], variable))
         own = json_attributes(variable.attrs, source, inner)
+        add_xarray_details(source, inner, variable.attrs, variable.sizes, dataset.encoding)
         source.arrays.append(
             replace(
                 array,
-                fill_value=mask_value(own) if array.dtype.kind in "iuf" else None,
+                fill_value=declared_fill(own, array.dtype),
                 attributes=with_encoded_fill(own, array.dtype),
                 dimension_names=tuple(map(str, variable.dims)),
                 lossy_step=rounding_mark({**own, **variable.encoding}),

@@ -27,6 +27,7 @@ def assert_same_dataset(file, store, report, **options):
         theirs = xarray.load_dataset(file, engine="netcdf4", **options)
     for name, variable in theirs.variables.items():
         path = f"{options['group']}/{name}" if options else name
+        assert variable.attrs.pop("gpuzarr_abs_error", bounds[path]) == bounds[path]  # an export's
         if variable.dtype.kind == "f" and "scale_factor" in variable.encoding:
             # JSON has no float32, so xarray unpacks in double precision.
             np.testing.assert_allclose(
