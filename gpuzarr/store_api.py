@@ -131,7 +131,7 @@ def compress_store(
         check_profile_file(profile, [*opened.places, folder.location])
         profiler = DenseProfiler() if any(h.coding.has_spans for h in headers) else Profiler()
     with Runner(team, progress=progress, profiler=profiler) as runner:
-        job = Job(plan, Target(folder), runner, device, overwrite)
+        job = Job(plan, Target(folder), runner, overwrite)
         run = partial(carry_out, job, os.fspath(target), "Compressing", dry_run=dry_run)
         return profiled(run, profiler, profile) if profiler and profile and not dry_run else run()
 

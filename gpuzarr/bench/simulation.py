@@ -108,7 +108,7 @@ class _Simulation:
         workers = Workers([source], device="cuda", headers=kernel_headers(plan))
         workers.use_gpu(lambda: gpu)
         with Runner(workers, profiler=profiler) as runner:
-            job = Job(plan, Target(LocalFolder(store)), runner, None, overwrite=False)
+            job = Job(plan, Target(LocalFolder(store)), runner, overwrite=False)
             return carry_out(job, str(store), "Compressing").seconds or 0.0
 
 

@@ -82,7 +82,7 @@ def decompress_store(
     with Runner(team, progress=progress) as runner:
         if file_format != "zarr":
             return write_file(plan, runner, folder, name, file_format, overwrite, level)
-        job = Job(_with_strict_json(plan), Target(folder), runner, None, overwrite)
+        job = Job(_with_strict_json(plan), Target(folder), runner, overwrite)
         return carry_out(job, name, "Restoring")
 
 

@@ -30,11 +30,9 @@ from gpuzarr.storage.record import RECORD, structure_of
 
 
 class Job:
-    def __init__(
-        self, plan: Plan, target: Target, runner: Runner, device: str | None, overwrite: bool
-    ) -> None:
+    def __init__(self, plan: Plan, target: Target, runner: Runner, overwrite: bool) -> None:
         self.plan, self.runner, self._target = plan, runner, target
-        self._device, self._overwrite = device, overwrite
+        self._overwrite = overwrite
         self._journal = Journal(plan.source_digest, plan.settings_digest)
         self._is_published = False
         self.arrays: list[ArrayState] = []
@@ -119,8 +117,7 @@ class Job:
         label, target = self.plan.source.label(array.path), self._target
         feed = Feed.of(label, array.source, array.layout.blocks, survey.stored)
         packer = Packer.of(array, self.plan.zarr_format)
-        device = self._device if array.settings else None
-        writer = ArrayWriter(packer, target.folder, device, target.lock.permit)
+        writer = ArrayWriter(packer, target.folder, target.lock.permit)
         return ArrayState(array, survey, feed, writer, ArrayJournal(survey.stamps))
 
     def _write(self, label: str) -> None:

@@ -72,7 +72,6 @@ class ArrayWriter:
 
     packer: Packer
     target: Folder
-    device: str | None
     permit: str = ""
     is_resuming: bool = False
     mask: Mask = field(default_factory=Mask)
