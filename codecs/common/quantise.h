@@ -133,6 +133,13 @@ class Grid : public GridRules<E> {
     return {Code(bit_cast<U>(shifted) - bit_cast<U>(P::kRounder)), u32(clear & close)};
   }
 
+  // The part of `glance` that has to see every value, where the prescale is 1. It leaves kRounder
+  // in `shifted`. If all values are close, a glance at the least and the greatest decides for all.
+  GPUZARR_INLINE bool is_close(Real value, Real& shifted) const {
+    shifted = value * inverse_ + P::kRounder;
+    return stands_for(E::narrow((shifted - P::kRounder) * step_), value);
+  }
+
   // The whole rule, but for `with_keep`.
   GPUZARR_INLINE Verdict judge(Bits bits) const {
     const Real value = E::widen(bits);

@@ -23,6 +23,13 @@ GPUZARR_INLINE T* global(u64 address) {
   return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
+// The value, which all lanes share, in a form that the compiler knows nothing about. It then stays
+// in a register, and is neither computed again nor folded into longer code.
+template <class T>
+GPUZARR_INLINE T opaque(T value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
 template <class Op, class T>
 GPUZARR_INLINE T butterfly(T value) {
   GPUZARR_UNROLL
@@ -42,6 +49,8 @@ struct Sum {
   using Value = u32;
   static constexpr u32 kIdentity = 0;
   static GPUZARR_INLINE u32 combine(u32 a, u32 b) { return a + b; }
+  // What a scan found before this lane, given what it found with this lane's value.
+  static GPUZARR_INLINE u32 before_lane(u32 through, u32 own) { return through - own; }
   static GPUZARR_INLINE u32 of_warp(u32 v) {
     return GPUZARR_WARP_REDUCE(Sum, __reduce_add_sync, v);
   }
@@ -66,7 +75,14 @@ struct Max {
   static GPUZARR_INLINE T combine(T a, T b) {
     return greater(a, b);
   }
+  static GPUZARR_INLINE i32 before_lane(i32 through, i32) {
+    const i32 previous = __shfl_up_sync(kAllLanes, through, 1);
+    return lane() ? previous : kIdentity;
+  }
   static GPUZARR_INLINE i32 of_warp(i32 v) {
+    return GPUZARR_WARP_REDUCE(Max, __reduce_max_sync, v);
+  }
+  static GPUZARR_INLINE u32 of_warp_unsigned(u32 v) {
     return GPUZARR_WARP_REDUCE(Max, __reduce_max_sync, v);
   }
 };
@@ -121,17 +137,38 @@ class Block {
     using T = typename Op::Value;
     u32* of_warps = next_buffer();
     const T through = warp_scan<Op>(value);
-    const T previous = __shfl_up_sync(kAllLanes, through, 1);
+    const T previous = Op::before_lane(through, value);
     if (lane() == kLanes - 1) of_warps[warp()] = u32(through);
     __syncthreads();
-    Scanned<T> result{lane() ? previous : T(Op::kIdentity), T(Op::kIdentity)};
+    Scanned<T> result{previous, T(Op::kIdentity)};
     GPUZARR_UNROLL
     for (u32 w = 0; w < kWarps; ++w) {
       const T of_warp = T(of_warps[w]);
-      if (w < warp()) result.before = Op::combine(result.before, of_warp);
+      if (w + 1 < kWarps && w < warp()) result.before = Op::combine(result.before, of_warp);
       result.total = Op::combine(result.total, of_warp);
     }
     return result;
+  }
+
+  // This thread's number, counted from a warp that differs between neighbouring blocks. Work for
+  // only the first few threads then falls on each of a multiprocessor's schedulers in turn.
+  static GPUZARR_INLINE u32 rotated_thread() {
+    return (threadIdx.x + blockIdx.x * kLanes) % kThreads;
+  }
+
+  // The result of `compute()`, which only one warp calls. Its lanes must agree. That spares the
+  // other warps the instructions, for the price of a barrier.
+  template <class Compute>
+  GPUZARR_INLINE auto from_one_warp(Compute compute) {
+    using Result = decltype(compute());
+    static_assert(sizeof(Result) <= kThreads * sizeof(u32));
+    Result* shared = reinterpret_cast<Result*>(next_buffer());
+    if (rotated_thread() < kLanes) {
+      const Result result = compute();
+      if (lane() == 0) *shared = result;
+    }
+    __syncthreads();
+    return *shared;
   }
 
   // The value that another thread passed.

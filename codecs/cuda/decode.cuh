@@ -8,20 +8,23 @@
 
 namespace gpuzarr {
 
-// Leaves the codes, less their base, in the plane.
-GPUZARR_INLINE bool decode_plane(TileBlock& block, const TileLayout& tile, Reader& reader,
-                                 u32 predictor, Plane& plane) {
+GPUZARR_INLINE void fill_plane(Plane& plane, u32 code) {
+  OwnSlots own{};
+  own.add(code);
+  own.store(plane);
+}
+
+// Leaves the codes in the plane.
+GPUZARR_INLINE bool decode_plane(TileBlock& block, const TileLayout& tile, Cursor& cursor,
+                                 u32 predictor, u32 base, Plane& plane) {
   if (predictor == kFlat) {
-    OwnSlots{}.store(plane);
+    fill_plane(plane, base);
     return true;
   }
   OwnSlots own;
-  if (!unpack(block, tile, reader, own)) return false;
-  if (predictor != kNoPredictor) {
-    GPUZARR_UNROLL
-    for (u32 i = 0; i < kOwnSlots; ++i) own.at[i] = unzigzag(own.at[i]);
-  }
-  unpredict(block, tile, plane, own, predictor);
+  if (!unpack(block, tile, cursor, own, predictor != kNoPredictor)) return false;
+  if (predictor == kNoPredictor) own.add(base), own.store(plane);
+  else unpredict(block, tile, plane, own, predictor, base);
   return true;
 }
 
@@ -36,39 +39,38 @@ GPUZARR_INLINE void decode_raw(const TileLayout& tile, const View& view, const u
   Runs<E>::write_bits(tile, view, slots);
 }
 
-// Decodes a tile of planes, without its checksum. Returns false, to every thread, if it is
+// Decodes the content of a tile of planes. Returns false, to every thread, if it is
 // malformed.
 template <class E, class Fetch>
 GPUZARR_INLINE bool decode_planes(const Plan& plan, TileBlock& block, const TileLayout& tile,
-                                  const View& view, Descriptor descriptor, Reader reader,
+                                  const View& view, Descriptor descriptor, Cursor cursor,
                                   Slots<E>& slots, Fetch fetch) {
-  const u32* start = reader.take(descriptor.has_exact_section() ? 2 : 1);
-  const u32 exact_words = descriptor.has_exact_section() ? __ldg(start + 1) : 0;
-  const u32* exact = reader.take(exact_words);
-  Halves base{};
+  u32 exact_words = 0;
+  if (descriptor.has_exact_section()) {
+    if (!cursor.has(1)) return false;
+    exact_words = __ldg(cursor.take(1));
+    if (!cursor.has(exact_words)) return false;
+  }
+  const u32* exact = cursor.take(exact_words);
 #pragma unroll 1
   for (u32 plane = 0; plane < E::kPlanes; ++plane) {
-    const u32* word = reader.take(1);
-    if (!word) return false;
-    u32 stored = __ldg(word);
+    if (!cursor.has(1)) return false;
+    const u32 stored = __ldg(cursor.take(1));
     const u32 predictor = descriptor.predictor(plane);
     if constexpr (kIsShared<Fetch>) {
-      if (predictor == kShared) fetch(plane, stored), stored = 0;
-      else OwnSlots{}.store(slots.plane[plane]);
-    } else if (!decode_plane(block, tile, reader, predictor, slots.plane[plane])) {
+      if (predictor == kShared) fetch(plane, stored);
+      else fill_plane(slots.plane[plane], stored);
+    } else if (!decode_plane(block, tile, cursor, predictor, stored, slots.plane[plane])) {
       return false;
     }
-    if (plane == 0) base.low = stored;
-    else base.high = stored;
   }
-  if (!reader.finished()) return false;
+  if (cursor.has(1)) return false;
   __syncthreads();
 
-  const auto code = [=](Halves h) { return Halves{h.low + base.low, h.high + base.high}; };
-  const auto from_rank = [=](Halves h) { return E::from_rank(join<E>(code(h))); };
+  const auto from_rank = [](Halves code) { return E::from_rank(join<E>(code)); };
   if constexpr (E::kIsFloat) {
     const auto step = typename E::Real(plan.step);
-    const auto from_grid = [=](Halves h) { return grid_value<E>(code(h), step); };
+    const auto from_grid = [=](Halves code) { return grid_value<E>(code, step); };
     const bool on_grid = descriptor.kind() == kGridTile;
     if (descriptor.has_exact_section()) {
       slots.template for_each_own<true>([&](u32, Halves& own) {
@@ -94,9 +96,10 @@ GPUZARR_INLINE bool decode_values(const Plan& plan, TileBlock& block, const Tile
                                   const View& view, const u32* words, u32 length, Slots<E>& slots,
                                   Fetch fetch = {}) {
   const Descriptor descriptor{__ldg(words)};
-  if (!descriptor.is_valid<E>(plan.step > 0, kIsShared<Fetch>)) return false;
+  if (length == 0 || !descriptor.is_valid<E>(plan.step > 0, kIsShared<Fetch>)) return false;
   if (descriptor.kind() != kRawTile) {
-    return decode_planes(plan, block, tile, view, descriptor, Reader(words, length), slots, fetch);
+    const Cursor content(words + 1, length - 1);
+    return decode_planes(plan, block, tile, view, descriptor, content, slots, fetch);
   }
   if (length != tile.raw_words(E::kSize)) return false;
   decode_raw(tile, view, words, slots);

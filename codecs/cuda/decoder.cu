@@ -26,23 +26,36 @@ extern "C" __global__ void __launch_bounds__(kIndexThreads)
   }
 }
 
+// For sm_100 the decoder needs 80 registers.
+constexpr u32 kResidentDecoders = __CUDA_ARCH__ >= 1000 && kResidentTiles > 6 ? 6 : kResidentTiles;
+
+// What a block needs to know about its tile.
+struct TileTask {
+  TileLayout tile;
+  u64 words;  // the address of its stored form
+  u32 length, number;
+};
+
 // A block to a tile: each of the chunk's, or for a region each of the picks.
-extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentTiles)
+extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentDecoders)
     decode_tiles(const __grid_constant__ Plan plan, const Body* __restrict__ bodies,
                  const u64* __restrict__ starts, const Pick* __restrict__ picks, u32 is_region,
                  const View* __restrict__ views, u64* verdicts) {
   if (verdicts[2 * chunk()] != kIntact) return;
   GPUZARR_BLOCK_MEMORY(TileMemory, memory);
   TileBlock block(memory.exchange);
-  const Pick* pick = is_region ? picks + blockIdx.x : nullptr;
-  const u32 number = pick ? u32(pick->number) : blockIdx.x;
   const View& view = views[chunk()];
-  const u32* body = global<u32>(bodies[chunk()].address);
-  const TileExtent stored =
-      find_tile(body, starts + chunk() * span_count(u32(plan.tile_count)), number, pick);
-  const TileLayout tile(locate_tile(plan, view, number, pick));
-  const u64 verdict = decode_tile(plan, block, tile, view, number, body + stored.start,
-                                  stored.length, memory.slots);
+  const TileTask task = block.from_one_warp([&] {
+    const Pick* pick = is_region ? picks + blockIdx.x : nullptr;
+    const u32 number = pick ? u32(pick->number) : blockIdx.x;
+    const u64 body = bodies[chunk()].address;
+    const u64* own_starts = starts + chunk() * span_count(u32(plan.tile_count));
+    const TileExtent stored = find_tile(global<u32>(body), own_starts, number, pick);
+    const TileLayout tile(locate_tile(plan, view, number, pick));
+    return TileTask{tile, body + 4 * stored.start, stored.length, number};
+  });
+  const u64 verdict = decode_tile(plan, block, task.tile, view, task.number,
+                                  global<u32>(task.words), task.length, memory.slots);
   if (threadIdx.x == 0 && verdict != kIntact) atomicMin(verdicts + 2 * chunk() + 1, verdict);
 }
 

@@ -7,35 +7,45 @@
 
 namespace gpuzarr {
 
-// Writes one plane, whose codes it uses up, and returns the predictor.
-GPUZARR_INLINE u32 encode_plane(TileBlock& block, const TileLayout& tile, Plane& plane,
-                                Writer& writer) {
+GPUZARR_INLINE Extremes find_extremes(TileBlock& block, Plane& plane) {
   OwnSlots own;
   own.load(plane);
-  const u32 first = plane.slot(0);
-  i32 least = i32(first);
-  u32 differs = 0;
+  Extremes found{i32(own.at[0]), i32(own.at[0])};
   GPUZARR_UNROLL
-  for (u32 i = 0; i < kOwnSlots; ++i) {
-    least = lesser(least, i32(own.at[i]));
-    differs |= own.at[i] ^ first;
+  for (const u32 code : own.at) {
+    found = {lesser(found.least, i32(code)), greater(found.most, i32(code))};
   }
-  u32 predictor = kFlat;
-  if (__syncthreads_or(differs != 0)) {
-    least = block.reduce<Min>(least);
-    predictor = choose_predictor(block, tile, plane, first, u32(least));
-  }
-  const u32 base = predictor == kNoPredictor ? u32(least) : first;
-  u32* out = writer.take(1);
-  if (out && threadIdx.x == 0) *out = base;
+  return found.of_block(block);
+}
+
+// Writes one plane, whose words it uses up, and returns the predictor. Each word is a code plus
+// `bias`.
+GPUZARR_INLINE u32 encode_plane(TileBlock& block, const TileLayout& tile, Plane& plane,
+                                Extremes extremes, u32 bias, Writer& writer) {
+  const u32 first = plane.slot(0), least = extremes.least, range = u32(extremes.most) - least;
+  const auto choose = [&] { return choose_predictor(tile, plane, first, least); };
+  const u32 predictor = range ? block.from_one_warp(choose) : kFlat;
+  const u32 base = (predictor == kNoPredictor ? least : first) - bias;
+  if (writer.reserve(1) && threadIdx.x == 0) *writer.last(1) = base;
   if (predictor == kFlat) return predictor;
 
-  predict(block, tile, plane, own, predictor, base);
-  if (predictor != kNoPredictor) {
-    GPUZARR_UNROLL
-    for (u32 i = 0; i < kOwnSlots; ++i) own.at[i] = zigzag(own.at[i]);
+  OwnSlots own;
+  own.load(plane);
+  if (predictor == kNoPredictor) {
+    own.add(-least);
+  } else {
+    predict(block, tile, plane, own, predictor, first);
+    // No residual is over 8 times the range. If it can be doubled, its zigzag is a shorter sum.
+    if (range < 1 << 27) {
+      const u32 minus_two = opaque(0u - 2);
+      GPUZARR_UNROLL
+      for (u32& r : own.at) r = __viaddmax_s32(r, r, r * minus_two - 1);
+    } else {
+      GPUZARR_UNROLL
+      for (u32& r : own.at) r = zigzag(r);
+    }
   }
-  pack(block, tile, own, plane.words, writer);
+  pack(block, tile, own, plane, writer);
   return predictor;
 }
 
@@ -56,19 +66,36 @@ GPUZARR_INLINE void write_raw(const Plan& plan, TileLayout tile, const View& vie
   Runs<E>::write_bits(tile, body, slots);
 }
 
-// Fills the planes, and writes the exact section. Returns this thread's masked slots.
-template <class E>
-GPUZARR_INLINE u32 quantise_tile(const Plan& plan, TileBlock& block, const TileLayout& tile,
-                                 const View& view, Slots<E>& slots, Writer& writer,
-                                 Descriptor& descriptor) {
+// What the planes hold once a tile is quantised.
+struct Codes {
+  u32 masked = 0;  // this thread's masked slots
+  u32 bias = 0;    // which has been added to each code
+  bool has_extremes = false;
+  Extremes extremes{};
+};
+
+// Fills the planes, and writes the exact section. With kMayBias, the codes may have a bias.
+template <bool kMayBias, class E>
+GPUZARR_INLINE Codes quantise_tile(const Plan& plan, TileBlock& block, const TileLayout& tile,
+                                   const View& view, Slots<E>& slots, Writer& writer,
+                                   Descriptor& descriptor) {
   descriptor = {E::kIsFloat ? kGridTile : kBitsTile};
   if constexpr (!E::kIsFloat) {
     Runs<E>::stage(tile, view, slots, [](typename E::Bits value) { return split(E::rank(value)); });
     __syncthreads();
-  } else if (!glance(plan, tile, view, slots)) {
-    return write_exact(plan, block, tile, view, slots, writer, descriptor);
+    return {};
+  } else {
+    if constexpr (E::kSize == 4 && !E::kIsPointwise) {
+      constexpr u32 kBias = kMayBias ? kRounderBits : 0;
+      Extremes extremes;
+      if (glance_at_extremes<kBias>(plan, block, tile, view, slots, extremes)) {
+        return {0, kBias, true, extremes};
+      }
+    } else if (glance(plan, tile, view, slots)) {
+      return {};
+    }
+    return {write_exact(plan, block, tile, view, slots, writer, descriptor)};
   }
-  return 0;
 }
 
 // Returns the tile's length in words, counting the checksum that is still to come. For a dense
@@ -76,15 +103,19 @@ GPUZARR_INLINE u32 quantise_tile(const Plan& plan, TileBlock& block, const TileL
 template <class E, class Share = Unshared>
 GPUZARR_INLINE u32 encode_tile(const Plan& plan, TileBlock& block, const View& view, u32 number,
                                Slots<E>& slots, u32* words, Share share = {}) {
-  const TileLayout tile(locate_tile(plan, view, number));
+  const TileLayout tile =
+      block.from_one_warp([&] { return TileLayout(locate_tile(plan, view, number)); });
   Writer writer(words, tile.raw_words(E::kSize));
   writer.take(1);
   Descriptor descriptor{};
-  const u32 masked = quantise_tile(plan, block, tile, view, slots, writer, descriptor);
-  if constexpr (kIsShared<Share>) share(tile, descriptor, masked);
+  const Codes codes =
+      quantise_tile<!kIsShared<Share>>(plan, block, tile, view, slots, writer, descriptor);
+  if constexpr (kIsShared<Share>) share(tile, descriptor, codes.masked);
 #pragma unroll 1
-  for (u32 plane = 0; plane < E::kPlanes; ++plane) {
-    descriptor.set_predictor(plane, encode_plane(block, tile, slots.plane[plane], writer));
+  for (u32 p = 0; p < E::kPlanes; ++p) {
+    Plane& plane = slots.plane[p];
+    const Extremes extremes = codes.has_extremes ? codes.extremes : find_extremes(block, plane);
+    descriptor.set_predictor(p, encode_plane(block, tile, plane, extremes, codes.bias, writer));
   }
   if (writer.overflowed()) {
     descriptor = {kRawTile};

@@ -9,16 +9,20 @@
 
 namespace gpuzarr {
 
+// Floats of 16 bits, and those under a pointwise bound, need up to 128 registers to be encoded.
+constexpr bool kIsCostly = E::kIsFloat && (E::kSize == 2 || E::kIsPointwise);
+constexpr u32 kResidentEncoders = kIsCostly && kResidentTiles > 4 ? 4 : kResidentTiles;
+
 // A block to a tile, from `first` on. Each gets `draft_words` of `drafts`, and its entry in
 // `indexes`.
-extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentTiles)
+extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentEncoders)
     encode_tiles(const __grid_constant__ Plan plan, const View* __restrict__ views, u32 first,
                  u32* drafts, u32 draft_words, u32* indexes) {
   GPUZARR_BLOCK_MEMORY(TileMemory, memory);
   TileBlock block(memory.exchange);
   const u32 number = first + blockIdx.x;
   const View& view = views[chunk()];
-  u32* draft = drafts + (chunk() * gridDim.x + blockIdx.x) * draft_words;
+  u32* draft = drafts + opaque((chunk() * gridDim.x + blockIdx.x) * draft_words);
   const u32 length = encode_tile(plan, block, view, number, memory.slots, draft);
   if (threadIdx.x == 0) {
     u16* lengths = reinterpret_cast<u16*>(indexes + chunk() * index_words(plan.tile_count));
@@ -68,11 +72,24 @@ extern "C" __global__ void __launch_bounds__(kTileThreads)
     return;
   }
   u32 sum = 0;
-#pragma unroll 4
-  for (u32 i = lane(); i < tile.length - 1; i += kLanes) {
-    const u32 word = __ldg(draft + i);
-    body[tile.start + i] = word;
-    sum += checksum_term(word, i, tile_seed(number));
+  const u32* source = draft + lane();
+  u32* target = body + tile.start + lane();
+  const auto copy = [&](u32 position, u32 later) {
+    const u32 word = __ldg(source + later);
+    target[later] = word;
+    sum += checksum_term(word, position + later, tile_seed(number));
+  };
+  constexpr u32 kAtOnce = 4 * kLanes;
+  u32 first_word = 0;
+#pragma unroll 1
+  for (; first_word + kAtOnce < tile.length; first_word += kAtOnce) {
+    GPUZARR_UNROLL
+    for (u32 later = 0; later < kAtOnce; later += kLanes) copy(first_word + lane(), later);
+    source += kAtOnce, target += kAtOnce;
+  }
+  GPUZARR_UNROLL
+  for (u32 later = 0; later < kAtOnce; later += kLanes) {
+    if (first_word + lane() + later + 1 < tile.length) copy(first_word + lane(), later);
   }
   sum = Sum::of_warp(sum);
   if (lane() == 0) body[tile.start + tile.length - 1] = sum;

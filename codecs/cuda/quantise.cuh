@@ -21,6 +21,31 @@ GPUZARR_INLINE bool glance(const Plan& plan, const TileLayout& tile, const View&
   return __syncthreads_and(served);
 }
 
+// The same in fewer instructions, for float32 on a uniform grid. The plane gets each code plus
+// `kBias`, which is cheapest if that is kRounderBits, and `extremes` are those of its words.
+constexpr u32 kRounderBits = 0x4B400000;
+
+template <u32 kBias, class E>
+GPUZARR_INLINE bool glance_at_extremes(const Plan& plan, TileBlock& block, const TileLayout& tile,
+                                       const View& view, Slots<E>& slots, Extremes& extremes) {
+  const Grid<E> grid(plan);
+  bool served = plan.prescale == 1;
+  float least = F32::widen(F32::kInfinity), most = -least;
+  Runs<E>::stage(tile, view, slots, [&](typename E::Bits bits) {
+    const float value = E::widen(bits);
+    float shifted;
+    served &= grid.is_close(value, shifted);
+    least = fminf(least, value), most = fmaxf(most, value);
+    return Halves{bit_cast<u32>(shifted) - kRounderBits + kBias, 0};
+  });
+  const auto low = grid.glance(E::narrow(least)), high = grid.glance(E::narrow(most));
+  constexpr i32 kUnserved = 0x7FFFFFFF;  // far above any code that is served
+  served &= low.served & high.served;
+  extremes = Extremes{i32(low.code + kBias), served ? i32(high.code + kBias) : kUnserved};
+  extremes = extremes.of_block(block);
+  return extremes.most != kUnserved;
+}
+
 template <class E>
 GPUZARR_INLINE auto judge(const Plan& plan, const Grid<E>& grid, typename E::Bits value) {
   auto verdict = grid.judge(value);
@@ -36,7 +61,7 @@ GPUZARR_INLINE auto judge(const Plan& plan, const Grid<E>& grid, typename E::Bit
 template <class E>
 GPUZARR_INLINE void widen_range(const Plan& plan, const TileLayout& tile, const View& view,
                                 typename E::Code& least, typename E::Code& most) {
-  Runs<E>::read(tile, view, [&](u32, typename Runs<E>::Run run) {
+  Runs<E>::read(tile, view, [&](u32, u32, typename Runs<E>::Run run) {
 #pragma unroll 1
     for (u32 k = 0; k < u32(plan.keep_count); ++k) {
       GPUZARR_UNROLL

@@ -22,15 +22,17 @@ using Quad = Vector<u32, 4>;
 
 // Four spare words follow every 32. Eight neighbouring threads, each reading 16 bytes of its own
 // slots, then cover all 32 banks once; so do eight that read consecutive quads.
+// After the tile come 32 more slots, which stand in for neighbours that lie outside it.
 struct alignas(16) Plane {
-  static constexpr u32 kWords = kTileSlots + kTileSlots / 8;
+  static constexpr u32 kWords = kTileSlots + kTileSlots / 8 + kOwnSlots;
   u32 words[kWords];
 
   GPUZARR_INLINE u32& slot(u32 slot) { return words[slot + slot / 32 * 4]; }
 
+  // From the slot `first_slot` + `later`. If that multiple of 32 is a constant, it costs nothing.
   template <u32 kCount>
-  GPUZARR_INLINE Vector<u32, kCount>& vector(u32 first_slot) {
-    return reinterpret_cast<Vector<u32, kCount>&>(slot(first_slot));
+  GPUZARR_INLINE Vector<u32, kCount>& vector(u32 first_slot, u32 later = 0) {
+    return *reinterpret_cast<Vector<u32, kCount>*>(&slot(first_slot) + later / 32 * 36);
   }
 
   GPUZARR_INLINE Quad& quad(u32 quad) { return reinterpret_cast<Quad*>(words)[quad + quad / 8]; }
@@ -53,11 +55,37 @@ struct OwnSlots {
     }
   }
 
+  GPUZARR_INLINE void add(u32 number) {
+    GPUZARR_UNROLL
+    for (u32& slot : at) slot += number;
+  }
+
   GPUZARR_INLINE void store(Plane& plane) const {
     GPUZARR_UNROLL
     for (u32 q = 0; q < kOwnSlots / 4; ++q) {
       plane.own()[q] = {{at[4 * q], at[4 * q + 1], at[4 * q + 2], at[4 * q + 3]}};
     }
+  }
+};
+
+// The least and the greatest word of a plane, as signed integers.
+struct Extremes {
+  i32 least, most;
+
+  // Combines those of all threads, in one barrier.
+  GPUZARR_INLINE Extremes of_block(TileBlock& block) const {
+    static_assert(TileBlock::kWarps == 4);
+    Quad* of_warps = reinterpret_cast<Quad*>(block.next_buffer());
+    const i32 warp_least = Min::of_warp(least), warp_most = Max::of_warp(most);
+    if (lane() == 0) of_warps[0].at[warp()] = warp_least, of_warps[1].at[warp()] = warp_most;
+    __syncthreads();
+    const Quad low = of_warps[0], high = of_warps[1];
+    Extremes all{i32(low.at[0]), i32(high.at[0])};
+    GPUZARR_UNROLL
+    for (u32 w = 1; w < TileBlock::kWarps; ++w) {
+      all = {lesser(all.least, i32(low.at[w])), greater(all.most, i32(high.at[w]))};
+    }
+    return all;
   }
 };
 
@@ -80,21 +108,21 @@ struct Slots {
   }
 
   template <u32 kCount>
-  GPUZARR_INLINE void get(u32 first_slot, Halves (&halves)[kCount]) {
-    const auto low = plane[0].template vector<kCount>(first_slot);
+  GPUZARR_INLINE void get(u32 first_slot, Halves (&halves)[kCount], u32 later = 0) {
+    const auto low = plane[0].template vector<kCount>(first_slot, later);
     Vector<u32, kCount> high{};
-    if constexpr (E::kPlanes == 2) high = plane[1].template vector<kCount>(first_slot);
+    if constexpr (E::kPlanes == 2) high = plane[1].template vector<kCount>(first_slot, later);
     GPUZARR_UNROLL
     for (u32 i = 0; i < kCount; ++i) halves[i] = {low.at[i], high.at[i]};
   }
 
   template <u32 kCount>
-  GPUZARR_INLINE void set(u32 first_slot, const Halves (&halves)[kCount]) {
+  GPUZARR_INLINE void set(u32 first_slot, const Halves (&halves)[kCount], u32 later = 0) {
     Vector<u32, kCount> low, high;
     GPUZARR_UNROLL
     for (u32 i = 0; i < kCount; ++i) low.at[i] = halves[i].low, high.at[i] = halves[i].high;
-    plane[0].template vector<kCount>(first_slot) = low;
-    if constexpr (E::kPlanes == 2) plane[1].template vector<kCount>(first_slot) = high;
+    plane[0].template vector<kCount>(first_slot, later) = low;
+    if constexpr (E::kPlanes == 2) plane[1].template vector<kCount>(first_slot, later) = high;
   }
 
   // Calls `visit(0..31, halves)` for this thread's slots in order. With kWrite, it may change them.
@@ -131,7 +159,7 @@ struct Place {
   u32 z, y, group;  // the group's position in its row
 };
 
-struct TileLayout : Tile {
+struct alignas(16) TileLayout : Tile {
   Divider per_row, per_slice;
 
   GPUZARR_INLINE explicit TileLayout(const Tile& tile)

@@ -11,8 +11,21 @@ struct Runs {
   using Bits = typename E::Bits;
   static constexpr u32 kSlots = E::kSize == 8 ? 2 : 4;
   static constexpr u32 kSweep = kTileThreads * kSlots;
+  static constexpr u32 kSweeps = kTileSlots / kSweep;
   static constexpr u32 kInFlight = 8;
   using Run = Vector<Bits, kSlots>;
+
+  static GPUZARR_INLINE u32 first_slot() { return threadIdx.x % kTileThreads * kSlots; }
+
+  // The compiler may split an assignment into a store for each value, but not this intrinsic.
+  static GPUZARR_INLINE void store(Run& target, Run run) {
+    const auto as = [&](auto whole) {
+      __stwb(reinterpret_cast<decltype(whole)*>(&target), bit_cast<decltype(whole)>(run));
+    };
+    if constexpr (sizeof(Run) == 16) as(uint4{});
+    else if constexpr (sizeof(Run) == 8) as(u64{});
+    else as(u32{});
+  }
 
   // Whether every run is whole, contiguous and aligned.
   static GPUZARR_INLINE bool are_vectors(const Tile& tile, const View& view) {
@@ -26,6 +39,7 @@ struct Runs {
    public:
     GPUZARR_INLINE Vectors(const TileLayout& tile, const View& view)
         : tile_(tile),
+          outermost_stride_(tile.slices > 1 ? view.stride[kZ] : view.stride[kY]),
           row_skip_(view.stride[kY] - i64(tile.columns * E::kSize)),
           slice_skip_(view.stride[kZ] - view.stride[kY] * tile.rows) {}
 
@@ -35,16 +49,20 @@ struct Runs {
     }
     GPUZARR_INLINE Run& at(u32 slot) const { return *global<Run>(tile_.address + offset(slot)); }
 
-    // Whether each of a thread's runs lies `offset(kSweep)` after the last. The sides of a full
-    // tile are powers of two, so that is so if a sweep moves along its outermost axis alone.
+    // Whether each of a thread's runs lies `spacing()` after the last. The sides of a full tile
+    // are powers of two, so that is so if a sweep moves along its outermost axis alone.
     GPUZARR_INLINE bool are_evenly_spaced() const {
-      const u32 outermost = tile_.slices > 1 ? tile_.slices : tile_.rows;
-      return tile_.slots() == kTileSlots && (outermost == 1 || outermost >= kTileSlots / kSweep);
+      return tile_.slots() == kTileSlots && (outermost() == 1 || outermost() >= kSweeps);
+    }
+    GPUZARR_INLINE u64 spacing() const {
+      return outermost() == 1 ? kSweep * E::kSize : outermost() / kSweeps * outermost_stride_;
     }
 
    private:
+    GPUZARR_INLINE u32 outermost() const { return tile_.slices > 1 ? tile_.slices : tile_.rows; }
+
     const TileLayout& tile_;
-    u64 row_skip_, slice_skip_;
+    u64 outermost_stride_, row_skip_, slice_skip_;
   };
 
   // Finds the values of one run, with any strides.
@@ -62,19 +80,21 @@ struct Runs {
     }
   };
 
-  // Calls `visit(first slot, run)` for all 4096 slots. Padding repeats the last value of its row,
-  // and slots past the tile's end repeat its last run, so neither brings in a new value.
+  // Calls `visit(slot, later, run)` for all 4096 slots, where the run starts at `slot` + `later`.
+  // Padding repeats the last value of its row, and slots past the tile's end repeat its last run,
+  // so neither brings in a new value.
   template <class Visit>
   static GPUZARR_INLINE void read(const TileLayout& tile, const View& view, Visit visit) {
     if (!are_vectors(tile, view)) return read_by_value(tile, view, visit);
     const Vectors vectors(tile, view);
 #pragma unroll 1
-    for (u32 first = threadIdx.x * kSlots; first < kTileSlots; first += kInFlight * kSweep) {
+    for (u32 sweep = 0; sweep < kSweeps; sweep += kInFlight) {
+      const u32 first = first_slot() + sweep * kSweep;
       Run runs[kInFlight];
       if (E::kSize == 4 && vectors.are_evenly_spaced()) {  // other types lack the registers
         u64 address = tile.address + vectors.offset(first);
         GPUZARR_UNROLL
-        for (Run& run : runs) run = *global<Run>(address), address += vectors.offset(kSweep);
+        for (Run& run : runs) run = *global<Run>(address), address += vectors.spacing();
       } else {
         GPUZARR_UNROLL
         for (u32 i = 0; i < kInFlight; ++i) {
@@ -82,21 +102,21 @@ struct Runs {
         }
       }
       GPUZARR_UNROLL
-      for (u32 i = 0; i < kInFlight; ++i) visit(first + i * kSweep, runs[i]);
+      for (u32 i = 0; i < kInFlight; ++i) visit(first, i * kSweep, runs[i]);
     }
   }
 
   template <class Visit>
   static GPUZARR_INLINE void read_by_value(const TileLayout& tile, const View& view, Visit visit) {
 #pragma unroll 2
-    for (u32 slot = threadIdx.x * kSlots; slot < kTileSlots; slot += kSweep) {
+    for (u32 slot = first_slot(); slot < kTileSlots; slot += kSweep) {
       const Values source(tile, view, lesser(slot, tile.slots() - kSlots));
       Run run;
       GPUZARR_UNROLL
       for (u32 i = 0; i < kSlots; ++i) {
         run.at[i] = source.value(view, lesser(source.column + i, tile.columns - 1));
       }
-      visit(slot, run);
+      visit(slot, 0, run);
     }
   }
 
@@ -104,9 +124,9 @@ struct Runs {
   template <class Convert>
   static GPUZARR_INLINE void write(const TileLayout& tile, const View& view, Slots<E>& slots,
                                    Convert convert) {
-    const auto run_at = [&](u32 slot) {
+    const auto run_at = [&](u32 slot, u32 later = 0) {
       Halves halves[kSlots];
-      slots.get(slot, halves);
+      slots.get(slot, halves, later);
       Run run;
       GPUZARR_UNROLL
       for (u32 i = 0; i < kSlots; ++i) run.at[i] = convert(halves[i]);
@@ -115,22 +135,22 @@ struct Runs {
     if (are_vectors(tile, view)) {
       const Vectors vectors(tile, view);
       if (vectors.are_evenly_spaced()) {
-        u64 address = tile.address + vectors.offset(threadIdx.x * kSlots);
-        const u64 step = vectors.offset(kSweep);
+        u64 address = tile.address + vectors.offset(first_slot());
         GPUZARR_UNROLL
-        for (u32 i = 0; i < kTileSlots / kSweep; ++i, address += step) {
-          *global<Run>(address) = run_at(threadIdx.x * kSlots + i * kSweep);
+        for (u32 i = 0; i < kSweeps; ++i, address += vectors.spacing()) {
+          store(*global<Run>(address), run_at(first_slot(), i * kSweep));
         }
         return;
       }
-#pragma unroll 2
-      for (u32 slot = threadIdx.x * kSlots; slot < tile.slots(); slot += kSweep) {
-        vectors.at(slot) = run_at(slot);
+#pragma unroll 8
+      for (u32 later = 0; later < kTileSlots; later += kSweep) {
+        if (first_slot() + later >= tile.slots()) break;
+        store(vectors.at(first_slot() + later), run_at(first_slot(), later));
       }
       return;
     }
 #pragma unroll 1
-    for (u32 slot = threadIdx.x * kSlots; slot < tile.slots(); slot += kSweep) {
+    for (u32 slot = first_slot(); slot < tile.slots(); slot += kSweep) {
       const Run run = run_at(slot);
       const Values target(tile, view, slot);
       GPUZARR_UNROLL
@@ -148,11 +168,11 @@ struct Runs {
   template <bool kTryVectors = true, class Convert>
   static GPUZARR_INLINE void stage(const TileLayout& tile, const View& view, Slots<E>& slots,
                                    Convert convert) {
-    const auto keep = [&](u32 slot, Run run) {
+    const auto keep = [&](u32 slot, u32 later, Run run) {
       Halves halves[kSlots];
       GPUZARR_UNROLL
       for (u32 i = 0; i < kSlots; ++i) halves[i] = convert(run.at[i]);
-      slots.set(slot, halves);
+      slots.set(slot, halves, later);
     };
     if constexpr (kTryVectors) read(tile, view, keep);
     else read_by_value(tile, view, keep);

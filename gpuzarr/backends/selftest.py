@@ -28,8 +28,10 @@ def _probes(element: Element, is_pointwise: bool) -> Iterator[tuple[str, Array, 
     z, y, x = np.indices((9, 20, 48), sparse=True)
     field = 40 * np.sin(x / 9) * np.cos(y / 7 + z / 5) + 50 + rng.normal(0, 0.3, (9, 20, 48))
     noise = rng.integers(0, 256, 1001 * dtype.itemsize, np.uint8).view(dtype)
+    full_tile = field[:8, :16, :32]  # which a GPU reads, predicts and writes by shorter paths
     if not element.is_float:
         yield "smooth integers", field.astype(dtype), Settings()
+        yield "a full tile", full_tile.astype(dtype), Settings()
         yield "random bits", noise, Settings()
         return
 
@@ -40,6 +42,7 @@ def _probes(element: Element, is_pointwise: bool) -> Iterator[tuple[str, Array, 
 
     loose = bound(0.1, 2)
     yield "a smooth field", (field - 50 * is_pointwise).astype(dtype), loose
+    yield "a full tile", full_tile.astype(dtype), loose
     yield "random bits", noise, loose
     masked = field[:, :, :43].astype(dtype)
     masked[:, 3:9, 5:30], masked[2, 11, 7], masked[5, 12:] = np.nan, np.inf, -1000

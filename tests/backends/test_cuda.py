@@ -86,6 +86,26 @@ def test_full_tiles_of_any_shape_give_the_cpus_bytes(cupy, dtype, tile):
     )
 
 
+@pytest.mark.small
+@pytest.mark.parametrize("columns", [8, 16, 21, 32, 40, 96])
+def test_every_predictor_at_every_width_gives_the_cpus_bytes(cupy, columns):
+    # A thread's four groups span several rows, one row, or a part of one.
+    shape, rng, tiles = (3, 11, columns), np.random.default_rng(columns), []
+    orders = [(0, y, x) for y in range(3) for x in range(3)]
+    orders += [(1, y, x) for y in range(2) for x in range(2)]
+    for number, order in enumerate(orders * 2):
+        # Sparse groups, each of the three ways to pack, and residuals that cannot be doubled.
+        size = (0.3, 3, 40, 3e3, 3e5, 2e8)[(number + columns // 8) % 6]
+        tile = rng.normal(0, size, shape).round().astype("i8")
+        for axis in np.repeat(range(3), order):
+            tile = tile.cumsum(axis)
+        tiles.append(tile.astype("i4"))
+    array = np.concatenate(tiles)
+    expected = compress_in_tiles(array, shape)
+    assert compress_in_tiles(array, shape, device="cuda") == expected
+    assert_same_bits(gpuzarr.decompress(expected, device="cuda").get(), array)
+
+
 def test_an_index_longer_than_one_sweep_of_its_kernel(cupy):
     # 16,500 tiles of 8 values: the index kernels take 16,384 at a time.
     array = np.arange(16_500 * 8, dtype="i4") // 8

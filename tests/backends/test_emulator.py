@@ -83,7 +83,7 @@ def plant(emulated, monkeypatch, tmp_path):
     "fault",
     [
         ("cuda/pack.cuh", "  __syncthreads();\n", ""),
-        ("cuda/pack.cuh", "clear_words(staging, length);", "__syncthreads();"),
+        ("cuda/pack.cuh", "staged[i] = {};", ";"),
         (
             "common/elements.h",
             "widen(u32 bits) { return",

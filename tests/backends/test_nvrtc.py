@@ -16,8 +16,9 @@ from gpuzarr.backends.cuda.modules import FAST_SOURCES, module_of
 from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.cluster import allreduce
 from gpuzarr.pipelines.comparison import Tally
-from tests import awkward
+from tests import awkward, instruction_count
 from tests.collectives.threads import on_ranks
+from tests.sass.listing import disassemble
 from tests.toolchain import CODECS, sources_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is for Linux")
@@ -97,7 +98,16 @@ def arithmetic_of_sound_build(module, arch, kernels):
 
 @pytest.mark.parametrize(("kernel", "access"), [("encode_tiles", "ld"), ("decode_tiles", "st")])
 def test_float32_moves_16_bytes_at_a_time(kernel, access):
-    assert re.search(rf"{access}\.global(\.nc)?\.v4\.[buf]32", ptx_of(kernel))
+    assert re.search(rf"{access}\.global(\.nc|\.wb)?\.v4\.[buf]32", ptx_of(kernel))
+
+
+def test_the_machine_code_gives_the_cpus_bytes_in_few_instructions():
+    array = instruction_count.CASES["3-D"]
+    kernels_of = cache(lambda module: disassemble(build(module, "sm_90").cubin))
+    encoding, decoding = instruction_count.issued_instructions(array, kernels_of)
+    assert instruction_count.per_value(encoding, array) < 50
+    assert instruction_count.per_value(decoding, array) < 36
+    assert {"128" in i.flags for i, _ in decoding if i.name == "STG"} == {True}
 
 
 def test_launch_arguments_have_the_types_of_the_ptx_parameters(emulated):
