@@ -143,3 +143,22 @@ def test_no_thread_collects_garbage_while_hdf5_waits_for_a_remote_file(tmp_path)
     with opened(remote) as root:
         assert ("Header" in root, gc.isenabled()) == (True, False)
     assert gc.isenabled()
+
+
+def test_ids_of_48_bits_are_joined_and_given_back(tmp_path, target):
+    fields = particles((0, 50, 0, 0, 0, 0), ids="u8")
+    paths, kind = write_hdf5(tmp_path / "snap", fields, 2), h5py.h5t.STD_U32LE.copy()
+    kind.set_precision(48)  # as Gadget-4 makes it
+    for path in paths:
+        with h5py.File(path, "a") as root:
+            ids = root["PartType1"].pop("ParticleIDs")[:]
+            space = h5py.h5s.create_simple(ids.shape)
+            narrow = h5py.h5d.create(root["PartType1"].id, b"ParticleIDs", kind, space)
+            narrow.write(h5py.h5s.ALL, h5py.h5s.ALL, ids)
+    assert gpuzarr.compress_store(paths[0], target, preset="cosmology").not_carried == ()
+    assert gpuzarr.verify_store(target, paths[0]).ok
+    assert decompress_store(target, tmp_path / "back.hdf5").warnings == ()
+    with h5py.File(tmp_path / "back.hdf5") as root:
+        np.testing.assert_array_equal(
+            root["PartType1/ParticleIDs"], fields["PartType1/ParticleIDs"]
+        )
