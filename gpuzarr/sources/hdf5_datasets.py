@@ -66,7 +66,8 @@ class Hdf5Reader:
             if stored != region or dtype.shape:
                 found = np.empty(shape_of(stored[:rank]), dtype)
                 found[...] = fill_of(self.fill_value, self.dtype)
-            dataset.id.read(*selection(dataset, stored[:rank]), found, memory_type(dtype, kind))
+            in_memory = memory_type(dtype, kind, ends_at_nul=True)
+            dataset.id.read(*selection(dataset, stored[:rank]), found, in_memory)
         if found is not values:
             values[index] = found[(..., *stored[rank:])]
         return values

@@ -39,11 +39,12 @@ def dtype_of(kind: Any) -> DType:
     return dtype
 
 
-def memory_type(dtype: DType, kind: Any) -> Any:
+def memory_type(dtype: DType, kind: Any, *, ends_at_nul: bool = False) -> Any:
     """Returns the type by which HDF5 moves values between a `dtype` and a file's `kind` unharmed.
 
     With h5py's own, it would cut the last letter off a string that leaves no room for its NUL, and
-    refuse opaque bytes that have a tag.
+    refuse opaque bytes that have a tag. To read with `ends_at_nul` drops what follows the end of a
+    C string, which is whatever lay in the writer's memory.
     """
     h5t = import_h5py().h5t
     if kind.get_class() == h5t.COMPOUND and dtype.names:
@@ -51,15 +52,16 @@ def memory_type(dtype: DType, kind: Any) -> Any:
         for name in dtype.names:
             member = kind.get_member_type(kind.get_member_index(name.encode()))
             part, offset = dtype.fields[name][:2]  # type: ignore[index]
-            record.insert(name.encode(), offset, memory_type(part, member))
+            record.insert(name.encode(), offset, memory_type(part, member, ends_at_nul=ends_at_nul))
         return record
     if kind.get_class() == h5t.ARRAY and dtype.subdtype:
         inner = dtype_of(kind.get_super())
         base = np.dtype((np.empty(0, dtype).dtype, np.empty(0, inner).shape[1:]))
-        return h5t.array_create(memory_type(base, kind.get_super()), kind.get_array_dims())
+        element = memory_type(base, kind.get_super(), ends_at_nul=ends_at_nul)
+        return h5t.array_create(element, kind.get_array_dims())
     if dtype.kind == "S" or kind.get_class() == h5t.OPAQUE:
         same = kind.copy()
-        if dtype.kind == "S" and kind.get_strpad() == h5t.STR_SPACEPAD:
+        if dtype.kind == "S" and (ends_at_nul or kind.get_strpad() == h5t.STR_SPACEPAD):
             same.set_strpad(h5t.STR_NULLPAD)
         return same
     return h5t.py_create(dtype)

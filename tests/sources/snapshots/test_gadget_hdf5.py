@@ -162,3 +162,13 @@ def test_ids_of_48_bits_are_joined_and_given_back(tmp_path, target):
         np.testing.assert_array_equal(
             root["PartType1/ParticleIDs"], fields["PartType1/ParticleIDs"]
         )
+
+
+def test_what_follows_the_end_of_a_c_string_is_no_part_of_it(tmp_path):
+    """SWIFT writes its names from memory that it has not cleared."""
+    [path], kind = write_hdf5(tmp_path / "snap", particles()), h5py.h5t.C_S1.copy()
+    kind.set_size(8)
+    with h5py.File(path, "a") as root:
+        names = h5py.h5d.create(root["Header"].id, b"Names", kind, h5py.h5s.create_simple((2,)))
+        names.write(h5py.h5s.ALL, h5py.h5s.ALL, np.array([b"Gas\0junk", b"Neutrino"]), kind)
+    assert values_of(path)["Header/Names"].tolist() == [b"Gas", b"Neutrino"]
