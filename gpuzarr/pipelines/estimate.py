@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuzarr import text
 from gpuzarr.backends.arrays import Array, to_host
+from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import Settings
 from gpuzarr.pipelines.calls import Task
 from gpuzarr.pipelines.compress import kernel_headers
@@ -112,6 +113,8 @@ def estimate(source: Source, settings: dict[str, Any], device: str | None = None
     """Compress samples of each array at each bound. `settings` are any but a bound."""
     require_device(device, None)
     plan = make_plan(source, gather_rules(settings | {"range_error": 1e-3}, None, None), 3)
+    if not plan.arrays:
+        raise UsageError(f"{source.name} has no array, so there is nothing to estimate")
     largest = max(array.source.nbytes for array in plan.arrays) or 1
     warnings, arrays = list(plan.warnings), []
     workers = Workers([source], device=device, headers=kernel_headers(plan))

@@ -21,7 +21,7 @@ from gpuzarr.pipelines.masks import Mask, mask_for_array, with_mask_kept
 from gpuzarr.pipelines.rules import Rules, settings_of
 from gpuzarr.sources.attributes import DIMENSIONS, FILL, mask_for
 from gpuzarr.sources.characters import joined_strings
-from gpuzarr.sources.columns import stored_dtype as stored_dtype
+from gpuzarr.sources.columns import stored_dtype
 from gpuzarr.sources.fills import unusable_fill_warning, with_usable_fill
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
 from gpuzarr.sources.snapshots.dimensions import with_named_axes

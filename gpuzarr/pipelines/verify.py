@@ -24,12 +24,13 @@ from gpuzarr.pipelines.growth import examine_growth
 from gpuzarr.pipelines.layout import plan_layout, portion
 from gpuzarr.pipelines.masks import mask_for_array
 from gpuzarr.pipelines.outliers import outlier_warnings
-from gpuzarr.pipelines.plan import field_name, stored_dtype
+from gpuzarr.pipelines.plan import field_name
 from gpuzarr.pipelines.plot import Picture
 from gpuzarr.pipelines.run import Assignment, Runner
 from gpuzarr.pipelines.survey import survey_arrays
 from gpuzarr.pipelines.verdict import ArrayVerdict, SpectrumVerdict, Verdict
 from gpuzarr.sources.characters import joined_strings
+from gpuzarr.sources.columns import stored_dtype
 from gpuzarr.sources.protocol import Source, SourceArray, fill_of
 from gpuzarr.sources.zarr_metadata import StoredArray
 from gpuzarr.storage.pieces import Pieces

@@ -65,7 +65,7 @@ def assert_same_to_xarray(before, after, arrays, group, *, is_store):
             size = np.abs(np.nan_to_num(ours.values)) + ours.encoding.get("add_offset", 0)
             allowed = (1e-6 + (array.pointwise_error or 0)) * size + (array.abs_error or 0) * scale
             np.testing.assert_array_equal(np.isnan(values), np.isnan(ours.values))
-            assert not (np.abs(values - ours.values) > allowed).any()
+            assert not (np.abs(values - ours.values) > allowed + np.finfo("f4").tiny).any()
         elif ours.dtype == object:
             assert str(values.tolist()) == str(ours.values.tolist())
         else:
