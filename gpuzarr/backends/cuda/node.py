@@ -24,9 +24,9 @@ _POLL_SECONDS = 0.02
 
 def node_folder() -> Path | None:
     """Return a folder on this machine that only this user can write to, if one can be made."""
-    for find_parent in (lambda: _SHARED_MEMORY, tempfile.gettempdir):
+    for parent in (_SHARED_MEMORY, None):
         with suppress(OSError):
-            folder = Path(find_parent()) / f"gpuzarr-kernels-{os.getuid()}"
+            folder = Path(parent or tempfile.gettempdir()) / f"gpuzarr-kernels-{os.getuid()}"
             folder.mkdir(mode=0o700, exist_ok=True)
             found = folder.lstat()  # anyone could have made it, and GPU code is loaded from it
             is_private = found.st_uid == os.getuid() and not found.st_mode & 0o022
