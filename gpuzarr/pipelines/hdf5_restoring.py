@@ -21,7 +21,6 @@ from gpuzarr.sources.hdf5_attributes import Records, seal
 from gpuzarr.sources.hdf5_details import HDF5
 from gpuzarr.sources.hdf5_files import import_h5py
 from gpuzarr.sources.hdf5_types import dtype_of, fill_from, memory_type, type_from
-from gpuzarr.sources.snapshots.tables import table_of
 
 
 def recorded(plan: Plan, path: str) -> Mapping[str, Any]:
@@ -43,9 +42,8 @@ def original_type(array: ArrayPlan, details: Mapping[str, Any]) -> Any:
     further, shape = element.shape[1:], array.layout.shape
     if shape[len(shape) - len(further) :] != further or not _alike(element.dtype, array.dtype):
         return None
-    is_narrow = element.dtype.kind in "iu" and not further and kind.get_size() != element.itemsize
-    if is_narrow and table_of(array.path):
-        # h5py cannot index integers of 48 bits, so yt and pynbody could not read a snapshot's IDs.
+    if element.dtype.kind in "iu" and not further and kind.get_size() != element.itemsize:
+        # h5py cannot index integers of 48 bits, and so neither can yt or pynbody.
         return import_h5py().h5t.py_create(element.dtype)
     if is_float(array.dtype) and array.source.lossy_step and not further:
         # A float of fewer bits would round decoded values once more.

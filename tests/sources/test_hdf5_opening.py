@@ -106,7 +106,7 @@ def test_a_file_of_attributes_alone_goes_through_every_command(zarr_format, tmp_
     )
     assert run("decompress", target, back) == 0
     assert describe(back) == describe(source)
-    assert run("decompress", target, tmp_path / "back.npy") == 2
+    assert run("decompress", target, tmp_path / "back.npy") == run("estimate", source) == 2
 
     with h5py.File(source, "a") as root:
         root.attrs["title"] = "other notes"
