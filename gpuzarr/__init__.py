@@ -11,7 +11,7 @@ if _TYPE_CHECKING:
     from gpuzarr.codecs.zarr2 import GPUZarr
     from gpuzarr.codecs.zarr3 import GPUZarrCodec
     from gpuzarr.compressed_array import CompressedArray
-    from gpuzarr.pipelines.decompress import decompress_store
+    from gpuzarr.pipelines.export.decompress import decompress_store
     from gpuzarr.store_api import compress_store, verify_store
 
 __version__ = "0.1.0"
@@ -39,7 +39,7 @@ _LAZY = {
     "GPUZarrCodec": "gpuzarr.codecs.zarr3",
     "read": "gpuzarr.codecs.reading",
     "compress_store": "gpuzarr.store_api",
-    "decompress_store": "gpuzarr.pipelines.decompress",
+    "decompress_store": "gpuzarr.pipelines.export.decompress",
     "verify_store": "gpuzarr.store_api",
 }
 

@@ -15,10 +15,11 @@ from gpuzarr.backends.arrays import (
     is_on_gpu,
     to_host,
 )
-from gpuzarr.backends.choice import Backend, choose_backend
+from gpuzarr.backends.choice import choose_backend
+from gpuzarr.backends.fast_path import try_compress, try_decompress
 from gpuzarr.backends.outs import check_out, may_overlap
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.backends.regions import read_region
-from gpuzarr.backends.shortcut import try_compress, try_decompress
 from gpuzarr.format.elements import DType, element_of
 from gpuzarr.format.header import Header, make_header, read_header
 from gpuzarr.format.region import check_region

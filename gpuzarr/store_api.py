@@ -8,24 +8,24 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpuzarr.cluster.profiler import DenseProfiler, Profiler, check_profile_file
 from gpuzarr.cosmology.evidence import Evidence, check_request, compare_spectra, subjects_of
 from gpuzarr.cosmology.plot import draw_evidence
 from gpuzarr.cosmology.preset import cosmology_bounds, rounding_warnings
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Keep, Limits
-from gpuzarr.pipelines.compress import carry_out, kernel_headers, profiled
-from gpuzarr.pipelines.first_release import resumable_plan
-from gpuzarr.pipelines.job import Job
-from gpuzarr.pipelines.plan import make_plan
-from gpuzarr.pipelines.plot import check_plot, draw
-from gpuzarr.pipelines.report import Report
-from gpuzarr.pipelines.rules import Rules, folded, gather_rules
-from gpuzarr.pipelines.run import Runner
-from gpuzarr.pipelines.target import Target
-from gpuzarr.pipelines.verdict import Verdict
-from gpuzarr.pipelines.verify import Verification
-from gpuzarr.pipelines.workers import Workers, decoding_headers, require_device
+from gpuzarr.pipelines.planning.plan import make_plan
+from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
+from gpuzarr.pipelines.runtime.runner import Runner
+from gpuzarr.pipelines.runtime.workers import Workers, decoding_headers, require_device
+from gpuzarr.pipelines.verification.plot import check_plot, draw
+from gpuzarr.pipelines.verification.verdict import Verdict
+from gpuzarr.pipelines.verification.verify import Verification
+from gpuzarr.pipelines.writing.compress import carry_out, kernel_headers, profiled
+from gpuzarr.pipelines.writing.first_release import resumable_plan
+from gpuzarr.pipelines.writing.job import Job
+from gpuzarr.pipelines.writing.report import Report
+from gpuzarr.pipelines.writing.target import Target
+from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_file
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.snapshots.rereading import old_store_warnings
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 from gpuzarr.backends.cpu import instruction_sets
-from gpuzarr.backends.cuda import modules, trust
+from gpuzarr.backends.cuda import modules
+from gpuzarr.backends.cuda import self_tested as trust
 from gpuzarr.backends.cuda.gpu import gpu_count
 from gpuzarr.errors import DeviceError
-from gpuzarr.pipelines import overlap
-from tests import awkward
+from gpuzarr.pipelines.runtime import overlap
 from tests.emulator import cupy as emulated_cupy
 from tests.emulator.library import stand_in_cubin
+from tests.support import awkward
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -60,7 +61,7 @@ def target(tmp_path):
 @pytest.fixture(scope="module")
 def client():
     """Of a cluster whose workers are threads of this process."""
-    from tests.stores import loopback_client
+    from tests.support.stores import loopback_client
 
     with loopback_client(processes=False) as client:
         yield client

@@ -52,13 +52,13 @@ for tool in memcheck racecheck synccheck initcheck; do
     sanitizers[$tool]=$!
 done
 
-suites=(tests/backends/test_cuda*.py tests/test_{regions,exact_size}.py)
+suites=(tests/backends/test_cuda*.py tests/api/test_{regions,exact_size}.py)
 if "$python" -c "import ml_dtypes" 2>/dev/null; then
     suites+=(tests/backends/test_cupy_semantics.py)
-    suites+=(tests/compressed_array/test_{array,sums}.py tests/collectives/test_{allreduce,deadline}.py)
+    suites+=(tests/compressed_array/test_{array,sums}.py tests/cluster/collectives/test_{allreduce,deadline}.py)
 fi
 if ((has_zarr)); then
-    suites+=(tests/codecs tests/pipelines/test_gpu_{workers,passes}.py tests/cli/test_commands.py tests/cluster/test_gpus.py)
+    suites+=(tests/codecs tests/pipelines/runtime/test_gpu_{workers,passes}.py tests/cli/test_commands.py tests/cluster/launchers/test_gpus.py)
 else
     echo "Zarr or Dask is missing, so whole jobs are left out"
 fi
@@ -71,7 +71,7 @@ for tool in "${!sanitizers[@]}"; do
 done
 
 echo "== The table, which is now in docs/performance.md"
-"$python" -m tests.gpu_table "$work"/{kernels,jobs}.json || failed+=(table)
+"$python" -m tests.benchmarks.gpu_table "$work"/{kernels,jobs}.json || failed+=(table)
 
 if ((${#failed[@]})); then
     echo "FAILED: ${failed[*]}"

@@ -11,8 +11,8 @@ import xarray
 
 from gpuzarr.cli.main import main
 from gpuzarr.cosmology import write_zeldovich_snapshot
-from tests.awkward import field
-from tests.toolchain import ROOT
+from tests.support.awkward import field
+from tests.support.toolchain import ROOT
 
 PAGES = [
     ROOT / "README.md",

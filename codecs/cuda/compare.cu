@@ -4,7 +4,7 @@
 //   compare_values -> combine_blocks
 //
 // It uses none of the codec's conversions or arithmetic, so a fault there cannot hide here. Every
-// result equals that of gpuzarr/pipelines/comparison.py, but for the rounding of the sum of
+// result equals that of gpuzarr/pipelines/measures/comparison.py, but for the rounding of the sum of
 // squares. That is added up in a fixed order, so it is the same from run to run.
 #include "block.cuh"
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.backends.arrays import Array, to_host
-from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.backends.cuda.gpu import as_movable
 from gpuzarr.backends.plan import WRONG_LENGTH, check_verdict
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.format.cover import START, WORDS, Cover
 from gpuzarr.format.header import Header
 from gpuzarr.format.region import Ranges, lengths_of

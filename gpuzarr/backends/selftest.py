@@ -10,9 +10,9 @@ from itertools import product
 import numpy as np
 
 from gpuzarr.backends.arrays import Array, as_stream, to_host
-from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.backends.plan import TO_VALUES
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.backends.regions import read_region
 from gpuzarr.errors import CorruptStreamError
 from gpuzarr.format.elements import ELEMENTS, Element

@@ -13,8 +13,8 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.bench import fields
+from gpuzarr.indexing.regular_grid import Pieces
 from gpuzarr.storage.local import LocalFolder
-from gpuzarr.storage.pieces import Pieces
 
 _BLOCK_BYTES = 64 << 20
 _FEWEST_BLOCKS = 8

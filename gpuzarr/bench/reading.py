@@ -13,11 +13,11 @@ from gpuzarr.errors import JobError
 from gpuzarr.format.elements import is_float
 from gpuzarr.format.settings import check_settings
 from gpuzarr.format.tiling import Shape
-from gpuzarr.pipelines import conventions
-from gpuzarr.pipelines.feed import Feed
-from gpuzarr.pipelines.report import fill_warnings
-from gpuzarr.sources.protocol import Source, SourceArray
-from gpuzarr.storage.pieces import Pieces, Region, describe, whole
+from gpuzarr.indexing.regular_grid import Pieces, Region, describe, whole
+from gpuzarr.pipelines.planning import conventions
+from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.writing.report import fill_warnings
+from gpuzarr.sources.core.protocol import Source, SourceArray
 
 _DEFAULT_BYTES = 16 << 20
 _MOST_ARRAYS = 3

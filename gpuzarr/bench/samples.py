@@ -11,7 +11,7 @@ import numpy as np
 from gpuzarr import text
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.settings import Settings
-from gpuzarr.pipelines.comparison import mask_of
+from gpuzarr.pipelines.measures.comparison import mask_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,7 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.header import Header
-from gpuzarr.sources.protocol import aligned_bytes
+from gpuzarr.sources.core.protocol import aligned_bytes
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ _PARTS = (
     *_BY_DEFAULT,
     *("job", "simulation", "corners", "threads", "chunks", "startup", "regions", "memory"),
 )
-_MODULES = {"zarr": "plain_zarr", "job": "gpu_job"}
+_MODULES = {"zarr": "plain_zarr"}
 _LEAST_MIB, _MOST_MIB = 1 / 16, 1 << 20
 _MOST_THREADS = 1024
 
@@ -104,7 +104,7 @@ def run(arguments: argparse.Namespace) -> int:
     parts: dict[str, list[Any]] = {name: [] for name in names if name not in skipped}
     for name, tables in parts.items():
         try:
-            for table in import_module(f"gpuzarr.bench.{_MODULES.get(name, name)}").measure(
+            for table in import_module(f"gpuzarr.bench.parts.{_MODULES.get(name, name)}").measure(
                 request
             ):
                 tables.append(table)
@@ -161,13 +161,13 @@ def _check(arguments: argparse.Namespace, names: tuple[str, ...]) -> None:
         if path.suffix.lower() != ".json" or path.is_dir() or not path.parent.is_dir():
             raise UsageError(f"--output {path} must be a .json file in an existing folder")
     if arguments.trace is not None:
-        from gpuzarr.cluster.profiler import check_profile_file
+        from gpuzarr.profiling.profiler import check_profile_file
 
         if "simulation" not in names:
             raise UsageError("--trace is for the part simulation: add that to --parts")
         check_profile_file(arguments.trace, [])
     if arguments.plot is not None:
-        from gpuzarr.pipelines.plot import check_plot
+        from gpuzarr.pipelines.verification.plot import check_plot
 
         if "codec" not in names:
             raise UsageError("--plot draws the part codec: add that to --parts")
@@ -181,8 +181,8 @@ def _request(arguments: argparse.Namespace) -> Request:
     keep, samples = check_settings(keep=arguments.keep).keep, []
     for file in arguments.files:
         from gpuzarr.bench.reading import samples_of
-        from gpuzarr.pipelines.target import check_apart
         from gpuzarr.sources.opening import open_source
+        from gpuzarr.storage.locations import check_apart
 
         source = open_source(
             file, shape=arguments.shape, dtype=arguments.dtype, blocks=arguments.blocks

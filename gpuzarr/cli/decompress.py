@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from gpuzarr.pipelines.decompress import decompress_store
+    from gpuzarr.pipelines.export.decompress import decompress_store
 
     with options.client_of(arguments) as client:
         report = decompress_store(

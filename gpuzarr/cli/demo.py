@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.cells not in _CELLS:
         raise UsageError(f"--cells must be from {_CELLS[0]} to {_CELLS[-1]}, not {arguments.cells}")
     from gpuzarr.cosmology import write_zeldovich_snapshot
-    from gpuzarr.pipelines.plot import check_plot
+    from gpuzarr.pipelines.verification.plot import check_plot
     from gpuzarr.store_api import compress_store, verify_store
 
     plot = arguments.plot or (_PLOT if find_spec("matplotlib") else None)

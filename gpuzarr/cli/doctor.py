@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from itertools import chain
 
 from gpuzarr import __version__
-from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.cpu import CpuBackend, instruction_sets, usable_cores
 from gpuzarr.backends.cuda.gpu import Gpu, gpu_count
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.header import FORMAT_VERSION
 from gpuzarr.format.modes import MODE_BY_NAME
@@ -78,7 +78,7 @@ def _comparison_faults(gpu: Gpu) -> Iterator[str | None]:
 
     from gpuzarr.backends.cuda.compare import Comparer
     from gpuzarr.format.elements import ELEMENTS
-    from gpuzarr.pipelines.comparison import find_fault
+    from gpuzarr.pipelines.measures.comparison import find_fault
 
     comparer = Comparer(gpu)
     for element in ELEMENTS.values():

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from gpuzarr.pipelines.estimate import estimate
+    from gpuzarr.pipelines.inspection.estimate import estimate
     from gpuzarr.sources.opening import open_source
 
     source = open_source(

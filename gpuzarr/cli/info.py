@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from gpuzarr.pipelines.info import describe_store
+    from gpuzarr.pipelines.inspection.info import describe_store
     from gpuzarr.sources.opening import open_source
 
     source = open_source(

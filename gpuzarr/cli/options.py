@@ -98,7 +98,7 @@ def add_json(group: Any) -> None:
 
 def client_of(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[Any]:
     from gpuzarr.cluster.clients import connected
-    from gpuzarr.cluster.launch import launched
+    from gpuzarr.cluster.launchers.command import launched
 
     if arguments.interface and arguments.launch is None:
         raise UsageError("--interface is for the cluster that --launch starts")

@@ -13,12 +13,12 @@ __all__ = [
 ]
 
 _LAZY = {
-    "DeadlineReducer": "collectives.deadline",
-    "GradientCompression": "collectives.ddp",
-    "Profiler": "profiler",
-    "Transport": "collectives.transport",
-    "allreduce": "collectives.allreduce",
-    "gradient_hook": "collectives.ddp",
+    "DeadlineReducer": "gpuzarr.cluster.collectives.deadline",
+    "GradientCompression": "gpuzarr.cluster.collectives.ddp",
+    "Profiler": "gpuzarr.profiling.profiler",
+    "Transport": "gpuzarr.cluster.collectives.transport",
+    "allreduce": "gpuzarr.cluster.collectives.allreduce",
+    "gradient_hook": "gpuzarr.cluster.collectives.ddp",
 }
 
 if _TYPE_CHECKING:
@@ -26,15 +26,13 @@ if _TYPE_CHECKING:
     from gpuzarr.cluster.collectives.ddp import GradientCompression, gradient_hook
     from gpuzarr.cluster.collectives.deadline import DeadlineReducer
     from gpuzarr.cluster.collectives.transport import Transport
-    from gpuzarr.cluster.profiler import Profiler
+    from gpuzarr.profiling.profiler import Profiler
 else:
 
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return globals().setdefault(
-            name, getattr(_import_module(f"{__name__}.{_LAZY[name]}"), name)
-        )
+        return globals().setdefault(name, getattr(_import_module(_LAZY[name]), name))
 
 
 def __dir__() -> list[str]:

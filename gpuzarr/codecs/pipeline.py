@@ -78,8 +78,8 @@ class GPUZarrPipeline(CodecPipeline):
         if layout is None or not getattr(items[0][1].config, "read_missing_chunks", True):
             return await self.inner.read(self._checked(items, is_write=False), out, drop_axes)
 
-        from gpuzarr.backends.cuda.trust import trusted_backend
-        from gpuzarr.codecs.gpu_io import GpuRead
+        from gpuzarr.backends.cuda.self_tested import trusted_backend
+        from gpuzarr.codecs.batched.gpu_io import GpuRead
         from gpuzarr.storage.ranges import objects_in_store
 
         objects = objects_in_store(items[0][0].store, "", asyncio.get_running_loop())
@@ -93,10 +93,10 @@ class GPUZarrPipeline(CodecPipeline):
             await self.inner.write(self._checked(items, is_write=True), value, drop_axes)
             return
 
-        from gpuzarr.backends.cuda.trust import trusted_backend
-        from gpuzarr.codecs.chunk_layout import settings_of
-        from gpuzarr.codecs.encoding import ChunkEncoder
-        from gpuzarr.codecs.gpu_io import GpuWrite
+        from gpuzarr.backends.cuda.self_tested import trusted_backend
+        from gpuzarr.codecs.batched.chunk_layout import settings_of
+        from gpuzarr.codecs.batched.encoding import ChunkEncoder
+        from gpuzarr.codecs.batched.gpu_io import GpuWrite
         from gpuzarr.storage.ranges import StoreObjects
 
         store, spec, [codec] = items[0][0].store, items[0][1], self.codecs
@@ -116,7 +116,7 @@ class GPUZarrPipeline(CodecPipeline):
         if not (items and is_gpu_object(array) and isinstance(items[0][0], StorePath)):
             return None
 
-        from gpuzarr.codecs.chunk_layout import ChunkLayout
+        from gpuzarr.codecs.batched.chunk_layout import ChunkLayout
 
         spec = items[0][1]
         if any(item[1].shape != spec.shape for item in items):
@@ -171,7 +171,7 @@ def _has_gpuzarr(codec: Any) -> bool:
 
 
 def _requests(items: list[Any], knows_edges: bool = False) -> list[Any]:
-    from gpuzarr.codecs.gpu_io import Request
+    from gpuzarr.codecs.batched.gpu_io import Request
 
     return [
         Request(place.path, selection, index, knows_edges and is_complete)

@@ -14,13 +14,14 @@ from zarr.buffer import cpu, default_buffer_prototype, gpu
 from zarr.storage import StorePath
 
 from gpuzarr.backends.arrays import Array, as_array, hand_back
-from gpuzarr.backends.choice import Backend, choose_backend
+from gpuzarr.backends.choice import choose_backend
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.backends.outs import check_out
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.codecs import bfloat16
-from gpuzarr.codecs.batched_reads import BatchReader
-from gpuzarr.codecs.chunked_array import ChunkedArray
-from gpuzarr.codecs.decoding import new_array
+from gpuzarr.codecs.batched.chunked_array import ChunkedArray
+from gpuzarr.codecs.batched.decoding import new_array
+from gpuzarr.codecs.batched.reads import BatchReader
 from gpuzarr.errors import UnsupportedTypeError
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.region import Ranges, as_index, check_region

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuzarr.backends.arrays import Array, as_stream, to_host
-from gpuzarr.backends.choice import Backend, backend_on
+from gpuzarr.backends.choice import backend_on
 from gpuzarr.backends.plan import MEASURES
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.compressed_array.chunking import Part, Position, parts_of
 from gpuzarr.compressed_array.streams import Stream, Streams, encode, in_batches, read_parts
 from gpuzarr.format.elements import Element

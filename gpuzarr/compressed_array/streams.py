@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 from gpuzarr.backends.arrays import Array, as_stream
-from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.cpu import CpuBackend, default_threads
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.backends.regions import read_region
 from gpuzarr.compressed_array.chunking import Part, Position
 from gpuzarr.format.header import Header

@@ -13,7 +13,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cuda.gpu import INSTALL_HINT, Gpu, import_cupy
 from gpuzarr.errors import DeviceError
-from gpuzarr.pipelines.overlap import gpu_for
+from gpuzarr.pipelines.runtime.overlap import gpu_for
 
 # Each task has meshes of its own, so this bounds the memory that a process takes on its GPU.
 _gpu_turns = threading.Semaphore(8)

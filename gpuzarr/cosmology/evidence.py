@@ -20,12 +20,12 @@ from gpuzarr.cosmology.measuring import Measurement, Measurer
 from gpuzarr.cosmology.meshes import GridMeshes, ParticleMeshes
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import is_element, is_float
-from gpuzarr.pipelines.feed import Feed
-from gpuzarr.pipelines.plan import field_name
-from gpuzarr.pipelines.run import Runner
-from gpuzarr.pipelines.verdict import SpectrumVerdict
-from gpuzarr.pipelines.verify import Pair
-from gpuzarr.sources.protocol import Source, SourceArray
+from gpuzarr.pipelines.planning.plan import field_name
+from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.runner import Runner
+from gpuzarr.pipelines.verification.verdict import SpectrumVerdict
+from gpuzarr.pipelines.verification.verify import Pair
+from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
 
 TOLERANCE = 0.01

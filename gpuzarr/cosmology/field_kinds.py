@@ -11,7 +11,7 @@ import enum
 import itertools
 import re
 
-from gpuzarr.sources.protocol import SourceArray
+from gpuzarr.sources.core.protocol import SourceArray
 from gpuzarr.sources.snapshots import layout
 
 

@@ -14,10 +14,10 @@ from gpuzarr.cosmology.devices import CpuArrays, Done, on_best_device
 from gpuzarr.cosmology.meshes import GridMeshes, ParticleMeshes
 from gpuzarr.cosmology.spectrum import Spectrum, power_spectrum
 from gpuzarr.errors import JobError
-from gpuzarr.pipelines.calls import Task, surroundings
-from gpuzarr.pipelines.feed import Feed
-from gpuzarr.pipelines.run import Runner
-from gpuzarr.storage.runs import Runs
+from gpuzarr.indexing.range_set import Runs
+from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.calls import Task, surroundings
+from gpuzarr.pipelines.runtime.runner import Runner
 
 # Each task returns meshes, so there are only this many, unless each would take over these bytes.
 _TASKS, _TASK_BYTES = 8, 4 << 30

@@ -18,9 +18,9 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.cosmology.devices import CpuArrays
 from gpuzarr.format.tiling import Shape
-from gpuzarr.pipelines.comparison import mask_of
+from gpuzarr.indexing.regular_grid import Region, cut, shape_of, within
+from gpuzarr.pipelines.measures.comparison import mask_of
 from gpuzarr.sources.snapshots.layout import Box
-from gpuzarr.storage.pieces import Region, cut, shape_of, within
 
 WHOLE_CELLS = 256
 PAIRED_CELLS = 128

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.cosmology.evidence import Evidence
-from gpuzarr.pipelines.plot import LIMIT_LINE
+from gpuzarr.pipelines.verification.plot import LIMIT_LINE
 from gpuzarr.text import percent_text, printable
 
 _WAVENUMBER = "k (radians per unit of length)"

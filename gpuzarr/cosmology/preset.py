@@ -9,10 +9,10 @@ import numpy as np
 from gpuzarr.api import compress, decompress
 from gpuzarr.cosmology.field_kinds import Kind, kind_of
 from gpuzarr.format.elements import DType, is_float
-from gpuzarr.pipelines.conventions import box_limits, exact_fields
-from gpuzarr.pipelines.plan import field_name
-from gpuzarr.pipelines.rules import Rule
-from gpuzarr.sources.protocol import Source, SourceArray
+from gpuzarr.pipelines.planning.conventions import box_limits, exact_fields
+from gpuzarr.pipelines.planning.plan import field_name
+from gpuzarr.pipelines.planning.rules import Rule
+from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
 
 POSITION_ERROR = 5e-7

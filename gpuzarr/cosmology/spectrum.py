@@ -11,7 +11,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.cosmology.devices import CpuArrays
 from gpuzarr.cosmology.meshes import Mesh, slabs
-from gpuzarr.storage.pieces import Region, whole
+from gpuzarr.indexing.regular_grid import Region, whole
 
 
 class Spectrum(NamedTuple):

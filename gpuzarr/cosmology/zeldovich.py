@@ -17,7 +17,7 @@ from gpuzarr.cosmology.mock import linear_power
 from gpuzarr.errors import UsageError, os_errors
 from gpuzarr.format.settings import check_count
 from gpuzarr.sources.snapshots.counts import FILES, HIGH_WORD, IN_FILE, TOTAL
-from gpuzarr.sources.snapshots.gadget_headers import HEADER_RECORD, SPARE
+from gpuzarr.sources.snapshots.gadget.headers import HEADER_RECORD, SPARE
 from gpuzarr.storage.locations import Location
 
 LABEL = "synthetic: a Zel'dovich mock by gpuzarr"

@@ -11,13 +11,14 @@ from typing import Any
 from gpuzarr.errors import JobError, UsageError, os_errors
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
-from gpuzarr.sources import hdf5, netcdf3, npy, raw
-from gpuzarr.sources.capacity import check_array
-from gpuzarr.sources.columns import restate_for_zarr
-from gpuzarr.sources.objects import add_object
-from gpuzarr.sources.protocol import Origin, Source
+from gpuzarr.sources.core.capacity import check_array
+from gpuzarr.sources.core.columns import restate_for_zarr
+from gpuzarr.sources.core.protocol import Origin, Source
+from gpuzarr.sources.flat import netcdf3, npy, raw
+from gpuzarr.sources.hdf5 import tree as hdf5
+from gpuzarr.sources.objects.arrays import add_object
 from gpuzarr.sources.snapshots import finding, rereading
-from gpuzarr.sources.snapshots.gadget_labels import check_blocks, check_used
+from gpuzarr.sources.snapshots.gadget.labels import check_blocks, check_used
 from gpuzarr.storage.locations import File, StorageOptions, file_at, folder_at
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.record import JOURNAL, is_node, unfinished_parent
@@ -114,7 +115,7 @@ def _add_file(source: Source, file: File, named: File, layout: tuple[Shape, DTyp
     if layout:
         raw.add_raw(source, file, *layout)
     elif found == "zip":
-        from gpuzarr.sources.zarr_objects import add_zip
+        from gpuzarr.sources.zarr.stores import add_zip
 
         add_zip(source, file)
     else:
@@ -148,7 +149,7 @@ def _add_folder(source: Source, folder: Folder) -> None:
     if not (is_node(folder) or folder.stat(JOURNAL)) and finding.add_from_folder(source, folder):
         source.folders.append(folder.location)
         return
-    from gpuzarr.sources.zarr_tree import add_zarr
+    from gpuzarr.sources.zarr.tree import add_zarr
 
     add_zarr(source, folder, Origin.STAMPED)
 
@@ -158,7 +159,7 @@ def _add_python_object(source: Source, value: Any) -> None:
     if not zarr or not isinstance(value, zarr.Array | zarr.Group | zarr.abc.store.Store):
         add_object(source, value)
         return
-    from gpuzarr.sources.zarr_objects import add_store
+    from gpuzarr.sources.zarr.stores import add_store
 
     store, path = getattr(value, "store", value), ""
     if store is not value:

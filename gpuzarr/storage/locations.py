@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -68,3 +68,12 @@ def contains(outer: str, inner: str) -> bool:
     return Path(outer).exists() and any(
         p.exists() and p.samefile(outer) for p in (path, *path.parents)
     )
+
+
+def check_apart(target: str, places: Iterable[str]) -> None:
+    """Refuse a target that holds one of the source's places, or lies in one."""
+    for place in places:
+        if contains(target, place) or contains(place, target):
+            raise UsageError(
+                f"the target {target} overlaps the source {place}: choose another place"
+            )

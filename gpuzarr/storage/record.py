@@ -12,10 +12,10 @@ from typing import Any
 
 from gpuzarr.errors import JobError
 from gpuzarr.format.tiling import Shape
+from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.regular_grid import Pieces
 from gpuzarr.storage.metadata import read_metadata
-from gpuzarr.storage.pieces import Pieces
 from gpuzarr.storage.protocol import Folder, Listing
-from gpuzarr.storage.runs import Runs
 
 NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
 """Any of these makes its folder a Zarr array or group."""

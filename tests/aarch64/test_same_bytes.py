@@ -13,10 +13,10 @@ import pytest
 import gpuzarr
 from gpuzarr.backends.plan import pack_plan
 from gpuzarr.format.header import read_header
-from tests import awkward
-from tests.cases import CORPUS, FLOAT_TYPES, INTEGER_TYPES, corpus_case, random_case
 from tests.golden import originals
-from tests.toolchain import CODECS, ROOT, build, sources_in
+from tests.support import awkward
+from tests.support.cases import CORPUS, FLOAT_TYPES, INTEGER_TYPES, corpus_case, random_case
+from tests.support.toolchain import CODECS, ROOT, build, sources_in
 
 pytestmark = pytest.mark.skipif(
     "GPUZARR_TEST_AARCH64" not in os.environ, reason="set GPUZARR_TEST_AARCH64=1"

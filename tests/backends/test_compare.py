@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 
 from gpuzarr.backends import selftest
-from gpuzarr.backends.cuda import compare, trust
+from gpuzarr.backends.cuda import compare
+from gpuzarr.backends.cuda import self_tested as trust
 from gpuzarr.cli.main import main
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.elements import ELEMENTS, named_dtype
-from gpuzarr.pipelines.comparison import Tally
-from tests import awkward
+from gpuzarr.pipelines.measures.comparison import Tally
 from tests.emulator.library import SCHEDULES
+from tests.support import awkward
 
 FLOATS = [element.name for element in ELEMENTS.values() if element.is_float]
 RULES = {"absolute": (0.01, True, False), "pointwise": (0.003, True, True), "lossless": (None,)}

@@ -9,12 +9,19 @@ import gpuzarr
 from gpuzarr.backends.choice import choose_backend
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings
-from tests import awkward
-from tests.cases import AWKWARD, CORPUS, FLOAT_TYPES, INTEGER_TYPES, corpus_case, random_case
-from tests.checks import assert_same_bits, assert_within
 from tests.emulator.library import SCHEDULES
 from tests.format.small_tiles import compress_in_tiles
-from tests.tampering import reseal
+from tests.support import awkward
+from tests.support.cases import (
+    AWKWARD,
+    CORPUS,
+    FLOAT_TYPES,
+    INTEGER_TYPES,
+    corpus_case,
+    random_case,
+)
+from tests.support.checks import assert_same_bits, assert_within
+from tests.support.tampering import reseal
 
 
 def assert_matches_cpu(cupy, array, settings):

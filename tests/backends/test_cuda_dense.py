@@ -10,12 +10,19 @@ from gpuzarr.backends.choice import choose_backend
 from gpuzarr.backends.cuda import launch
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings
-from tests import awkward
 from tests.backends.test_cuda import outcome
-from tests.cases import AWKWARD, CORPUS, FLOAT_TYPES, INTEGER_TYPES, corpus_case, random_case
 from tests.emulator.library import SCHEDULES
 from tests.format.test_assembled_spans import ALLOWED, FORBIDDEN
-from tests.tampering import reseal
+from tests.support import awkward
+from tests.support.cases import (
+    AWKWARD,
+    CORPUS,
+    FLOAT_TYPES,
+    INTEGER_TYPES,
+    corpus_case,
+    random_case,
+)
+from tests.support.tampering import reseal
 
 
 def assert_matches_cpu(cupy, array, settings):

@@ -8,14 +8,14 @@ import gpuzarr
 from gpuzarr.backends.choice import choose_backend
 from gpuzarr.backends.cuda import gpu
 from gpuzarr.backends.cuda.pinned import PinnedRing
-from gpuzarr.backends.cuda.trust import trusted_backend
+from gpuzarr.backends.cuda.self_tested import trusted_backend
 from gpuzarr.backends.outs import may_overlap
 from gpuzarr.backends.selftest import find_fault
 from gpuzarr.cluster import allreduce
 from gpuzarr.format.elements import element_of
-from tests import awkward
-from tests.checks import assert_same_bits, assert_within
-from tests.collectives.threads import on_ranks
+from tests.cluster.collectives.threads import on_ranks
+from tests.support import awkward
+from tests.support.checks import assert_same_bits, assert_within
 
 
 class Foreign:

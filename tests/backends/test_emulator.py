@@ -8,12 +8,12 @@ import sys
 import pytest
 
 import gpuzarr
-from gpuzarr.backends.cuda import trust
+from gpuzarr.backends.cuda import self_tested as trust
 from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.errors import DeviceError
-from tests import awkward
 from tests.emulator import library
-from tests.toolchain import CODECS, CXX, ROOT
+from tests.support import awkward
+from tests.support.toolchain import CODECS, CXX, ROOT
 
 
 def sanitizer_environment():
@@ -49,8 +49,8 @@ def test_the_kernels_are_clean_under_address_and_undefined_behaviour_sanitizers(
             "tests/backends/test_compare.py",
             "tests/backends/test_cuda.py",
             "tests/backends/test_cuda_dense.py",
-            "tests/test_regions.py",
-            "tests/test_exact_size.py",
+            "tests/api/test_regions.py",
+            "tests/api/test_exact_size.py",
         ],
         env={**environment, library.SANITIZE: " ".join(modules)},
         cwd=ROOT,

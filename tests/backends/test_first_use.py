@@ -14,13 +14,14 @@ import pytest
 
 import gpuzarr
 from gpuzarr.backends.cuda import compile as compiler
-from gpuzarr.backends.cuda import modules, node, trust
+from gpuzarr.backends.cuda import modules, node
+from gpuzarr.backends.cuda import self_tested as trust
 from gpuzarr.backends.cuda.notice import SlowBuildNotice
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings
-from tests import awkward
 from tests.emulator.library import stand_in_cubin
+from tests.support import awkward
 
 PATIENCE = 60
 KEY, CUBIN = ("encoder-F32", "sm_90"), b"('encoder-F32', 'sm_90')"

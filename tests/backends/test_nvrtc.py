@@ -15,11 +15,12 @@ from gpuzarr.backends.cuda import compile as compiler
 from gpuzarr.backends.cuda.modules import FAST_SOURCES, module_of
 from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.cluster import allreduce
-from gpuzarr.pipelines.comparison import Tally
-from tests import awkward, instruction_count
-from tests.collectives.threads import on_ranks
-from tests.sass.listing import disassemble
-from tests.toolchain import CODECS, sources_in
+from gpuzarr.pipelines.measures.comparison import Tally
+from tests.benchmarks import instruction_count
+from tests.benchmarks.sass.listing import disassemble
+from tests.cluster.collectives.threads import on_ranks
+from tests.support import awkward
+from tests.support.toolchain import CODECS, sources_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is for Linux")
 

@@ -10,7 +10,8 @@ import zarr
 import zfpy
 
 import gpuzarr
-from gpuzarr.bench import codec, peers, plot
+from gpuzarr.bench import peers, plot
+from gpuzarr.bench.parts import codec
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.samples import Sample
 

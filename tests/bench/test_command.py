@@ -76,7 +76,7 @@ def test_the_codec_and_gpu_parts_need_numpy_alone_and_the_help_needs_neither():
         sys.modules.update(dict.fromkeys(absent.split()))
         from gpuzarr.cli.main import main
         assert "gpuzarr.bench" not in sys.modules
-        import gpuzarr.bench.gpu
+        import gpuzarr.bench.parts.gpu
         sys.exit(main("bench --parts codec --size 0.0625 --rounds 1".split()))
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

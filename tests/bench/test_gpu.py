@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import gpuzarr
-from gpuzarr.bench import bitcomp, gpu
+from gpuzarr.bench import bitcomp
+from gpuzarr.bench.parts import gpu
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.samples import Sample
 from gpuzarr.errors import DeviceError

@@ -5,11 +5,12 @@ import sys
 
 import pytest
 
-from gpuzarr.bench import gpu, gpu_job
-from gpuzarr.bench.simulation import overlap_in
+from gpuzarr.bench.parts import gpu
+from gpuzarr.bench.parts import job as gpu_job
+from gpuzarr.bench.parts.simulation import overlap_in
 from gpuzarr.bench.stand_in import Speeds, StandInGpu
-from gpuzarr.pipelines import overlap
-from tests import gpu_table
+from gpuzarr.pipelines.runtime import overlap
+from tests.benchmarks import gpu_table
 
 
 @pytest.fixture(autouse=True)

@@ -10,10 +10,11 @@ import pytest
 import zarr
 
 import gpuzarr
-from gpuzarr.bench import corners, fields, pipeline, plain_zarr, speeds, startup
+from gpuzarr.bench import fields, speeds
+from gpuzarr.bench.parts import corners, pipeline, plain_zarr, startup
 from gpuzarr.bench.request import Request
 from gpuzarr.errors import JobError
-from tests.checks import assert_within
+from tests.support.checks import assert_within
 
 MIB = 1 << 20
 

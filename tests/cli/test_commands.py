@@ -11,9 +11,9 @@ import zarr
 
 from gpuzarr.backends import selftest
 from gpuzarr.cli.main import main
-from tests import awkward
-from tests.checks import assert_within
-from tests.stores import loopback_client
+from tests.support import awkward
+from tests.support.checks import assert_within
+from tests.support.stores import loopback_client
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import zarr
 
 from gpuzarr.cli.main import main
 from gpuzarr.text import ratio_text
-from tests import awkward
+from tests.support import awkward
 
 NAME = "PartType0/NeutralHydrogenAbundance"
 

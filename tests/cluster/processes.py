@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 import gpuzarr
-from tests import awkward
 from tests.emulator import library
-from tests.toolchain import ROOT
+from tests.support import awkward
+from tests.support.toolchain import ROOT
 
 PYTHON = [sys.executable, "-m"]
 NO_HTTP = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

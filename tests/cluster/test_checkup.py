@@ -11,13 +11,14 @@ import pytest
 import zarr
 
 import gpuzarr
-from gpuzarr.backends.cuda import trust
+from gpuzarr.backends.cuda import self_tested as trust
 from gpuzarr.cluster.clients import exposed_address
 from gpuzarr.errors import JobError
-from gpuzarr.pipelines import checkup, workers
+from gpuzarr.pipelines.runtime import preflight as checkup
+from gpuzarr.pipelines.runtime import workers
 from gpuzarr.storage.local import LocalFolder
 from tests.cluster.processes import NO_HTTP, PYTHON, running
-from tests.stores import contents
+from tests.support.stores import contents
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import pytest
 
 import gpuzarr
 from tests.cluster.processes import NO_HTTP, PYTHON, Case, report_of, running, shards_in, wait_until
-from tests.stores import contents
+from tests.support.stores import contents
 
 # Before its first rename into the target, the worker says so and stops, as a swapped-out one might.
 STALL = """

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 from distributed.client import ClosedClientError
 
-from gpuzarr.cluster import gpus
+from gpuzarr.cluster.launchers import gpus
 from gpuzarr.errors import JobError
-from gpuzarr.pipelines.calls import Task
-from gpuzarr.pipelines.run import Runner
-from gpuzarr.pipelines.workers import Workers
+from gpuzarr.pipelines.runtime.calls import Task
+from gpuzarr.pipelines.runtime.runner import Runner
+from gpuzarr.pipelines.runtime.workers import Workers
 
 
 def test_gpu_workers_that_never_come_back(monkeypatch):

@@ -8,7 +8,7 @@ from tests.cluster.processes import (
     watched,
     with_emulated_gpus,
 )
-from tests.stores import contents
+from tests.support.stores import contents
 
 
 def test_a_killed_job_resumes_to_the_cpus_store_with_no_cluster(case, target):

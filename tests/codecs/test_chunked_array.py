@@ -8,12 +8,12 @@ import zarr
 
 import gpuzarr
 from gpuzarr.backends.choice import backend_on
-from gpuzarr.codecs.chunked_array import ChunkedArray
+from gpuzarr.codecs.batched.chunked_array import ChunkedArray
 from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.stores import StoreListing
-from tests import awkward
-from tests.checks import assert_same_bits
 from tests.codecs.test_zarr import FORMS, create
+from tests.support import awkward
+from tests.support.checks import assert_same_bits
 
 
 def written(store, form):

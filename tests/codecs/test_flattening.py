@@ -9,7 +9,7 @@ import zarr
 
 import gpuzarr
 from gpuzarr.codecs import flattening
-from tests import awkward
+from tests.support import awkward
 
 NOISE = np.random.default_rng(0).uniform(-1, 1, (64, 128)).astype("f4")
 

@@ -8,9 +8,9 @@ from zarr.storage import MemoryStore, WrapperStore
 import gpuzarr
 from gpuzarr import GPUZarrCodec
 from gpuzarr.format.settings import MODES
-from tests import awkward
-from tests.checks import assert_same_bits
-from tests.indices import holed_field
+from tests.support import awkward
+from tests.support.checks import assert_same_bits
+from tests.support.indices import holed_field
 
 
 class Watched(WrapperStore):

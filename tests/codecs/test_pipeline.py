@@ -14,12 +14,12 @@ from zarr.storage import GpuMemoryStore, LocalStore, WrapperStore
 
 import gpuzarr
 from gpuzarr import CorruptStreamError, GPUZarrCodec
-from gpuzarr.codecs import batched_reads
-from tests import awkward
-from tests.checks import assert_same_bits
+from gpuzarr.codecs.batched import reads as batched_reads
 from tests.codecs.test_chunked_array import written
 from tests.codecs.test_read import index_first
 from tests.codecs.test_zarr import FORMS, create
+from tests.support import awkward
+from tests.support.checks import assert_same_bits
 
 MASK = np.random.default_rng(0).random((50, 70)) < 0.01
 ACCESSES = [

@@ -14,12 +14,14 @@ from zarr.storage import LocalStore, MemoryStore, WrapperStore, ZipStore
 import gpuzarr
 from gpuzarr import CorruptStreamError, GPUZarrCodec
 from gpuzarr.backends.arrays import to_host
-from gpuzarr.codecs import batched_reads, gpudirect, reading
-from tests import awkward
-from tests.checks import assert_same_bits
+from gpuzarr.codecs import reading
+from gpuzarr.codecs.batched import gpudirect
+from gpuzarr.codecs.batched import reads as batched_reads
 from tests.codecs.test_chunked_array import written
 from tests.codecs.test_zarr import FORMS, create
 from tests.emulator import kvikio as emulated_kvikio
+from tests.support import awkward
+from tests.support.checks import assert_same_bits
 
 SELECTIONS = [
     np.s_[...],

@@ -7,7 +7,7 @@ import pytest
 
 import gpuzarr
 from tests.golden.files import FOLDER
-from tests.toolchain import CODECS
+from tests.support.toolchain import CODECS
 
 SCHEMA = json.loads((CODECS / "zarr-extension" / "schema.json").read_text())
 VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)

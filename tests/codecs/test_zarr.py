@@ -15,9 +15,9 @@ import zarr
 
 import gpuzarr
 from gpuzarr import GPUZarr, GPUZarrCodec
-from tests import awkward
-from tests.cases import AWKWARD, INTEGER_TYPES, random_case
-from tests.checks import assert_same_bits, assert_within
+from tests.support import awkward
+from tests.support.cases import AWKWARD, INTEGER_TYPES, random_case
+from tests.support.checks import assert_same_bits, assert_within
 
 FORMS = ["format 3", "sharded", "format 2", "format 2 in Fortran order"]
 
@@ -318,5 +318,5 @@ def test_gpu_buffers_stay_on_the_gpu_and_give_the_cpus_store(cupy, form, tmp_pat
 
 
 def test_a_reader_imports_nothing_that_zarr_keeps_private():
-    for path in Path(gpuzarr.__file__).with_name("codecs").glob("*.py"):
+    for path in Path(gpuzarr.__file__).with_name("codecs").rglob("*.py"):
         assert not re.search(r"^(from|import) zarr\.core", path.read_text(), re.MULTILINE), path

@@ -14,10 +14,10 @@ from gpuzarr.backends.arrays import to_host
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.compressed_array.chunking import choose_chunks
 from gpuzarr.format.settings import MODES
-from tests import awkward
-from tests.cases import AWKWARD
-from tests.checks import assert_same_bits, assert_within
-from tests.indices import SHAPES, holed_field, random_index
+from tests.support import awkward
+from tests.support.cases import AWKWARD
+from tests.support.checks import assert_same_bits, assert_within
+from tests.support.indices import SHAPES, holed_field, random_index
 
 BOUNDS = [
     {"abs_error": 0.01},

@@ -11,8 +11,8 @@ import pytest
 
 import gpuzarr
 from gpuzarr import CompressedArray
-from tests import awkward
-from tests.checks import assert_same_bits, assert_within
+from tests.support import awkward
+from tests.support.checks import assert_same_bits, assert_within
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import pytest
 import gpuzarr
 from gpuzarr import CompressedArray
 from gpuzarr.format.settings import MODES
-from tests import awkward
-from tests.cases import AWKWARD, FLOAT_TYPES, INTEGER_TYPES, random_case
-from tests.checks import assert_same_bits, parts
+from tests.support import awkward
+from tests.support.cases import AWKWARD, FLOAT_TYPES, INTEGER_TYPES, random_case
+from tests.support.checks import assert_same_bits, parts
 
 
 def fractions(array):

@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 
 import gpuzarr
-from gpuzarr.pipelines.decompress import decompress_store
-from tests.snapshots import (
+from gpuzarr.pipelines.export.decompress import decompress_store
+from tests.support.snapshots import (
     BOX,
     hacc_variables,
     particles,

@@ -7,7 +7,7 @@ import pytest
 import zarr
 
 import gpuzarr
-from tests.snapshots import write_hdf5
+from tests.support.snapshots import write_hdf5
 
 RULES = {
     "time or scale factor": """

@@ -8,7 +8,7 @@ import zarr
 
 import gpuzarr
 from gpuzarr.errors import UsageError
-from tests.snapshots import particles, write_catalogue, write_gadget, write_hdf5
+from tests.support.snapshots import particles, write_catalogue, write_gadget, write_hdf5
 
 # The digests of the source and of the settings that 0.1.0 put into its journals.
 DIGESTS = {

@@ -7,7 +7,7 @@ import zarr
 import gpuzarr
 from gpuzarr.cli.main import main
 from gpuzarr.errors import UsageError
-from tests.snapshots import BOX, particles, write_hdf5
+from tests.support.snapshots import BOX, particles, write_hdf5
 
 
 def bounds_of(source, target, **settings):

@@ -8,8 +8,8 @@ import swiftsimio
 import zarr
 
 import gpuzarr
-from gpuzarr.pipelines.decompress import decompress_store
-from tests.snapshots import values_of
+from gpuzarr.pipelines.export.decompress import decompress_store
+from tests.support.snapshots import values_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserWarning")
 

@@ -8,7 +8,7 @@ import zarr
 import gpuzarr
 from gpuzarr.cosmology import measuring, meshes
 from gpuzarr.errors import UsageError
-from tests.snapshots import BOX, write_hdf5
+from tests.support.snapshots import BOX, write_hdf5
 
 FUNDAMENTAL = 2 * np.pi / BOX
 

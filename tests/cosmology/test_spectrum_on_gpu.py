@@ -14,10 +14,10 @@ from gpuzarr.cli.main import main
 from gpuzarr.cosmology import devices, meshes
 from gpuzarr.cosmology.spectrum import power_spectrum
 from gpuzarr.errors import DeviceError
-from gpuzarr.pipelines import overlap
+from gpuzarr.indexing.regular_grid import whole
+from gpuzarr.pipelines.runtime import overlap
 from gpuzarr.sources.snapshots.layout import Box
-from gpuzarr.storage.pieces import whole
-from tests.snapshots import BOX, write_hdf5
+from tests.support.snapshots import BOX, write_hdf5
 
 CUBE = Box((0.0,) * 3, (1.0,) * 3)
 

@@ -7,7 +7,7 @@ from gpuzarr.cosmology import write_zeldovich_snapshot, zeldovich
 from gpuzarr.cosmology.mock import linear_power
 from gpuzarr.errors import UsageError
 from gpuzarr.sources.opening import open_source
-from tests.snapshots import assert_same, values_of
+from tests.support.snapshots import assert_same, values_of
 
 
 @pytest.fixture(params=[128, 12], ids=["one field", "two scales"])

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from gpuzarr.backends.cuda.modules import FAST_SOURCES
-from tests.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
+from tests.support.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
 
 HERE = Path(__file__).parent
 SCHEDULES = ("lowest first", "highest first", "shuffled")

@@ -3,8 +3,8 @@
 import pytest
 
 import gpuzarr
-from tests import reference_decoder as reference
-from tests.reference_bits import Malformed
+from tests.reference import decoder as reference
+from tests.reference.bits import Malformed
 
 with_each_decoder = pytest.mark.parametrize(
     "decode", [reference.decode, gpuzarr.decompress], ids=["reference", "gpuzarr"]

@@ -3,7 +3,7 @@
 from unittest import mock
 
 import gpuzarr
-from gpuzarr.backends import shortcut
+from gpuzarr.backends import fast_path as shortcut
 from gpuzarr.format import header
 from gpuzarr.format.tiling import Tiling
 

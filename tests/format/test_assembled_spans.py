@@ -13,8 +13,8 @@ import pytest
 
 from tests.format.assembly import assemble, descriptor, fields, padded, sealed, words
 from tests.format.decoders import fingerprint, outcomes
-from tests.reference_decoder import BITS, FLAT, GRID, RAW, SHARED
-from tests.tampering import reseal
+from tests.reference.decoder import BITS, FLAT, GRID, RAW, SHARED
+from tests.support.tampering import reseal
 
 TAPS = {1: 2, 2: 8, 3: 17, 4: 2, 5: 5, 6: 6, 7: 11}  # Counted from the page's lists.
 

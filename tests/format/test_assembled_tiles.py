@@ -18,8 +18,8 @@ from tests.format.assembly import (
     words,
 )
 from tests.format.decoders import fingerprint, outcomes, with_each_decoder
-from tests.reference_decoder import BITS, FLAT, GRID, RAW
-from tests.tampering import reseal
+from tests.reference.decoder import BITS, FLAT, GRID, RAW
+from tests.support.tampering import reseal
 
 
 @with_each_decoder

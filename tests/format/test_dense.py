@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 import gpuzarr
-from tests import awkward
-from tests import reference_decoder as reference
-from tests.checks import assert_in_bound
 from tests.format.decoders import fingerprint, outcomes
 from tests.format.samples import field, has_tile, masked, with_outliers
 from tests.format.small_tiles import compress_in_tiles
-from tests.reference_decoder import BITS, FLAT, GRID, POINTWISE, RAW, SHARED
-from tests.tampering import reseal
+from tests.reference import decoder as reference
+from tests.reference.decoder import BITS, FLAT, GRID, POINTWISE, RAW, SHARED
+from tests.support import awkward
+from tests.support.checks import assert_in_bound
+from tests.support.tampering import reseal
 
 BFLOAT16 = ml_dtypes.bfloat16
 LOSSY, LOSSLESS, RELATIVE = {"abs_error": 0.1}, {"lossless": True}, {"pointwise_error": 0.02}

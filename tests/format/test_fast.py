@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import gpuzarr
-from tests import reference_decoder as reference
 from tests.format.assembly import TYPES
 from tests.format.decoders import fingerprint, outcomes, with_each_decoder
 from tests.format.samples import field, has_tile, masked, with_outliers
-from tests.reference_decoder import BITS, FLAT, GRID, RAW
-from tests.tampering import reseal
+from tests.reference import decoder as reference
+from tests.reference.decoder import BITS, FLAT, GRID, RAW
+from tests.support.tampering import reseal
 
 
 def noise(dtype):

@@ -19,11 +19,11 @@ import ml_dtypes
 import gpuzarr
 from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.format.header import read_header
-from tests.awkward import field
-from tests.cases import FLOAT_TYPES, INTEGER_TYPES, random_case
 from tests.format.small_tiles import compress_in_tiles
-from tests.reference_decoder import layout
-from tests.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
+from tests.reference.decoder import layout
+from tests.support.awkward import field
+from tests.support.cases import FLOAT_TYPES, INTEGER_TYPES, random_case
+from tests.support.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
 
 SEALED, DENSE = 1, 2
 

@@ -7,7 +7,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from tests.checks import bits
+from tests.support.checks import bits
 
 FOLDER = Path(__file__).with_name("0.1.0")
 PINS = json.loads(FOLDER.with_name("0.1.0.json").read_text())

@@ -14,7 +14,7 @@ from unittest import mock
 
 from gpuzarr.cli.main import _parser, main
 from gpuzarr.cosmology import write_zeldovich_snapshot
-from gpuzarr.pipelines.rules import _KEYS as RECIPE_KEYS
+from gpuzarr.pipelines.planning.rules import _KEYS as RECIPE_KEYS
 
 MODULES = ["gpuzarr", "gpuzarr.cluster", "gpuzarr.cosmology"]
 _COMMANDS = [

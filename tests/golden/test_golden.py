@@ -11,11 +11,11 @@ import pytest
 import zarr
 
 import gpuzarr
-from tests import reference_decoder
-from tests.checks import assert_in_bound, assert_same_bits
 from tests.golden import originals
 from tests.golden.files import FOLDER, PINS, STORES, STREAMS, digest
-from tests.tampering import reseal
+from tests.reference import decoder as reference_decoder
+from tests.support.checks import assert_in_bound, assert_same_bits
+from tests.support.tampering import reseal
 
 CASES = originals.streams()
 MODES = ["fast", "dense"]

@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 import gpuzarr
-from tests.toolchain import ROOT
+from tests.support.toolchain import ROOT
 
 PINNED = set(Path(__file__).with_name("interface.txt").read_text().splitlines())
 

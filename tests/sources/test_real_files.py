@@ -6,8 +6,8 @@ import xarray
 import zarr
 
 import gpuzarr
-from tests.checks import assert_within
-from tests.sources.test_netcdf import assert_same_dataset
+from tests.sources.hdf5.test_netcdf import assert_same_dataset
+from tests.support.checks import assert_within
 
 pytestmark = pytest.mark.filterwarnings("ignore:Both zarr.json")
 FORMATS = pytest.mark.parametrize("zarr_format", [2, 3])

@@ -11,7 +11,7 @@ import pytest
 
 import gpuzarr
 from gpuzarr.storage.local import LocalFolder
-from tests.stores import contents, spy_on_writes
+from tests.support.stores import contents, spy_on_writes
 
 PERMIT = "run/permit"
 

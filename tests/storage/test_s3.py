@@ -20,13 +20,13 @@ from moto.server import ThreadedMotoServer
 import gpuzarr
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.cli.main import main
-from gpuzarr.codecs.chunked_array import ChunkedArray
-from gpuzarr.pipelines.lock import Lock
+from gpuzarr.codecs.batched.chunked_array import ChunkedArray
+from gpuzarr.pipelines.writing.lock import Lock
 from gpuzarr.storage.locations import folder_at
 from gpuzarr.storage.s3 import S3Folder
-from tests import awkward
-from tests.checks import assert_within
-from tests.stores import is_data, spy_on_writes, zarr_objects
+from tests.support import awkward
+from tests.support.checks import assert_within
+from tests.support.stores import is_data, spy_on_writes, zarr_objects
 
 SETTINGS = {"abs_error": 0.01, "shards": (8, 64, 96)}
 

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from gpuzarr.backends.arrays import Array, as_array, hand_back, is_on_gpu, to_host
-from gpuzarr.backends.choice import Backend, choose_backend
+from gpuzarr.backends.choice import choose_backend
 from gpuzarr.backends.outs import check_out
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.cluster.collectives import algorithms
 from gpuzarr.cluster.collectives.channels import channel_of
 from gpuzarr.cluster.collectives.exchange import Channel
 from gpuzarr.cluster.collectives.layout import Layout
 from gpuzarr.cluster.collectives.sums import Piece, Spare
-from gpuzarr.cluster.profiler import Profiler, check_profiler
 from gpuzarr.errors import GPUZarrError, UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings, check_settings
+from gpuzarr.profiling.profiler import Profiler, check_profiler
 
 _ALGORITHMS = {"ring": algorithms.ring, "doubling": algorithms.doubling}
 # Under this, a ring's many steps cost more than the bytes that it saves.

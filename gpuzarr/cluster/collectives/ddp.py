@@ -14,9 +14,9 @@ from gpuzarr.cluster.collectives.allreduce import allreduce_on
 from gpuzarr.cluster.collectives.deadline import DeadlineReducer
 from gpuzarr.cluster.collectives.exchange import Channel
 from gpuzarr.cluster.collectives.transport import open_transport
-from gpuzarr.cluster.profiler import Profiler, check_profiler
 from gpuzarr.errors import UsageError, import_extra
 from gpuzarr.format.settings import check_flag, check_positive
+from gpuzarr.profiling.profiler import Profiler, check_profiler
 
 # An RMS and its inverse must fit a float32.
 _LEAST_RMS, _MOST_RMS = 1e-35, 1e35

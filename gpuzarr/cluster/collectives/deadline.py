@@ -20,11 +20,11 @@ from gpuzarr.backends.choice import choose_backend
 from gpuzarr.cluster.collectives.exchange import Channel, Letter
 from gpuzarr.cluster.collectives.rotation import PIECES, Rotation
 from gpuzarr.cluster.collectives.transport import open_transport
-from gpuzarr.cluster.profile import DECODE, ENCODE, QUANTISE, RESTORE
-from gpuzarr.cluster.profiler import Profiler, check_profiler
 from gpuzarr.errors import UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.settings import check_count, check_flag, check_positive
+from gpuzarr.profiling.profile import DECODE, ENCODE, QUANTISE, RESTORE
+from gpuzarr.profiling.profiler import Profiler, check_profiler
 
 # Small enough that MPI sends a piece without waiting for its receiver.
 _PIECE_VALUES = 1 << 14

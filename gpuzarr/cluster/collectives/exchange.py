@@ -10,9 +10,9 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 from gpuzarr.cluster.collectives.transport import Message, Transport
-from gpuzarr.cluster.profile import RECEIVE, SEND
-from gpuzarr.cluster.profiler import Pass, Profiler
-from gpuzarr.cluster.timings import Recorder
+from gpuzarr.profiling.profile import RECEIVE, SEND
+from gpuzarr.profiling.profiler import Pass, Profiler
+from gpuzarr.profiling.timings import Recorder
 
 _ENVELOPE = struct.Struct("<Qq")  # the number of the call, and a tag
 

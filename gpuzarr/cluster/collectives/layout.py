@@ -9,8 +9,8 @@ from itertools import accumulate
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.outs import may_overlap
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings

@@ -14,13 +14,13 @@ import numpy as np
 
 from gpuzarr.api import as_bytes, compress, decompress
 from gpuzarr.backends.arrays import Array, as_stream, to_host
-from gpuzarr.backends.choice import Backend
 from gpuzarr.backends.plan import TO_VALUES
+from gpuzarr.backends.protocol import Backend
 from gpuzarr.cluster.collectives.exact import exact_sums
 from gpuzarr.cluster.collectives.exchange import Channel
-from gpuzarr.cluster.profile import ADD, DECODE, ENCODE, QUANTISE, RESTORE
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
+from gpuzarr.profiling.profile import ADD, DECODE, ENCODE, QUANTISE, RESTORE
 
 _EXACT = Settings()
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpuzarr.errors import JobError
-from gpuzarr.sources.attributes import numbers_in
-from gpuzarr.sources.protocol import Source
+from gpuzarr.sources.core.attributes import numbers_in
+from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.snapshots.layout import BOX_SIZE, HEADER, particle_group
 from gpuzarr.storage.locations import File
 

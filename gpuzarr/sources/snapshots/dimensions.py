@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpuzarr.sources.attributes import with_encoded_fill
-from gpuzarr.sources.protocol import Source, SourceArray
+from gpuzarr.sources.core.attributes import with_encoded_fill
+from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import counts, layout, tables
 
 _VECTOR = "component"

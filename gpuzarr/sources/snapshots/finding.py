@@ -5,17 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from gpuzarr.errors import JobError, UsageError
-from gpuzarr.sources import hdf5
-from gpuzarr.sources.protocol import Source
-from gpuzarr.sources.snapshots import (
-    catalogues,
-    gadget,
-    gadget_hdf5,
-    gadget_records,
-    genericio,
-    sets,
-    tipsy,
-)
+from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.hdf5 import tree as hdf5
+from gpuzarr.sources.snapshots import sets
+from gpuzarr.sources.snapshots.gadget import binary as gadget
+from gpuzarr.sources.snapshots.gadget import catalogues
+from gpuzarr.sources.snapshots.gadget import hdf5 as gadget_hdf5
+from gpuzarr.sources.snapshots.gadget import records as gadget_records
+from gpuzarr.sources.snapshots.genericio import partitions as genericio
+from gpuzarr.sources.snapshots.tipsy import binary as tipsy
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.protocol import Folder
 

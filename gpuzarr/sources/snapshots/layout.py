@@ -6,8 +6,8 @@ import math
 import re
 from typing import NamedTuple
 
-from gpuzarr.sources.attributes import numbers_in
-from gpuzarr.sources.protocol import Source, SourceArray
+from gpuzarr.sources.core.attributes import numbers_in
+from gpuzarr.sources.core.protocol import Source, SourceArray
 
 HEADER = "Header"
 COORDINATES, VELOCITIES, IDS, MASSES = "Coordinates", "Velocities", "ParticleIDs", "Masses"

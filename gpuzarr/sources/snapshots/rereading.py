@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 
 from gpuzarr.errors import UsageError
-from gpuzarr.sources.protocol import Source
+from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.snapshots import layout
-from gpuzarr.sources.snapshots.gadget_labels import LISTED, check_blocks
+from gpuzarr.sources.snapshots.gadget.labels import LISTED, check_blocks
 
 
 def read_as_for(source: Source, store: Source) -> None:

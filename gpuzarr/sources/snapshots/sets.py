@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from gpuzarr.errors import JobError
-from gpuzarr.sources.protocol import Source
+from gpuzarr.sources.core.protocol import Source
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.protocol import Folder, join
 

@@ -11,7 +11,7 @@ import collections
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gpuzarr.sources.protocol import Source, SourceArray
+from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import counts, layout
 
 

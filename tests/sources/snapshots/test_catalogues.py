@@ -7,9 +7,9 @@ import xarray as xr
 
 import gpuzarr
 from gpuzarr.errors import JobError
-from gpuzarr.pipelines.decompress import decompress_store
+from gpuzarr.pipelines.export.decompress import decompress_store
 from gpuzarr.sources.opening import open_source
-from tests.snapshots import assert_same, particles, values_of, write_catalogue, write_hdf5
+from tests.support.snapshots import assert_same, particles, values_of, write_catalogue, write_hdf5
 
 CHANCE = np.random.default_rng(0)
 HALOS = {

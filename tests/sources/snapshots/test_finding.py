@@ -4,7 +4,7 @@ import pytest
 import gpuzarr
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.sources.opening import open_source
-from tests.snapshots import assert_same, particles, values_of, write_gadget, write_hdf5
+from tests.support.snapshots import assert_same, particles, values_of, write_gadget, write_hdf5
 
 
 @pytest.fixture(params=[write_gadget, write_hdf5])

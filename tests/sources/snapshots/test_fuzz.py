@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpuzarr
-from tests import snapshots
+from tests.support import snapshots
 
 MUTANTS = int(os.environ.get("GPUZARR_TEST_MUTANTS", 150))
 NUMBERS = [0, 1, 3, 8, 255, 256, 2**20, 2**31 - 1, 2**31, 2**32 - 1, 2**40, 2**63, 2**64 - 1]

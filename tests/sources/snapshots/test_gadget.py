@@ -8,7 +8,7 @@ import zarr
 import gpuzarr
 from gpuzarr.errors import JobError
 from gpuzarr.sources.opening import open_source
-from tests.snapshots import (
+from tests.support.snapshots import (
     assert_same,
     counts_of,
     gadget_header,

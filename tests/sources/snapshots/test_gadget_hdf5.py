@@ -9,10 +9,10 @@ import zarr
 
 import gpuzarr
 from gpuzarr.errors import JobError
-from gpuzarr.pipelines.decompress import decompress_store
-from gpuzarr.sources.hdf5_files import opened
+from gpuzarr.pipelines.export.decompress import decompress_store
+from gpuzarr.sources.hdf5.files import opened
 from gpuzarr.sources.opening import open_source
-from tests.snapshots import assert_same, particles, values_of, write_hdf5
+from tests.support.snapshots import assert_same, particles, values_of, write_hdf5
 
 
 def test_a_type_that_the_first_file_lacks_is_joined(tmp_path):

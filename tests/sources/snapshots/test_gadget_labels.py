@@ -11,7 +11,7 @@ import gpuzarr
 from gpuzarr.cli.main import main
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.sources.opening import open_source
-from tests.snapshots import (
+from tests.support.snapshots import (
     MASS_TABLE,
     assert_same,
     counts_of,

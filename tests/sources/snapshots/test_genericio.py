@@ -8,7 +8,7 @@ import zarr
 import gpuzarr
 from gpuzarr.errors import JobError
 from gpuzarr.sources.opening import open_source
-from tests.snapshots import assert_same, hacc_variables, sealed, values_of, write_genericio
+from tests.support.snapshots import assert_same, hacc_variables, sealed, values_of, write_genericio
 
 VARIABLES = hacc_variables(24)
 FIELDS = {

@@ -8,10 +8,10 @@ import zarr
 
 import gpuzarr
 from gpuzarr.errors import JobError
-from gpuzarr.pipelines.decompress import decompress_store
+from gpuzarr.pipelines.export.decompress import decompress_store
 from gpuzarr.sources.opening import open_source
-from gpuzarr.sources.snapshots import tipsy_arrays
-from tests.snapshots import assert_same, values_of, write_tipsy
+from gpuzarr.sources.snapshots.tipsy import arrays as tipsy_arrays
+from tests.support.snapshots import assert_same, values_of, write_tipsy
 
 IDS = np.arange(60) * 1001
 

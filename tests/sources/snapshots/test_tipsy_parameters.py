@@ -1,7 +1,7 @@
 import pytest
 
 from gpuzarr.sources.opening import open_source
-from tests.snapshots import write_tipsy
+from tests.support.snapshots import write_tipsy
 
 USUAL = {"bComove": 1, "bPeriodic": 1, "dKpcUnit": 5e4, "dMsolUnit": 1.69991e16}
 USUAL |= {"dHubble0": 2.894405, "dOmega0": 0.3, "dLambda": 0.7}

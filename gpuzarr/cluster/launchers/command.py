@@ -1,0 +1,168 @@
+"""A cluster of many nodes for one job: a scheduler here, and workers by the user's own command."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import psutil
+
+from gpuzarr.cluster.clients import connected, thread_counts
+from gpuzarr.cluster.launchers.local import check_dashboard
+from gpuzarr.cluster.launchers.open_files import (
+    FILES_A_WORKER,
+    MANY_FILES,
+    allow_open_files,
+    open_file_limit,
+)
+from gpuzarr.cluster.launchers.processes import Host, worker_environment
+from gpuzarr.cluster.launchers.tls import job_key, security_of
+from gpuzarr.errors import JobError, UsageError
+
+# The job begins once no further worker has come for this long. Later ones join it.
+_SETTLING_SECONDS = 2.0
+_POLL_SECONDS = 0.1
+_PARTING_SECONDS = 10
+_QUIET = {"DASK_LOGGING__DISTRIBUTED": "warning"}
+
+
+@contextlib.contextmanager
+def launched(command: str, interface: str | None, dashboard: int | None = None) -> Iterator[Any]:
+    """A client. `command` is like "srun dask worker", and is given the address and the key."""
+    words = _words(command)
+    if dashboard is not None:
+        check_dashboard(dashboard)
+    if interface is not None and interface not in psutil.net_if_addrs():
+        names = ", ".join(psutil.net_if_addrs())
+        raise UsageError(f"this machine has no network interface {interface}, only {names}")
+    allow_open_files(MANY_FILES)  # for the scheduler, and for a launcher with pipes to each worker
+    with (
+        job_key() as key,
+        Host(key=key, interface=interface, dashboard=dashboard) as host,
+        connected(host.address, security_of(key)) as client,
+        _watching_files(host, client),
+        _running(
+            [*words, *_worker_arguments(host.address, key, interface)], host, client
+        ) as workers,
+    ):
+        if dashboard is not None:
+            print(f"{'Dashboard':12}{host.dashboard_link}", file=sys.stderr, flush=True)
+        try:
+            _wait_for_workers(client)
+            yield client
+        except JobError as error:
+            if workers.returncode is None:
+                raise
+            ended = JobError(f"`{command}` ended with status {workers.returncode}, before the job")
+            for note in getattr(error, "__notes__", ()):
+                ended.add_note(note)
+            raise ended from error
+
+
+@contextlib.contextmanager
+def _watching_files(host: Host, client: Any) -> Iterator[None]:
+    """Ends the job if the scheduler runs out of open files, as it would then hang with no word."""
+
+    def watch() -> None:
+        while not ended.wait(2 * _POLL_SECONDS):
+            if host.is_out_of_files():
+                is_out.set()
+                client.close()
+                return
+
+    ended, is_out = threading.Event(), threading.Event()
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    except JobError as error:
+        if not is_out.is_set():
+            raise
+        limit = open_file_limit()
+        raise JobError(
+            f"the scheduler has used all the {limit} open files that it may have, which serve "
+            f"about {limit // FILES_A_WORKER} workers: launch fewer, or have the hard limit "
+            "(`ulimit -Hn`) raised; the same command then resumes the job"
+        ) from error
+    finally:
+        ended.set()
+
+
+def _words(command: str) -> list[str]:
+    try:
+        if words := shlex.split(command):
+            return words
+    except ValueError as error:
+        raise UsageError(f"cannot split the command {command!r} into words: {error}") from error
+    raise UsageError("the command that launches the workers is empty")
+
+
+def _worker_arguments(address: str, key: str, interface: str | None) -> list[str]:
+    """Those that `dask worker` and `dask cuda worker` share. Tasks bound their own memory."""
+    options = {
+        **dict.fromkeys(("tls-ca-file", "tls-cert", "tls-key"), key),
+        "protocol": "tls",
+        "nthreads": "1",
+        "memory-limit": "0",
+        "death-timeout": "120",
+        "dashboard-address": "127.0.0.1:0",
+        **({"interface": interface} if interface else {}),
+    }
+    return [address, "--no-dashboard", *(f"--{name}={value}" for name, value in options.items())]
+
+
+@contextlib.contextmanager
+def _running(words: list[str], host: Host, client: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """If the command ends, so does the client, or the job would wait for workers for good."""
+    try:
+        process = subprocess.Popen(
+            words,
+            stdin=subprocess.DEVNULL,
+            stdout=2,  # standard output is for the job's result
+            env=_QUIET | worker_environment(),
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise UsageError(f"cannot run {words[0]}: {error.strerror}") from error
+
+    def watch() -> None:
+        process.wait()
+        if not dismissed.is_set():
+            client.close()
+
+    def dismiss() -> None:
+        with contextlib.suppress(OSError, RuntimeError):
+            client.shutdown()  # so that they end by themselves, and Slurm logs no error
+
+    dismissed = threading.Event()
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield process
+        dismissed.set()
+        parting = threading.Thread(target=dismiss, daemon=True)
+        parting.start()
+        watcher.join(_PARTING_SECONDS)
+        host.kill()  # it would go on to tell each worker of every other's leaving, for minutes
+        parting.join(_PARTING_SECONDS)
+    finally:
+        dismissed.set()
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, number)
+            watcher.join(_PARTING_SECONDS)
+
+
+def _wait_for_workers(client: Any) -> None:
+    count, changed = 0, time.monotonic()
+    while not count or time.monotonic() < changed + _SETTLING_SECONDS:
+        time.sleep(_POLL_SECONDS)
+        if (now := sum(thread_counts(client))) != count:
+            count, changed = now, time.monotonic()

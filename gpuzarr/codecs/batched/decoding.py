@@ -1,0 +1,134 @@
+"""Decodes a batch of fetched chunks into their places, on either device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array, is_on_gpu, to_host
+from gpuzarr.backends.cpu import CpuBackend
+from gpuzarr.backends.protocol import Backend
+from gpuzarr.backends.regions import read_region
+from gpuzarr.codecs.batched.chunk_layout import ChunkLayout
+from gpuzarr.codecs.batched.fetching import Batch, damaged_chunk
+from gpuzarr.errors import CorruptStreamError
+from gpuzarr.format.elements import DType
+from gpuzarr.format.header import Header
+from gpuzarr.format.region import Ranges, as_index
+from gpuzarr.format.tiling import Shape
+
+# Choosing tiles costs as much as decoding some hundred KiB does.
+_LEAST_SAVED_BYTES = 256 << 10
+
+
+def new_array(backend: Backend, shape: Shape, dtype: DType) -> Array:
+    """An array in the back end's memory. On a GPU its byte order is native."""
+    if isinstance(backend, CpuBackend):
+        return np.empty(shape, dtype)
+    with backend.current():
+        return _gpu_of(backend).empty(shape, dtype.newbyteorder("="))
+
+
+def set_to_fill(backend: Backend, layout: ChunkLayout, targets: Sequence[Array]) -> None:
+    """Give every element of the targets the array's fill value."""
+    if targets:
+        fill = backend.place(layout.fill)
+        for target in targets:
+            backend.fill(target, fill)
+
+
+def decode_batch(backend: Backend, batch: Batch, targets: Sequence[Array]) -> None:
+    """Fill a target for each of the batch's parts, with an axis for each of the part's ranges.
+
+    A GPU gets the compressed bytes in one copy, and decodes all chunks in one launch, on the
+    current CUDA stream, and has finished on return. Raises CorruptStreamError, naming the chunk.
+    """
+    pairs = zip(batch.streams, targets, strict=True)
+    with backend.current():
+        set_to_fill(backend, batch.layout, [target for stream, target in pairs if stream is None])
+        if isinstance(backend, CpuBackend):
+            return _decode_on_cpu(backend, batch, targets)
+        try:
+            return _decode_on_gpu(backend, batch, targets)
+        except CorruptStreamError:
+            _name_damage(batch)
+            raise
+
+
+def is_thin(layout: ChunkLayout, ranges: Ranges) -> bool:
+    """Whether so little of a chunk is wanted that it pays to decode only the tiles of that."""
+    wanted = math.prod(map(len, ranges)) * layout.dtype.itemsize
+    return layout.chunk_bytes - 2 * wanted >= _LEAST_SAVED_BYTES
+
+
+def _decode_on_cpu(backend: CpuBackend, batch: Batch, targets: Sequence[Array]) -> None:
+    layout, scratch = batch.layout, None
+    for part, stream, target in zip(batch.parts, batch.streams, targets, strict=True):
+        if stream is None:
+            continue
+        header, body = stream.header, batch.stored[stream.start : stream.stop]
+        ranges, target = (
+            (part.ranges[::-1], target.T) if header.transposed else (part.ranges, target)
+        )
+        try:
+            is_whole = part.ranges == layout.whole_chunk
+            if is_whole and target.dtype.isnative and header.can_view(target.strides):
+                backend.decode(header, [body], [target])
+            elif is_thin(layout, ranges):
+                read_region(backend, header, body, ranges, target)
+            else:
+                if scratch is None:
+                    scratch = np.empty(math.prod(layout.chunks), layout.native_dtype)
+                chunk = scratch.reshape(header.shape)
+                backend.decode(header, [body], [chunk])
+                target[...] = chunk[as_index(ranges)]
+        except CorruptStreamError as error:
+            raise damaged_chunk(batch.location, layout, part, error) from None
+
+
+def _decode_on_gpu(backend: Any, batch: Batch, targets: Sequence[Array]) -> None:
+    """Chunks whose headers differ, as when the array's settings were edited, need a launch each."""
+    groups: dict[Header, list[tuple[slice, Ranges, Array]]] = {}
+    for part, stream, target in zip(batch.parts, batch.streams, targets, strict=True):
+        if stream:
+            header, start, stop = stream
+            wanted = (part.ranges[::-1], target.T) if header.transposed else (part.ranges, target)
+            groups.setdefault(header, []).append((slice(start, stop), *wanted))
+    if not groups:
+        backend.gpu.mark().synchronize()
+        return
+    decoders, stored = [backend.tested_for(header) for header in groups], _uploaded(backend, batch)
+    try:
+        for decoder, (header, chunks) in zip(decoders, groups.items(), strict=True):
+            extents, ranges, outs = zip(*chunks, strict=True)
+            decoder.decode(header, [stored[extent] for extent in extents], outs, ranges)
+    except BaseException:
+        backend.gpu.mark().synchronize()  # the upload must not outlast its buffer
+        raise
+
+
+def _uploaded(backend: Backend, batch: Batch) -> Array:
+    if is_on_gpu(batch.stored) or not batch.is_pinned:
+        return backend.place(batch.stored)
+    stored = _gpu_of(backend).empty(batch.stored.size, "u1")
+    stored.set(batch.stored)  # the wait for the decoder's verdict covers this copy too
+    return stored
+
+
+def _name_damage(batch: Batch) -> None:
+    """A GPU gives one verdict for a batch, so the CPU looks for the chunk."""
+    stored, backend = to_host(batch.stored), CpuBackend()
+    for part, stream in zip(batch.parts, batch.streams, strict=True):
+        if stream:
+            header, start, stop = stream
+            try:
+                backend.decode(header, [stored[start:stop]], [backend.empty(header)])
+            except CorruptStreamError as error:
+                raise damaged_chunk(batch.location, batch.layout, part, error) from None
+
+
+def _gpu_of(backend: Any) -> Any:
+    return backend.gpu

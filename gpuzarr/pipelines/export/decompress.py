@@ -1,0 +1,106 @@
+"""Writes a store out again, in a form that needs no gpuzarr to read."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from dataclasses import replace
+from pathlib import PurePosixPath
+from typing import Any
+
+from gpuzarr.errors import UsageError
+from gpuzarr.pipelines.export.bound_attributes import with_bounds_recorded
+from gpuzarr.pipelines.export.chunked_output import check_deflate
+from gpuzarr.pipelines.export.files import write_file
+from gpuzarr.pipelines.planning.plan import Plan, make_plan
+from gpuzarr.pipelines.planning.rules import gather_rules
+from gpuzarr.pipelines.runtime.runner import Runner
+from gpuzarr.pipelines.runtime.workers import Workers, decoding_headers, require_device
+from gpuzarr.pipelines.writing.compress import carry_out
+from gpuzarr.pipelines.writing.job import Job
+from gpuzarr.pipelines.writing.report import Report
+from gpuzarr.pipelines.writing.target import Target
+from gpuzarr.sources.opening import open_source
+from gpuzarr.storage.locations import Location, folder_at
+
+_FORMATS_BY_SUFFIX = {
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "hdf5"),
+    **dict.fromkeys((".nc", ".nc4"), "netcdf"),
+    **dict.fromkeys((".raw", ".bin", ".dat", ".f32", ".f64", ".d64"), "raw"),
+    ".npy": "npy",
+}
+
+
+def decompress_store(
+    source: Location,
+    target: Location,
+    *,
+    file_format: str | None = None,
+    zarr_format: int = 3,
+    deflate: int | None = None,
+    device: str | None = None,
+    client: Any = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Report:
+    """Write a store out as plain Zarr, or as one HDF5, NetCDF 4, .npy or raw file.
+
+    Each lossy array gets an attribute that gives its bound, if the format has attributes.
+
+    Args:
+        source: The path or S3 URL of a store, or of a group or an array in it.
+        target: The path or S3 URL of the result.
+        file_format: "zarr", "hdf5", "netcdf", "npy" or "raw". By default the target's suffix
+            decides, and one that is not known means Zarr.
+        deflate: For HDF5 and NetCDF, a level of compression from 1 to 9, with shuffle.
+        overwrite: Replace a store, or a file of the same format.
+        client: For a Zarr target alone. This and the rest are as for `compress_store`.
+    """
+    name = os.fspath(target)
+    file_format = file_format or _FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower(), "zarr")
+    if file_format not in (formats := sorted({"zarr", *_FORMATS_BY_SUFFIX.values()})):
+        raise UsageError(f"file_format must be one of {', '.join(formats)}, not {file_format!r}")
+    level = check_deflate(deflate, file_format)
+    if file_format != "zarr" and client is not None:
+        raise UsageError(
+            "one file cannot safely be written from several machines: use no scheduler"
+        )
+    require_device(device, client)
+    folder, opened = folder_at(target, "target"), open_source(source)
+    plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
+    plan = with_bounds_recorded(plan, file_format)
+    team = Workers(
+        [opened],
+        client=client,
+        count=workers,
+        device=device,
+        headers=decoding_headers(opened),
+        progress=progress,
+    )
+    with Runner(team, progress=progress) as runner:
+        if file_format != "zarr":
+            return write_file(plan, runner, folder, name, file_format, overwrite, level)
+        job = Job(_with_strict_json(plan), Target(folder), runner, overwrite)
+        return carry_out(job, name, "Restoring")
+
+
+def _with_strict_json(plan: Plan) -> Plan:
+    """Python's JSON has a bare NaN, for which other readers refuse the whole array."""
+    warnings = list(plan.warnings)
+
+    def strict(value: Any, where: str) -> Any:
+        if isinstance(value, dict):
+            return {key: strict(item, f"{where}/{key}") for key, item in value.items()}
+        if isinstance(value, list):
+            return [strict(item, where) for item in value]
+        if isinstance(value, float) and not math.isfinite(value):
+            warnings.append(f"the attribute {where} has {value} as text, as JSON lacks that number")
+            return json.dumps(value)
+        return value
+
+    groups = {path: strict(attributes, path) for path, attributes in plan.source.groups.items()}
+    arrays = [replace(a, attributes=strict(a.attributes, a.path)) for a in plan.arrays]
+    source = replace(plan.source, groups=groups)
+    return replace(plan, source=source, arrays=arrays, warnings=list(dict.fromkeys(warnings)))

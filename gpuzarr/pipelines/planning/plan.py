@@ -1,0 +1,301 @@
+"""Decides, from metadata alone, how each array is stored."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.codecs.configuration import codec_settings
+from gpuzarr.errors import JobError, UnsupportedTypeError, UsageError
+from gpuzarr.format.elements import DType, is_element, is_float
+from gpuzarr.format.settings import Settings, check_settings
+from gpuzarr.pipelines.measures.masks import Mask, mask_for_array, with_mask_kept
+from gpuzarr.pipelines.planning import conventions
+from gpuzarr.pipelines.planning.layout import Layout, plan_layout, rereads
+from gpuzarr.pipelines.planning.rules import Rules, settings_of
+from gpuzarr.sources.core.attributes import DIMENSIONS, FILL, mask_for
+from gpuzarr.sources.core.characters import joined_strings
+from gpuzarr.sources.core.columns import stored_dtype
+from gpuzarr.sources.core.fills import unusable_fill_warning, with_usable_fill
+from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
+from gpuzarr.sources.snapshots.dimensions import with_named_axes
+
+_MANY_REREADS = 3
+
+
+@dataclass(frozen=True)
+class ArrayPlan:
+    source: SourceArray
+    layout: Layout
+    dtype: DType
+    settings: Settings | None
+    """None for what zstd stores: text, and other types that the codec does not take."""
+    exact_because: str | None
+    fill_value: Any
+    """None, in format 2 alone, stands for zero that xarray does not mask."""
+    attributes: dict[str, Any]
+    mask: Mask = field(default_factory=Mask, kw_only=True)
+    rule: str = field(default="", kw_only=True)
+    """The name of what decided its bound."""
+
+    @property
+    def path(self) -> str:
+        return self.source.path
+
+    @property
+    def omits_unstored(self) -> bool:
+        """Whether what the source lacks reads the same if the target lacks it too."""
+        ours, theirs = (fill_of(f, self.dtype) for f in (self.fill_value, self.source.fill_value))
+        return bool(ours == theirs) if self.dtype.hasobject else ours.tobytes() == theirs.tobytes()
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    arrays: list[ArrayPlan]
+    zarr_format: int
+    warnings: list[str]
+    not_carried: list[str]
+    as_first_release: bool = field(default=False, kw_only=True)
+    """Whether it is the plan that 0.1.0 made, which knew fewer masks and kept characters apart."""
+
+    @cached_property
+    def source_digest(self) -> str:
+        """Of its metadata. Stamps and values are compared later, as that takes longer."""
+        arrays = [
+            (a.path, a.shape, str(a.dtype), str(a.fill_value), a.dimension_names, a.attributes)
+            for a in self.source.arrays
+        ]
+        return digest(sorted(arrays, key=lambda entry: entry[0]), self.source.groups)
+
+    @cached_property
+    def settings_digest(self) -> str:
+        arrays = {
+            array.path: (
+                array.settings and {k: v for k, v in vars(array.settings).items() if v},
+                array.layout.chunks,
+                array.layout.shards,
+                array.layout.block,
+                *filter(None, [array.settings and array.settings.range_error and array.mask.valid]),
+            )
+            for array in self.arrays
+        }
+        return digest(self.zarr_format, arrays)
+
+
+def digest(*facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def make_plan(
+    source: Source,
+    rules: Rules,
+    zarr_format: int,
+    *,
+    plain: bool = False,
+    as_first_release: bool = False,
+) -> Plan:
+    """A `plain` store is one that any reader opens: all in it is exact, and stored by zstd."""
+    if zarr_format not in (2, 3):
+        raise UsageError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
+    if source.is_blank:
+        reason = f" that Zarr can hold ({source.not_carried[0]})" if source.not_carried else ""
+        raise JobError(f"{source.name} has no array{reason}")
+    plan = Plan(source, [], zarr_format, list(source.warnings), list(source.not_carried))
+    plan = replace(plan, as_first_release=as_first_release)
+    rules.check_matches([field_name(source, array) for array in source.arrays])
+    _check_layout_rank(source, rules)
+    exact = conventions.exact_fields(source)
+    strings = {} if plain or as_first_release else joined_strings(source)
+    for array in with_named_axes(source):
+        array = strings.get(array.path, array)
+        if (dtype := stored_dtype(array.dtype)) is not None:
+            plan.arrays.append(_plan_array(plan, array, dtype, rules, exact.get(array.path), plain))
+        elif array.path:
+            plan.not_carried.append(f"the array {array.path}: Zarr has no type like {array.dtype}")
+    if source.arrays and not plan.arrays:
+        raise UnsupportedTypeError(f"Zarr has no type like {source.arrays[0].dtype}: convert it")
+    _require_bounds(plan)
+    plan.warnings.extend(_ome_warnings(source, zarr_format))
+    return plan
+
+
+def field_name(source: Source, array: SourceArray) -> str:
+    """What patterns are tried on. A source that is one array goes by its file's name."""
+    return array.path or PurePosixPath(source.name).stem
+
+
+def _check_layout_rank(source: Source, rules: Rules) -> None:
+    """General chunks and shards are for the arrays of that many axes, of which one must exist."""
+    ranks = {len(array.shape) for array in source.arrays}
+    for key in ("chunks", "shards"):
+        if ranks and (lengths := rules.defaults.get(key)) and len(lengths) not in ranks:
+            largest = max(source.arrays, key=lambda array: array.nbytes)
+            raise UsageError(
+                f"{key} must be one positive whole number for each axis of {largest.shape}, "
+                f"not {lengths}"
+            )
+
+
+def _plan_array(
+    plan: Plan, array: SourceArray, dtype: DType, rules: Rules, exact: str | None, plain: bool
+) -> ArrayPlan:
+    name = field_name(plan.source, array)
+    given = rules.for_field(name)
+    layout = _layout(plan, array, rules, given)
+    fill, attributes = _fill_and_attributes(plan, array, dtype)
+    mask = Mask() if plan.as_first_release else mask_for_array(array)
+    settings: Settings | None
+    if plain or not is_element(dtype):
+        settings, exact = None, None if plain else "text" if dtype.kind in "SUTO" else dtype.name
+    elif not is_float(dtype):
+        settings = Settings(mode=settings_of(given).mode)
+        is_packed = "scale_factor" in attributes or "add_offset" in attributes
+        exact = "packed integers" if is_packed else "integers"
+    elif exact and not rules.bounds_by_name(name):
+        settings = Settings(lossless=True, mode=settings_of(given).mode)
+    else:
+        settings, exact = _float_settings(plan.source, array, settings_of(given)), None
+        if settings.is_lossy and array.fill_is_default:
+            settings = settings.with_fill_value(next(iter(mask.fills), None))
+        settings = with_mask_kept(settings, mask, dtype)
+        plan.warnings.extend(_bound_warnings(name, array, settings))
+    if exact and rules.bounds_by_name(name) and "lossless" not in given:
+        plan.warnings.append(f"{name} stays exact in spite of its bound, as it holds {exact}")
+    if exact:
+        rule = f"{'convention' if is_float(dtype) else 'type'}: {exact}"
+    else:
+        rule = rules.label_for(name) or "as in the source"
+    return ArrayPlan(array, layout, dtype, settings, exact, fill, attributes, mask=mask, rule=rule)
+
+
+def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any]) -> Layout:
+    name, lengths = field_name(plan.source, array), {}
+    for key in ("chunks", "shards"):
+        if key in given and len(given[key]) == len(array.shape):
+            lengths[key] = given[key]
+        elif rules.sets(name, key):
+            raise UsageError(f"{key} of {given[key]} do not suit {name}, of shape {array.shape}")
+    if plan.zarr_format == 2 and "shards" in lengths:
+        raise UsageError("Zarr format 2 has no shards: leave them out, or write format 3")
+    # Zarr cannot shard scalars and records.
+    sharded = (
+        plan.zarr_format == 3
+        and bool(array.shape)
+        and (is_element(array.dtype) or array.dtype.kind in "mM")
+    )
+    layout = plan_layout(array, lengths.get("chunks"), lengths.get("shards"), sharded=sharded)
+    if (count := rereads(array, layout.block)) > _MANY_REREADS:
+        plan.warnings.append(
+            f"each chunk of {name} will be read {count:.0f} times, as its {array.chunks} cut "
+            f"across the target's {layout.objects.piece}: choose a shape more like it"
+        )
+    return layout
+
+
+def _float_settings(source: Source, array: SourceArray, settings: Settings) -> Settings:
+    """What gpuzarr has stored keeps its settings where none is given, and so changes no value."""
+    earlier = codec_settings(array.codec_settings)
+    if not settings.has_bound:
+        settings = replace(earlier, mode=settings.mode, keep=settings.keep, limits=settings.limits)
+    if not settings.is_lossy:
+        return replace(settings, keep=(), limits=None)
+    keep = check_settings(
+        keep=settings.keep + earlier.keep + conventions.missing_values(array)
+    ).keep
+    limits = settings.limits or earlier.limits or conventions.limits_of(source, array)
+    return replace(settings, keep=keep, limits=limits).with_fill_value(array.fill_value)
+
+
+def _fill_and_attributes(
+    plan: Plan, array: SourceArray, dtype: DType
+) -> tuple[Any, dict[str, Any]]:
+    """To xarray, a format 2 array's fill value is its mask, and a format 3 array's is not."""
+    fill, attributes = array.fill_value, with_usable_fill(array.attributes, dtype)
+    if FILL in array.attributes and FILL not in attributes:
+        plan.warnings.append(unusable_fill_warning(array.path, array.attributes[FILL], dtype))
+    if dtype.kind in "SO" and array.has_named_axes and "missing_value" in attributes:
+        plan.not_carried.append(
+            f"the mask of /{array.path}: JSON has no bytes, so its missing_value is text, "
+            "by which xarray masks nothing"
+        )
+    if plan.zarr_format == 2 and array.has_named_axes:
+        attributes[DIMENSIONS] = list(array.dimension_names or ())
+        mask = mask_for(attributes, dtype)
+        if mask is not None and fits(mask, dtype):
+            fill = mask
+            del attributes[FILL]
+        elif array.fill_is_default or fill is None or fill == fill_of(None, dtype):
+            fill = None
+        elif fill == fill and not (
+            isinstance(fill, str) and fill == attributes.get("missing_value")
+        ):
+            plan.warnings.append(
+                f"in format 2, xarray masks the fill value {fill} of /{array.path}"
+            )
+    elif plan.zarr_format == 2 and any(array.dimension_names or ()):
+        plan.not_carried.append(
+            f"the dimension names of /{array.path}: format 2 needs one for each"
+        )
+    if dtype.kind in "iu" and fill is not None and not fits(fill, dtype):
+        fill = None
+    if fill is None and plan.zarr_format == 2:
+        return None, attributes
+    with np.errstate(over="ignore"):
+        value = fill_of(fill, dtype)[()]
+    if is_float(dtype) and dtype.kind != "c" and value != value:
+        value = dtype.type(np.nan)  # the only NaN that Zarr writes
+    return value, attributes
+
+
+def fits(number: Any, dtype: DType) -> bool:
+    if dtype.kind not in "iu":
+        return True
+    return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max and number == int(number))
+
+
+def _require_bounds(plan: Plan) -> None:
+    unbound = [
+        array.path or f"{array.dtype} data"
+        for array in plan.arrays
+        if array.settings and is_float(array.dtype) and not array.settings.has_bound
+    ]
+    if unbound:
+        others = f" and {len(unbound) - 5} more" if len(unbound) > 5 else ""
+        raise UsageError(
+            f"{', '.join(unbound[:5])}{others} need{'s' * (len(unbound) == 1)} an error bound: "
+            "give abs_error, range_error, pointwise_error or lossless=True"
+        )
+
+
+def _bound_warnings(name: str, array: SourceArray, settings: Settings) -> list[str]:
+    warnings = []
+    bounds = settings.abs_error, settings.pointwise_error
+    earlier = codec_settings(array.codec_settings)
+    is_same_grid = earlier.is_lossy and bounds == (earlier.abs_error, earlier.pointwise_error)
+    if settings.is_lossy and array.lossy_step and not is_same_grid:
+        warnings.append(
+            f"{name} is already lossy ({array.lossy_step}), and the new error adds to the old"
+        )
+    if settings.range_error and settings.range_error >= 1:
+        warnings.append(f"the bound on {name} is as large as its range, so little of it is left")
+    if settings.abs_error and (scale := array.attributes.get("scale_factor", 1)) != 1:
+        warnings.append(
+            f"the bound on {name} is on stored values, which readers multiply by {scale}"
+        )
+    return warnings
+
+
+def _ome_warnings(source: Source, zarr_format: int) -> list[str]:
+    """Each version of OME-Zarr is defined for one format of Zarr."""
+    for attributes in source.groups.values():
+        wanted = 3 if "ome" in attributes else 2 if "multiscales" in attributes else zarr_format
+        if wanted != zarr_format:
+            return [f"OME-Zarr readers expect this metadata in Zarr format {wanted}: ask for that"]
+    return []

@@ -1,0 +1,108 @@
+"""Reads an array a block at a time, on a worker."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpuzarr.backends.arrays import Array
+from gpuzarr.errors import GPUZarrError, UnreadableSourceError
+from gpuzarr.format.elements import DType
+from gpuzarr.format.tiling import Shape
+from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.regular_grid import Pieces, Region, describe, overlap, shape_of, within
+from gpuzarr.sources.core.protocol import (
+    Origin,
+    Reader,
+    RunReader,
+    Scratch,
+    SourceArray,
+    carve,
+    fill_of,
+)
+from gpuzarr.sources.zarr.arrays import StreamReader
+from gpuzarr.storage.protocol import Listing
+
+_LONG_RUN_BYTES = 64 << 10
+
+
+@dataclass(frozen=True)
+class Feed:
+    label: str
+    reader: Reader
+    blocks: Pieces
+    dtype: DType
+    fill_value: Any
+    is_held: bool
+    stored: tuple[Pieces, Runs] | None = None
+    """For a sparse source, the pieces that it has."""
+    landmark: tuple[Listing, str] | None = None
+
+    @classmethod
+    def of(cls, label: str, array: SourceArray, blocks: Pieces, stored: Runs | None = None) -> Feed:
+        pieces = (
+            (array.inventory.pieces, stored) if array.inventory and stored is not None else None
+        )
+        is_held = array.origin is Origin.HELD
+        values = array.dtype, array.fill_value
+        return cls(label, array.reader, blocks, *values, is_held, pieces, array.landmark)
+
+    @property
+    def block_bytes(self) -> int:
+        lengths = map(min, self.blocks.piece, self.blocks.shape)
+        return math.prod(lengths) * self.dtype.itemsize
+
+    def strip(self, unit: Shape) -> Shape:
+        """Whole units of a block, few enough to stay in the cache if they still read well."""
+        strip = list(unit)
+        if isinstance(self.reader, RunReader):
+            for axis in reversed(range(len(unit))):
+                if self.reader.run_bytes(tuple(strip)) >= _LONG_RUN_BYTES:
+                    return tuple(strip)
+                strip[axis] = self.blocks.piece[axis]
+        return self.blocks.piece
+
+    @property
+    def streams(self) -> StreamReader | None:
+        """The reader, if the array is stored as gpuzarr streams, which a GPU can decode."""
+        return self.reader if isinstance(self.reader, StreamReader) else None
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        """Read a region. After a failure, `scratch` may still be written to, so give it up."""
+        with self.reading(region):
+            return self._read(region, scratch)
+
+    @contextlib.contextmanager
+    def reading(self, region: Region) -> Iterator[None]:
+        """Report any failure inside the block as one to read that region of the source."""
+        try:
+            yield
+            if self.landmark and not self.landmark[0].stat(self.landmark[1]):
+                raise OSError(f"its {self.landmark[1]} has gone, or is out of this worker's reach")
+        except MemoryError:
+            raise
+        except Exception as error:  # each library has its own
+            cause = str(error) or type(error).__name__
+            if not isinstance(error, OSError | GPUZarrError):
+                cause = f"{cause} ({type(error).__name__})"
+            raise UnreadableSourceError(
+                f"cannot read {describe(region)} of {self.label}: {cause}"
+            ) from error
+
+    def _read(self, region: Region, scratch: Scratch) -> Array:
+        if self.stored is not None:
+            pieces, stored = self.stored
+            numbers = list(pieces.overlapping(region))
+            present = [number for number in numbers if number in stored]
+            # With more, one call that fetches them together gains more than its misses cost.
+            if len(present) <= len(numbers) * 3 // 4:
+                values = carve(scratch, shape_of(region), self.dtype)
+                values[...] = fill_of(self.fill_value, self.dtype)
+                for number in present:
+                    part = overlap(pieces.region(number), region)
+                    values[within(part, region)] = self.reader.read(part)
+                return values
+        return self.reader.read(region, scratch)

@@ -1,0 +1,280 @@
+"""The stages that one block goes through on a GPU worker."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from gpuzarr.api import find_extremes
+from gpuzarr.backends.arrays import Array, is_on_gpu
+from gpuzarr.backends.cuda.launch import MAX_BATCH, CudaBackend
+from gpuzarr.backends.cuda.pinned import PinnedRing
+from gpuzarr.backends.cuda.self_tested import TrustedBackend
+from gpuzarr.backends.cuda.staging import Batch, BatchMemoryError, GpuStaging
+from gpuzarr.errors import CorruptStreamError, DeviceError, GPUZarrError, JobError
+from gpuzarr.format.elements import element_of
+from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.settings import Settings
+from gpuzarr.format.tiling import Shape
+from gpuzarr.indexing.regular_grid import Pieces, Region, shape_of, whole, within
+from gpuzarr.pipelines.measures.comparison import tested_comparer
+from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.workspace import Extremes, Stream, Workspace, widest
+from gpuzarr.profiling.profile import DECODE, ENCODE, MEASURE, READ
+
+if TYPE_CHECKING:
+    from gpuzarr.codecs.batched.chunked_array import FetchedRegion
+
+Result = TypeVar("Result")
+
+
+class GpuFullError(JobError, DeviceError):
+    """The GPU lacks the memory for the least work that can be given to it."""
+
+
+@contextlib.contextmanager
+def device_errors() -> Iterator[None]:
+    """Report any failure to set a GPU up as a DeviceError. CuPy's have no base in common."""
+    try:
+        yield
+    except GPUZarrError:
+        raise
+    except Exception as error:
+        raise DeviceError(f"the GPU cannot be used: {error or type(error).__name__}") from error
+
+
+class GpuWorkspace(Workspace):
+    """Reads one block into pinned memory, and measures or encodes it on a GPU.
+
+    Its buffers are borrowed from the ring. What it returns lies in them, and lasts until `close`.
+    """
+
+    def __init__(self, backend: TrustedBackend, staging: GpuStaging, ring: PinnedRing) -> None:
+        super().__init__()
+        self._backend, self._staging, self._ring = backend, staging, ring
+        self._inlet: Any = None
+        self._fetched: Any = None
+        self._outlets: list[Any] = []
+        self._most_chunks = MAX_BATCH
+
+    @property
+    def backend_name(self) -> str:
+        return self._backend.name
+
+    def close(self) -> None:
+        """Return every buffer to the ring."""
+        self._release_inlet()
+        self._release_fetched()
+        while self._outlets:
+            self._ring.give_back(self._outlets.pop())
+
+    def drop_buffers(self) -> None:
+        if self._inlet is not None:
+            self._ring.discard(self._inlet)
+            self._inlet = None
+
+    def strips(self, feed: Feed, block: int, unit: Shape) -> Iterator[tuple[Region, Array]]:
+        """Read a block whole. Its buffer is free for the next reader while this one is written."""
+        region = feed.blocks.region(block)
+        yield region, self.read(feed, region)
+        self._release_inlet()
+
+    def _scratch(self, nbytes: int) -> Any:
+        self._release_inlet()
+        self._inlet = self._ring.take(nbytes)
+        return self._inlet
+
+    def _release_inlet(self) -> None:
+        if self._inlet is not None:
+            self._ring.give_back(self._inlet)
+            self._inlet = None
+
+    def _outlet(self, nbytes: int) -> Any:
+        self._outlets.append(self._ring.take(nbytes))
+        return self._outlets[-1][:nbytes]
+
+    def extremes(self, values: Array, settings: Settings, unit: Shape) -> Extremes:
+        self._await_kernels(make_header(unit, values.dtype, settings))
+
+        def measure(box: Region) -> Extremes:
+            part = values[(*box, ...)]
+            with self._uploaded(part) as (batch, placed), batch.step(MEASURE, part.nbytes):
+                ordered = placed.T if placed.flags.f_contiguous else placed
+                return find_extremes(ordered, settings, self._backend)
+
+        return widest(self._in_batches(measure, whole(values.shape), unit))
+
+    def encode(self, header: Header, values: Array, fill: Array) -> list[Stream]:
+        kernels = self._await_kernels(header)
+
+        def encode(box: Region) -> list[Stream]:
+            with self._uploaded(values[(*box, ...)]) as (batch, placed):
+                with batch.step(ENCODE, placed.nbytes):
+                    streams, ends = kernels.encode_block(header, placed, fill)
+                outlet = self._outlet(streams.size)
+                batch.download(streams, outlet)
+            return [outlet.data[start:end] for start, end in pairwise([0, *ends])]
+
+        batches = self._in_batches(encode, whole(values.shape), header.shape)
+        return [stream for streams in batches for stream in streams]
+
+    def decoded_strips(self, feed: Feed, block: int, unit: Shape) -> Iterator[tuple[Region, Array]]:
+        def restore(box: Region) -> tuple[Region, Array]:
+            fetched = self._fetch(feed, box)
+            with self._batch() as batch:
+                values = self._decode(batch, feed, box, fetched)
+                outlet = self._outlet(values.nbytes)
+                batch.download(values.reshape(-1).view(np.uint8), outlet)
+            self._release_fetched()
+            return box, np.ndarray(values.shape, values.dtype, outlet)
+
+        assert feed.streams
+        return iter(self._in_batches(restore, feed.blocks.region(block), feed.streams.chunks))
+
+    def inspect_decoded(
+        self,
+        feed: Feed,
+        region: Region,
+        original: Array | None,
+        inspect: Callable[[Array | None, Array], Result],
+    ) -> list[Result]:
+        """Decode a region of a store, and call `inspect(original, decoded)` on the GPU.
+
+        `original` holds that region, if it is given. A region that does not fit is taken in parts.
+        """
+
+        def work(box: Region) -> Result:
+            fetched = self._fetch(feed, box)
+            part = None if original is None else original[within(box, region)]
+            if part is not None:
+                with device_errors():
+                    tested_comparer(self._backend, element_of(feed.dtype))
+            with self._uploaded(part) as (batch, placed):
+                decoded = self._decode(batch, feed, box, fetched)
+                return inspect(placed if placed is None else self._native(placed), decoded)
+
+        assert feed.streams
+        return self._in_batches(work, region, feed.streams.chunks)
+
+    def _fetch(self, feed: Feed, region: Region) -> FetchedRegion:
+        """Read a region's compressed bytes into pinned memory."""
+
+        def pinned(nbytes: int) -> Any:
+            self._fetched = self._ring.take(nbytes)
+            return self._fetched
+
+        assert feed.streams
+        self._release_fetched()
+        try:
+            with self.timed(READ, 0, self._reading), feed.reading(region):
+                fetched = feed.streams.chunked.fetch(region, pinned)
+        except BaseException:
+            if self._fetched is not None:
+                self._ring.discard(self._fetched)
+                self._fetched = None
+            raise
+        self._await_kernels(feed.streams.header)
+        return fetched
+
+    def _release_fetched(self) -> None:
+        if self._fetched is not None:
+            self._ring.give_back(self._fetched)
+            self._fetched = None
+
+    def _decode(self, batch: Batch, feed: Feed, region: Region, fetched: FetchedRegion) -> Array:
+        if fetched.stored.size:
+            fetched = fetched.moved_to(batch.upload(fetched.stored))
+        try:
+            with batch.step(DECODE, fetched.stored.size):
+                return fetched.decode(self._backend)
+        except CorruptStreamError:
+            with feed.reading(region):
+                raise
+
+    def _native(self, placed: Array) -> Array:
+        if placed.dtype.isnative:
+            return placed
+        native = self._backend.gpu.empty(placed.shape, placed.dtype.newbyteorder("="))
+        self._backend.fill(native, placed)
+        return native
+
+    def _await_kernels(self, header: Header) -> CudaBackend:
+        """Wait for the kernels, which are compiled and tested while the first blocks are read."""
+        with device_errors():
+            return self._backend.tested_for(header)
+
+    def _batch(self) -> contextlib.AbstractContextManager[Batch]:
+        return self._staging.batch(self._record if self._recorder else None)
+
+    @contextlib.contextmanager
+    def _uploaded(self, values: Array | None) -> Iterator[tuple[Batch, Array]]:
+        """Begin a batch with these values. They keep their order in memory, and of bytes."""
+        if values is None or is_on_gpu(values):
+            with self._batch() as batch:
+                yield batch, values if values is None else self._backend.place(values)
+            return
+        is_transposed = values.flags.fnc
+        with self._pinned(values.T if is_transposed else values) as pinned, self._batch() as batch:
+            placed = batch.upload(pinned.reshape(-1).view(np.uint8))
+            placed = placed.view(pinned.dtype).reshape(pinned.shape)
+            yield batch, placed.T if is_transposed else placed
+
+    @contextlib.contextmanager
+    def _pinned(self, values: Array) -> Iterator[Array]:
+        """The values in pinned memory and C order. They are copied if a reader did not do that."""
+        is_pinned = self._inlet is not None and np.may_share_memory(values, self._inlet)
+        if is_pinned and values.flags.c_contiguous:
+            yield values
+            return
+        if not is_pinned:
+            self._release_inlet()
+        buffer = self._ring.take(values.nbytes)
+        try:
+            copy: Array = np.ndarray(values.shape, values.dtype, buffer)
+            with self.timed(READ, 0, self._reading):
+                copy[...] = values
+            yield copy
+        finally:
+            self._ring.give_back(buffer)
+
+    def _in_batches(
+        self, work: Callable[[Region], Result], region: Region, unit: Shape
+    ) -> list[Result]:
+        """Do `work` on a region at once, or in halves of whole units if the GPU lacks memory."""
+        results, pending = [], [region]
+        while pending:
+            box = pending.pop()
+            count = Pieces(shape_of(box), unit).count
+            if count > self._most_chunks:
+                pending += reversed(_halves(box, unit))
+                continue
+            try:
+                results.append(work(box))
+                continue
+            except BatchMemoryError as error:
+                if error.was_alone and count == 1:
+                    raise GpuFullError(
+                        f"the GPU has no memory for even one chunk ({error}): "
+                        "free some, or use smaller chunks"
+                    ) from error
+                if error.was_alone:
+                    self._most_chunks = count // 2
+            self._staging.release_memory()
+            pending.append(box)
+        return results
+
+
+def _halves(box: Region, unit: Shape) -> list[Region]:
+    """Cut along the first axis that has several units, which keeps them in C order."""
+    counts = Pieces(shape_of(box), unit).counts
+    axis = next(axis for axis, count in enumerate(counts) if count > 1)
+    start, stop = box[axis].start, box[axis].stop
+    middle = start + counts[axis] // 2 * unit[axis]
+    return [
+        (*box[:axis], half, *box[axis + 1 :])
+        for half in (slice(start, middle), slice(middle, stop))
+    ]

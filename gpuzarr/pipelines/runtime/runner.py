@@ -1,0 +1,189 @@
+"""Sends tasks to Dask through a window of fixed size, so that any number take the same memory."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import queue
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+from gpuzarr.errors import GPUZarrError, JobError
+from gpuzarr.indexing.range_set import Runs
+from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.calls import Call, Outcome, Task, outcome_of
+from gpuzarr.pipelines.runtime.progress import progress_of
+from gpuzarr.pipelines.runtime.workers import Workers
+from gpuzarr.profiling.profiler import Pass, Profiler
+from gpuzarr.sources.objects.arrays import DaskReader
+
+_TASKS_A_THREAD = 2
+_POLL_SECONDS = 0.25
+# A result takes a round trip to its worker, and far longer if that has just been cut off.
+_FETCHED_AT_ONCE = 32
+
+
+class Assignment(NamedTuple):
+    """`work(feed, blocks)`, to be done in ranges of blocks."""
+
+    tag: Any
+    work: Callable[[Feed, Runs], Any]
+    feed: Feed
+    blocks: Runs
+
+
+def task_blocks(
+    total: int, remaining: int, threads: int, block_bytes: int, *, on_gpus: bool = False
+) -> int:
+    """How many blocks the next task takes, given the bytes of the whole pass and of its rest.
+
+    Long tasks come first, to spare the scheduler, and short ones last, so that none ends late. The
+    longest grow with the cluster, so that more workers do not mean more tasks a second. A GPU
+    worker has dozens of blocks in flight, so its tasks are longer.
+    """
+    longest = max((16 if on_gpus else 1) << 30, threads * (64 << 20))
+    nbytes = min(max(remaining // 3, total // 32) // threads, longest)
+    return min(max(nbytes // max(block_bytes, 1), 1), longest >> 22)
+
+
+class Runner:
+    """Threads of this process take the arrays that it holds, and all if there is no cluster."""
+
+    def __init__(
+        self, workers: Workers, *, progress: bool = False, profiler: Profiler | None = None
+    ) -> None:
+        self.workers, self._progress, self._profiler = workers, progress, profiler
+        self._pass: Pass | None = None
+        self._stopped = threading.Event()
+        self._threads = ThreadPoolExecutor(workers.own_threads)
+        self._fetchers = ThreadPoolExecutor(_FETCHED_AT_ONCE)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._fetchers.shutdown(wait=False, cancel_futures=True)
+        self.workers.close()
+        self._threads.shutdown(cancel_futures=True)
+
+    def run_blocks(
+        self, label: str, assignments: Sequence[Assignment], *, minor: bool = False
+    ) -> Iterator[tuple[tuple[Any, Runs], Any]]:
+        """Yields ((tag, blocks), result) for each range, in any order."""
+        total = sum(a.blocks.count * a.feed.block_bytes for a in assignments)
+        self.workers.choose_gpus()
+        if any(a.blocks and not a.feed.is_held for a in assignments):
+            self.workers.start()
+        self._pass = Pass(self._profiler, label, self.workers.known) if self._profiler else None
+        try:
+            yield from self.run(label, self._ranges(assignments, total), total, minor=minor)
+        finally:
+            if self._pass:
+                self._pass.end()
+            self._pass = None
+
+    def run(
+        self, label: str, tasks: Iterable[Task], total: int, *, minor: bool = False
+    ) -> Iterator[tuple[Any, Any]]:
+        """Yields (tag, result) for each task, in any order. `total` is the sum of the weights."""
+        waiting, prefix = iter(tasks), f"gpuzarr-{label.lower()}-{uuid.uuid4().hex}"
+        numbers = itertools.count()
+        pending: dict[Any, Task] = {}
+        ended: queue.SimpleQueue[tuple[Any, Outcome | None]] = queue.SimpleQueue()
+        failure: GPUZarrError | None = None
+        shown = self._progress and total
+        bar = progress_of(label, total, minor=minor) if shown else contextlib.nullcontext()
+        with bar as advance, self._cancelling(pending):
+            while True:
+                while not failure and len(pending) < _TASKS_A_THREAD * self.workers.thread_count():
+                    if (task := next(waiting, None)) is None:
+                        break
+                    future = self._submit(task, (prefix, next(numbers)))
+                    pending[future] = task
+                    self._when_done(future, task, ended.put)
+                if not pending:
+                    break
+                try:
+                    future, outcome = ended.get(timeout=_POLL_SECONDS)
+                except queue.Empty:
+                    self.workers.keep_alive()
+                    continue
+                task, result = pending.pop(future), self._noted(outcome or future.result())
+                # After a failure, tasks under way are left to end, and their results still count.
+                if isinstance(result, GPUZarrError):
+                    failure = failure or result
+                    continue
+                if advance:
+                    advance(task.weight)
+                yield task.tag, result
+            if failure:
+                raise failure
+
+    def _ranges(self, assignments: Sequence[Assignment], total: int) -> Iterator[Task]:
+        remaining = total
+        for tag, work, feed, blocks in assignments:
+            numbers, is_graph = iter(blocks), isinstance(feed.reader, DaskReader)
+            while True:
+                threads, on_gpus = self.workers.thread_count(), self.workers.has_gpu_workers
+                count = task_blocks(total, remaining, threads, feed.block_bytes, on_gpus=on_gpus)
+                taken = Runs.of(itertools.islice(numbers, 1 if is_graph else count))
+                if not taken:
+                    break
+                weight = taken.count * feed.block_bytes
+                remaining -= weight
+                yield Task((tag, taken), work, (taken,), weight, feed, feed.is_held)
+
+    def _submit(self, task: Task, key: tuple[str, int]) -> Any:
+        if not task.is_local:
+            self.workers.start()
+        client, checkup = self.workers.client, self.workers.checkup
+        spans = self._pass.spans_a_task if self._pass else None
+        if task.is_local or client is None:
+            here = self.workers.surroundings(is_local=True)._replace(stopped=self._stopped)
+            return self._threads.submit(Call(task, here, None, spans))
+        there = self.workers.surroundings(is_local=False)
+        try:
+            if task.feed and isinstance(task.feed.reader, DaskReader):
+                [block] = task.arguments[0]
+                graph = task.feed.reader.graph(task.feed.blocks.region(block))
+                bare = task._replace(feed=replace(task.feed, reader=None))  # type: ignore[arg-type]
+                return client.submit(
+                    Call(bare, there, checkup, spans), client.compute(graph), key=key
+                )
+            return client.submit(Call(task, there, checkup, spans), key=key)
+        except Exception as error:  # in some versions, a closed client raises no narrower kind
+            raise JobError(f"cannot send a task to the cluster: {error}") from error
+
+    def _when_done(self, future: Any, task: Task, put: Callable[[Any], None]) -> None:
+        def fetch(_: Any) -> None:
+            with contextlib.suppress(RuntimeError):  # the job has ended
+                self._fetchers.submit(lambda: put((future, outcome_of(future, task))))
+
+        future.add_done_callback(fetch if _is_dasks(future) else lambda _: put((future, None)))
+
+    def _noted(self, outcome: Outcome) -> Any:
+        result, worker, timings = outcome
+        if worker:
+            self.workers.note(worker)
+        if worker and timings and self._pass:
+            self._pass.add(worker.name, timings)
+        if worker and self.workers.is_users and isinstance(result, GPUZarrError):
+            result.add_note(f"that was in {worker.name}")
+        return result
+
+    @contextlib.contextmanager
+    def _cancelling(self, pending: dict[Any, Task]) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            for future in pending:  # Dask drops a task that nobody wants
+                future.release() if _is_dasks(future) else future.cancel()
+
+
+def _is_dasks(future: Any) -> bool:
+    return hasattr(future, "release")

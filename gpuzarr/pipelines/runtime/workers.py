@@ -1,0 +1,248 @@
+"""Who does a job's tasks: the user's cluster, a local one that starts on demand, or threads."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from gpuzarr.backends.choice import check_device
+from gpuzarr.backends.cpu import usable_cores
+from gpuzarr.backends.cuda.gpu import current_gpu
+from gpuzarr.backends.cuda.self_tested import TrustedBackend, trusted_backend
+from gpuzarr.cluster.clients import (
+    asking,
+    check_client,
+    check_connected,
+    default_client,
+    exposed_address,
+    thread_counts,
+)
+from gpuzarr.cluster.launchers.gpus import GpuCluster, has_dask_cuda, visible_gpus
+from gpuzarr.cluster.launchers.local import LocalCluster, check_dashboard
+from gpuzarr.errors import UsageError
+from gpuzarr.format.header import Header
+from gpuzarr.format.settings import check_count
+from gpuzarr.pipelines.runtime.calls import THIS_PROCESS, Surroundings
+from gpuzarr.pipelines.runtime.preflight import (
+    Checkup,
+    Fitness,
+    GpuUse,
+    check_target,
+    examine_all,
+    landmarks_of,
+    most_sharing_cores,
+)
+from gpuzarr.sources.core.protocol import Origin, Source
+from gpuzarr.sources.objects.arrays import DaskReader
+from gpuzarr.sources.zarr.arrays import StreamReader, ZarrReader
+from gpuzarr.storage.protocol import Folder
+
+# Threads finish this much before a cluster has started.
+_SMALL_JOB_BYTES = 64 << 20
+_RESIZE_SECONDS = 5
+_POLL_SECONDS = 0.25
+
+
+def require_device(device: str | None, client: Any) -> None:
+    """Refuse the device "cuda" before any work, if this machine is to do it and has no GPU."""
+    if check_device(device) == "cuda" and client is None:
+        trusted_backend()
+
+
+def decoding_headers(store: Source) -> list[Header]:
+    """One header for each set of kernels that decoding a store takes."""
+    return distinct_headers(
+        a.reader.header for a in store.arrays if isinstance(a.reader, StreamReader)
+    )
+
+
+def distinct_headers(headers: Iterable[Header]) -> list[Header]:
+    """One of these headers for each set of kernels that they need."""
+    return list({(h.kernel, h.mode): h for h in headers}.values())
+
+
+class Workers:
+    """Chooses, starts and checks those who run a job's tasks.
+
+    `headers` name the kernels that the job needs. Without any, it has no use for a GPU. With
+    `compares`, it needs the kernel that compares values too.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        *,
+        client: Any = None,
+        count: int | None = None,
+        dashboard: int | None = None,
+        device: str | None = None,
+        headers: Sequence[Header] = (),
+        compares: bool = False,
+        progress: bool = False,
+    ) -> None:
+        self._count, self._dashboard = check_count("workers", count), dashboard
+        if client is not None:
+            check_client(client)
+            if count or dashboard is not None:
+                raise UsageError(
+                    "workers and dashboard are for a local cluster, not for a client or scheduler"
+                )
+        if dashboard is not None:
+            check_dashboard(dashboard)
+        arrays = sources[0].arrays
+        if client is None and any(isinstance(array.reader, DaskReader) for array in arrays):
+            client = default_client()
+        stored = [array for array in arrays if array.origin is Origin.STAMPED]
+        is_large = sum(array.nbytes for array in stored) > _SMALL_JOB_BYTES
+        self._wants_cluster = bool(stored) and (is_large or bool(count) or dashboard is not None)
+        needs_zarr = any(isinstance(array.reader, ZarrReader) for array in stored)
+        self._preload = ["gpuzarr.pipelines.writing.tasks", *["zarr"] * needs_zarr]
+        self._sources, self._headers, self._progress = sources, tuple(headers), progress
+        self.device, self._device = check_device(device), device if headers else "cpu"
+        self._gpus: list[str] | None = None
+        self._own_gpu: Callable[[], TrustedBackend] | None = None
+        self._own_gpu_fault: str | None = None
+        self._gpu_workers, self._compares = 1, compares
+        self._cluster: LocalCluster | GpuCluster | None = None
+        self._stack = contextlib.ExitStack()
+        self._counted = -float("inf"), 1
+        self._exposed: str | None = None
+        self.client, self.is_users = client, client is not None
+        self.own_threads = count or usable_cores()
+        self.checkup: Checkup | None = None
+        self.known: dict[str, Fitness] = {}
+        self.starting_seconds = 0.0
+
+    def choose_gpus(self, *, alone: bool = False) -> None:
+        """Look for this machine's GPUs, once. With just one, this process does the work itself.
+
+        Its kernels then start to compile. With `alone`, it takes the current GPU of several too.
+        """
+        if self._gpus is not None:
+            return
+        is_asked = self._device == "cuda"
+        is_wanted = is_asked or (self._device is None and self._wants_cluster)
+        self._gpus = visible_gpus() if is_wanted and not self.is_users else []
+        is_one = alone or (self._count or len(self._gpus)) == 1
+        if self._gpus and (not self._wants_cluster or (is_one and self._dashboard is None)):
+            self.use_gpu(gpu := partial(trusted_backend, current_gpu()))
+            with contextlib.suppress(RuntimeError):  # the first task meets it again, and reports it
+                gpu().prepare(self._headers, compare=self._compares)
+        elif is_asked:
+            self._own_gpu = trusted_backend  # for the arrays that this process holds
+
+    def use_gpu(self, gpu: Callable[[], TrustedBackend]) -> None:
+        """Have this process do all the work, on the GPU that `gpu` gives."""
+        self._gpus, self._wants_cluster, self._own_gpu = [], False, gpu
+
+    def surroundings(self, *, is_local: bool) -> Surroundings:
+        """What a task needs to know, if it runs in this process or else on the cluster."""
+        if is_local:
+            return Surroundings(self._own_gpu, self.device)
+        return Surroundings(None, self.device, self._gpu_workers)
+
+    def note(self, worker: Fitness) -> None:
+        """Take in what a task has found out about its worker."""
+        if worker.name == THIS_PROCESS.name and worker.gpu_fault:
+            self._own_gpu, self._own_gpu_fault = None, worker.gpu_fault
+        elif self.checkup and (worker.gpu_fault or worker.name not in self.known):
+            self.known[worker.name] = worker
+
+    @property
+    def has_gpu_workers(self) -> bool:
+        return bool(self._own_gpu) or any(worker.uses_gpu for worker in self.known.values())
+
+    def start(self) -> None:
+        """Start or check the cluster. Call it before any task that this process need not do."""
+        self.choose_gpus()
+        if self.checkup or not (self.is_users or self._wants_cluster):
+            return
+        start = time.perf_counter()
+        gpu_use = {"cpu": GpuUse.NEVER, "cuda": GpuUse.ALWAYS}.get(self._device or "")
+        if self.is_users:
+            checkup = Checkup(landmarks_of(self._sources), gpu_use or GpuUse.IF_OWN, self._headers)
+            self._wait_for_any()
+            self._exposed = exposed_address(self.client)
+        else:
+            has_gpus = self._start_cluster()
+            checkup = Checkup(
+                (), gpu_use or (GpuUse.IF_SOUND if has_gpus else GpuUse.NEVER), self._headers
+            )
+        checkup = replace(checkup, compares=self._compares)
+        if self.is_users or checkup.gpu_use is not GpuUse.NEVER:
+            with asking():
+                self.known = {worker.name: worker for worker in examine_all(self.client, checkup)}
+        self._gpu_workers = most_sharing_cores(self.known.values())
+        self.checkup, self.starting_seconds = checkup, time.perf_counter() - start
+
+    def check_target(self, target: Folder, permit: str) -> None:
+        self.start()
+        if self.is_users:
+            with asking():
+                check_target(self.client, target, permit)
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [
+            f"worker {worker.name} used its CPU, not its GPU: {worker.gpu_fault}"
+            for worker in self.known.values()
+            if worker.gpu_fault
+        ]
+        if self._own_gpu_fault:
+            found.append(f"the job used the CPU, not the GPU: {self._own_gpu_fault}")
+        if self._exposed:
+            found.append(
+                f"the scheduler {self._exposed} has no TLS, so anyone who can "
+                "reach it can run code as you"
+            )
+        return found
+
+    def thread_count(self) -> int:
+        if self._cluster:
+            return self._cluster.size
+        if self.client is None:
+            return self.own_threads
+        if time.monotonic() > self._counted[0] + _RESIZE_SECONDS:  # workers come and go
+            self._count_threads()
+        return max(self._counted[1], 1)
+
+    def keep_alive(self) -> None:
+        if self._cluster:
+            self._cluster.keep_alive()
+        if self.checkup:
+            check_connected(self.client)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _start_cluster(self) -> bool:
+        """Returns whether its workers have GPUs."""
+        gpus = self._gpus or []
+        count = self._count or len(gpus)
+        if gpus and count <= len(gpus) and has_dask_cuda():
+            self._cluster = GpuCluster(count, self._dashboard)
+        else:
+            self._cluster = LocalCluster(count, self._preload, self._dashboard, gpus)
+        self._stack.callback(self._cluster.close)
+        import_module("zarr")  # every job will need it, and there is time to spare now
+        self.client = self._cluster.wait_for_client()
+        if self._dashboard is not None:
+            print(f"{'Dashboard':12}{self._cluster.dashboard_link}", file=sys.stderr, flush=True)
+        return bool(gpus)
+
+    def _wait_for_any(self) -> None:
+        while not self._count_threads():
+            time.sleep(_POLL_SECONDS)
+
+    def _count_threads(self) -> int:
+        count = sum(thread_counts(self.client))
+        if self._progress and self._counted[1] and not count:
+            print(f"{'Waiting':12}for the cluster to have workers", file=sys.stderr, flush=True)
+        self._counted = time.monotonic(), count
+        return count

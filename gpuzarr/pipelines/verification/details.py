@@ -1,0 +1,36 @@
+"""Verifies that a store has the details of its source, which `decompress` would restore."""
+
+from __future__ import annotations
+
+import json
+
+from gpuzarr.sources.core.netcdf_details import FROM_XARRAY
+from gpuzarr.sources.core.protocol import Source
+from gpuzarr.storage.details import DATA
+
+
+def compare_details(origin: Source, store: Source) -> list[str]:
+    """Returns a warning if details of form differ. Data that differs is noted in the source."""
+    differing = []
+    for path, entry in origin.details.items():
+        stored = store.details.get(path, {})
+        for key in (
+            key
+            for key in entry
+            if key != FROM_XARRAY and _text(entry[key]) != _text(stored.get(key))
+        ):
+            if key == DATA:
+                origin.leave_out(f"the {', '.join(entry[key])} of /{path}", "no record has them")
+            else:
+                differing.append(path)
+    if not differing:
+        return []
+    others = f" and {len(differing) - 1} more" * (len(differing) > 1)
+    return [
+        f"the store has no true record of the types and layout of /{differing[0]}{others}, "
+        "so `decompress` cannot restore those"
+    ]
+
+
+def _text(entry: object) -> str:
+    return json.dumps(entry, sort_keys=True)

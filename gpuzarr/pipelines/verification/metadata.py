@@ -1,0 +1,125 @@
+"""Verifies a store's metadata, which has no checksums: against its copies, and its source."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuzarr.api import inspect
+from gpuzarr.errors import CorruptStreamError, os_errors
+from gpuzarr.pipelines.planning.plan import fits
+from gpuzarr.sources.core.attributes import DECODING, DIMENSIONS, FILL, MASKS, numbers_in
+from gpuzarr.sources.core.protocol import Source, SourceArray
+from gpuzarr.sources.zarr.metadata import StoredArray
+
+
+class Change(NamedTuple):
+    text: str
+    is_problem: bool = False
+    """Whether readers get other values or masks. Users edit other attributes on purpose."""
+
+
+def changes_from_copy(store: Source) -> Iterator[Change]:
+    """xarray reads the consolidated copy. Other writers may spell the two differently."""
+    for array in store.arrays:
+        copy = store.consolidated.get(array.path)
+        if not (isinstance(array, StoredArray) and array.has_record) or copy is None:
+            continue
+        own = dict(array.document)
+        attributes = _differing(own.pop("attributes", None) or {}, copy.get("attributes") or {})
+        structure = _differing(own, {key: copy.get(key) for key in own})
+        if names := [*structure, *attributes]:
+            if _lags_behind_an_append(array, copy.get("shape")):
+                structure = [name for name in structure if name != "shape"]
+            yield Change(
+                f"/{array.path} and its consolidated metadata differ in {', '.join(names)}: "
+                "if that is an edit of yours, run zarr.consolidate_metadata",
+                bool(structure or {*DECODING, DIMENSIONS} & set(attributes)),
+            )
+
+
+def _lags_behind_an_append(array: StoredArray, shape: Any) -> bool:
+    """Zarr appends without renewing the consolidated copy, which then only hides the new part."""
+    if not (array.has_grown and isinstance(shape, list) and len(shape) == len(array.shape)):
+        return False
+    axes = zip(array.written_shape, shape, array.shape, strict=True)
+    return all(copied in range(before, now + 1) for before, copied, now in axes)
+
+
+def changes_from_record(store: Source) -> Iterator[Change]:
+    """Yield how each array's metadata differs from what its objects were written with."""
+    for array in store.arrays:
+        if isinstance(array, StoredArray):
+            with os_errors(f"cannot read {store.label(array.path)}"):
+                changes = [*array.changes, *_changes_from_stream(array)]
+            yield from (Change(f"/{array.path} {change}", is_problem=True) for change in changes)
+
+
+def _changes_from_stream(array: StoredArray) -> Iterator[str]:
+    """Format 2 tells a codec no type or shape, so Zarr takes any chunk of the right size.
+
+    Where the record has no copy of the metadata, the header of one stream stands in for it.
+    """
+    inventory, is_plain = array.inventory, [step.name for step in array.steps] == ["gpuzarr"]
+    has_copy = array.record and array.record.metadata
+    if array.zarr_format != 2 or has_copy or not (inventory and is_plain):
+        return
+    keys = (entry.key for number, entry in inventory.listing("") if number is not None)
+    with contextlib.suppress(CorruptStreamError):  # damage is reported with the rest
+        for key in itertools.islice(keys, 1):
+            found = inspect(inventory.folder.read(key) or b"")
+            if (found.dtype, found.shape) != (array.dtype, array.chunks):
+                yield (
+                    f"is said to have chunks of {array.dtype} {array.chunks}, "
+                    f"but its chunks hold {found.dtype} {found.shape}"
+                )
+
+
+def changes_from_source(
+    origin: Source, store: Source, originals: Mapping[str, SourceArray]
+) -> Iterator[Change]:
+    for path, ours in origin.groups.items():
+        theirs = store.groups.get(path, ours)
+        yield from (_attribute(name, path) for name in _differing(ours, theirs) if name in ours)
+    for array in store.arrays:
+        if (original := originals.get(array.path)) is None:
+            yield Change(f"/{array.path} was not compared, as the source has none like it")
+            continue
+        names = original.dimension_names
+        if any(names or ()) and names != array.dimension_names:
+            yield Change(f"the dimension names of /{array.path} differ from the source's")
+        yield from _array_attributes(original, array)
+
+
+def _array_attributes(original: SourceArray, array: SourceArray) -> Iterator[Change]:
+    is_mask_lost = bool(_masks(original) - _masks(array))
+    for name in _differing(original.attributes, array.attributes):
+        if name in DECODING and (name not in MASKS or is_mask_lost):
+            yield _attribute(name, array.path, is_problem=True)
+        elif name != FILL and name in original.attributes:  # it has another form in each format
+            yield _attribute(name, array.path)
+
+
+def _attribute(name: str, path: str, *, is_problem: bool = False) -> Change:
+    return Change(f"the attribute {name} of /{path} differs from the source's", is_problem)
+
+
+def _masks(array: SourceArray) -> set[Any]:
+    """The values that readers take as missing, in the array's own type. NaN always is."""
+    if array.dtype.kind not in "iuf":
+        return set()
+    numbers = (number for key in MASKS for number in numbers_in(array.attributes, key))
+    with np.errstate(over="ignore"):
+        return {array.dtype.type(n).item() for n in numbers if n == n and fits(n, array.dtype)}
+
+
+def _differing(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
+    def text(entries: Mapping[str, Any], name: str) -> str | None:
+        return json.dumps(entries[name], sort_keys=True) if name in entries else None
+
+    return [name for name in {**ours, **theirs} if text(ours, name) != text(theirs, name)]

@@ -1,0 +1,161 @@
+"""What a worker does to verify a range of blocks.
+
+A CPU decodes through Zarr, as a reader would. A GPU takes a whole block at once, and hands one that
+has any fault to the CPU, which names the objects. So both devices give the same verdict.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from gpuzarr.backends.arrays import Array, to_host
+from gpuzarr.backends.cuda.self_tested import TrustedBackend
+from gpuzarr.errors import UnreadableSourceError, os_errors
+from gpuzarr.format.tiling import Shape
+from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.regular_grid import Region, cut, describe, within
+from gpuzarr.pipelines.measures.comparison import Tally
+from gpuzarr.pipelines.measures.masks import Mask, add_to_tally
+from gpuzarr.pipelines.measures.outliers import sample_of
+from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.gpu_workspace import GpuWorkspace
+from gpuzarr.pipelines.runtime.overlap import gpu_for, run_overlapped
+from gpuzarr.pipelines.runtime.workspace import Workspace
+from gpuzarr.sources.zarr.arrays import ZarrInventory
+from gpuzarr.storage.protocol import join
+from gpuzarr.storage.shards import index_bytes, index_fault
+
+
+@dataclass
+class Findings:
+    tally: Tally
+    objects: int = 0
+    missing: list[str] = field(default_factory=list)
+    damaged: dict[str, str] = field(default_factory=dict)
+    """The cause, by key."""
+    differing: list[str] = field(default_factory=list)
+    backends: set[str] = field(default_factory=set)
+    samples: list[Array] = field(default_factory=list)
+    """A few values of the source, if the bound is absolute."""
+
+    def merge(self, other: Findings) -> None:
+        self.tally.merge(other.tally)
+        self.objects += other.objects
+        self.missing += other.missing
+        self.damaged |= other.damaged
+        self.differing += other.differing
+        self.backends |= other.backends
+        self.samples += other.samples
+
+
+@dataclass(frozen=True)
+class Checker:
+    path: str
+    decoded: Feed
+    portion: Shape
+    """What is decoded at once."""
+    inventory: ZarrInventory | None
+    shard_chunks: int | None
+    """How many a shard has, if its index is of the usual kind."""
+    bound: float | None
+    keep: tuple[float, ...]
+    with_histogram: bool
+    is_pointwise: bool
+    mask: Mask = field(default_factory=Mask)
+
+    def new_findings(self) -> Findings:
+        return Findings(Tally(self.bound, self.with_histogram, self.is_pointwise))
+
+    def check(self, _: Feed, blocks: Runs) -> list[Findings]:
+        """Decode each block."""
+
+        def step(workspace: Workspace, block: int) -> Findings:
+            return self._block(workspace, block, None)
+
+        return run_overlapped(step, blocks, self.decoded.block_bytes, self._gpu(self.decoded))
+
+    def compare(self, source: Feed, blocks: Runs) -> list[Findings]:
+        """Decode each block, and measure it against the source's."""
+
+        def step(workspace: Workspace, block: int) -> Findings:
+            original = workspace.read(source, source.blocks.region(block))
+            return self._block(workspace, block, original)
+
+        gpu = self._gpu(source)
+        return run_overlapped(step, blocks, source.block_bytes * (1 if gpu else 2), gpu)
+
+    def _gpu(self, feed: Feed) -> TrustedBackend | None:
+        return gpu_for(feed) if self.decoded.streams else None
+
+    def _block(self, workspace: Workspace, block: int, original: Array | None) -> Findings:
+        findings, region = self.new_findings(), self.decoded.blocks.region(block)
+        with os_errors(f"cannot read {self.decoded.label}"):
+            sound = self._sound_objects(region, findings)
+        if self.decoded.streams:
+            findings.backends.add(workspace.backend_name)
+        if original is not None and self.bound and not self.is_pointwise:
+            findings.samples += sample_of(original, region, self.decoded.blocks.shape)
+        is_whole = not (findings.missing or findings.damaged)
+        if is_whole and isinstance(workspace, GpuWorkspace):
+            tally = self._tally_on_gpu(workspace, region, original)
+            if tally and not tally.faults:
+                return replace(findings, tally=tally)
+        original = None if original is None else to_host(original)
+        for key, whole in sound.items():
+            faults = findings.tally.faults
+            for part in cut(whole, self.portion):
+                try:
+                    decoded = self.decoded.read(part)
+                except UnreadableSourceError as error:
+                    findings.damaged[key] = str(error.__cause__)
+                    break
+                if original is not None:
+                    ours = original[within(part, region)]
+                    add_to_tally(findings.tally, ours, decoded, self.keep, self.mask)
+            findings.differing += [key] * (findings.tally.faults > faults)
+        return findings
+
+    def _tally_on_gpu(
+        self, workspace: GpuWorkspace, region: Region, original: Array | None
+    ) -> Tally | None:
+        """Decode and compare a whole block at once. Returns None if it does not decode."""
+
+        def compare(ours: Array | None, theirs: Array) -> Tally:
+            tally = self.new_findings().tally
+            if ours is not None:
+                add_to_tally(tally, ours, theirs, self.keep, self.mask)
+            return tally
+
+        total = self.new_findings().tally
+        try:
+            for tally in workspace.inspect_decoded(self.decoded, region, original, compare):
+                total.merge(tally)
+        except UnreadableSourceError:
+            return None
+        return total
+
+    def _sound_objects(self, region: Region, findings: Findings) -> dict[str, Region]:
+        """Those that are worth decoding. One that was never written decodes as fill."""
+        if self.inventory is None:
+            return {self.path + describe(region): region}
+        folder, sound = self.inventory.folder, {}
+        for number in self.inventory.pieces.overlapping(region):
+            own_key = self.inventory.keys.key(number)
+            key, entry = join(self.path, own_key), folder.stat(own_key)
+            findings.objects += entry is not None
+            if entry is None and number in self.inventory.required:
+                findings.missing.append(key)
+            elif entry and (fault := self._fault(own_key, entry.size or 0)):
+                findings.damaged[key] = fault
+            else:
+                sound[key] = self.inventory.pieces.region(number)
+        return sound
+
+    def _fault(self, key: str, size: int) -> str | None:
+        """What Zarr would take for an object, or a chunk, that was never written."""
+        if size == 0:
+            return "it is empty"
+        if self.shard_chunks is None or self.inventory is None:
+            return None
+        tail = self.inventory.folder.read(key, last=index_bytes(self.shard_chunks))
+        return index_fault(tail or b"", self.shard_chunks, size)

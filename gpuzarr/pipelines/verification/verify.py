@@ -1,0 +1,306 @@
+"""Prove that a store is whole, and that it holds its source within the bound."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from gpuzarr.errors import JobError, UsageError
+from gpuzarr.format.elements import element_of, is_element, is_float
+from gpuzarr.format.rounding import round_nearest
+from gpuzarr.format.settings import Settings
+from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.pipelines.measures.masks import mask_for_array
+from gpuzarr.pipelines.measures.outliers import outlier_warnings
+from gpuzarr.pipelines.planning.conventions import missing_values
+from gpuzarr.pipelines.planning.layout import plan_layout, portion
+from gpuzarr.pipelines.planning.plan import field_name
+from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.runner import Assignment, Runner
+from gpuzarr.pipelines.runtime.survey import survey_arrays
+from gpuzarr.pipelines.verification.details import compare_details
+from gpuzarr.pipelines.verification.growth import examine_growth
+from gpuzarr.pipelines.verification.metadata import (
+    Change,
+    changes_from_copy,
+    changes_from_record,
+    changes_from_source,
+)
+from gpuzarr.pipelines.verification.plot import Picture
+from gpuzarr.pipelines.verification.tasks import Checker, Findings
+from gpuzarr.pipelines.verification.verdict import ArrayVerdict, SpectrumVerdict, Verdict
+from gpuzarr.sources.core.characters import joined_strings
+from gpuzarr.sources.core.columns import stored_dtype
+from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
+from gpuzarr.sources.zarr.metadata import StoredArray
+from gpuzarr.text import percent_text
+
+
+@dataclass
+class Pair:
+    """An array of the store, and the source's."""
+
+    stored: StoredArray
+    original: SourceArray | None
+    checker: Checker
+    findings: Findings
+    feed: Feed
+    """The original's, if there is one."""
+    blocks: Runs = Runs()  # noqa: RUF009 (it is immutable)
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self.findings.damaged or self.findings.missing)
+
+
+class Verification:
+    """Metadata is judged at once, and values by `run`."""
+
+    def __init__(self, store: Source) -> None:
+        self.store = store
+        self._stored = [array for array in store.arrays if isinstance(array, StoredArray)]
+        is_blank = store.is_blank or not (store.arrays or store.folders)
+        if len(self._stored) < len(store.arrays) or (is_blank and not (store.faults or store.lost)):
+            raise JobError(f"{store.name} is no Zarr store with arrays in it")
+        self._origin: Source | None = None
+        self._originals: dict[str, SourceArray] = {}
+        self._problems = [*store.faults, *(f"{path} is missing" for path in store.lost)]
+        self.warnings = [warning for array in self._stored for warning in _limits_of_proof(array)]
+        self.warnings += ["it has no arrays"] * (not store.arrays)
+        self.pairs: list[Pair] = []
+        self._note(changes_from_record(store))
+        self._note(changes_from_copy(store))
+
+    def compare_with(self, origin: Source) -> None:
+        if not set(self.store.places).isdisjoint(origin.places):
+            raise UsageError(
+                f"the source {origin.name} is the store itself, which proves nothing: "
+                "name what the store was made from"
+            )
+        self._origin, self._originals = origin, _match(origin, self.store, self._problems)
+        self._note(changes_from_source(origin, self.store, self._originals))
+        self.warnings += compare_details(origin, self.store)
+
+    def _note(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            (self._problems if change.is_problem else self.warnings).append(change.text)
+
+    def run(self, runner: Runner, *, with_histograms: bool) -> None:
+        self.pairs = [
+            _pair(self.store, array, self._origin, self._originals.get(array.path), with_histograms)
+            for array in self._stored
+        ]
+        _choose_blocks(runner, self.store, self._origin, self.pairs)
+        assignments = [
+            Assignment(p, p.checker.compare if p.original else p.checker.check, p.feed, p.blocks)
+            for p in self.pairs
+        ]
+        for (pair, _), results in runner.run_blocks("Verifying", assignments):
+            for findings in results:
+                pair.findings.merge(findings)
+        growths = examine_growth(runner, self.store, self._stored)
+        for pair in self.pairs:
+            if growth := growths.get(pair.stored.path):
+                pair.findings.missing += growth.lost
+                self._note(growth.changes)
+            _tally_unstored(pair)
+            self._problems += _problems(pair)
+            self.warnings += _outlier_warnings(self.store, pair)
+
+    def pictures(self) -> list[Picture]:
+        return [_picture(pair) for pair in self.pairs if _is_drawn(pair)]
+
+    def verdict(self, spectra: Sequence[SpectrumVerdict]) -> Verdict:
+        moved = [
+            f"the power spectrum of /{spectrum.path} moves by up to "
+            f"{percent_text(spectrum.max_deviation)}, "
+            f"and {percent_text(spectrum.tolerance)} is allowed"
+            for spectrum in spectra
+            if not spectrum.ok
+        ]
+        not_held = tuple(dict.fromkeys(self._origin.not_held)) if self._origin else ()
+        lacking = [_not_fully_held(not_held)] if not_held else []
+        return Verdict(
+            target=self.store.name,
+            source=self._origin.name if self._origin else None,
+            arrays=tuple(map(_array_verdict, self.pairs)),
+            problems=(*self._problems, *moved, *lacking),
+            warnings=tuple(self.warnings),
+            not_carried=tuple(self._origin.not_carried) if self._origin else (),
+            not_held=not_held,
+            spectra=tuple(spectra),
+            backends=tuple(sorted({name for p in self.pairs for name in p.findings.backends})),
+        )
+
+
+def _limits_of_proof(array: StoredArray) -> Iterator[str]:
+    if not array.has_record:
+        yield f"/{array.path} has no record of its objects, so a lost one looks like fill"
+    if not any(step.has_checksum for step in array.steps):
+        yield f"/{array.path} has no checksums, so damage may go unseen"
+
+
+def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, SourceArray]:
+    """The source's arrays that can be compared, by their paths."""
+    stored, originals = {array.path: array for array in store.arrays}, {}
+    strings = joined_strings(origin)
+    for array in origin.arrays:
+        if array.path in strings and getattr(stored.get(array.path), "shape", None) != array.shape:
+            array = strings[array.path]  # 0.1.0 and plain copies keep the characters apart
+        dtype, twin = stored_dtype(array.dtype), stored.pop(array.path, None)
+        if dtype is None:
+            origin.leave_out(f"the array {array.path}", f"Zarr has no type like {array.dtype}")
+            continue
+        if twin is None:
+            problems.append(f"the source's array /{array.path} is not in the store")
+        elif (twin.shape, stored_dtype(twin.dtype)) != (array.shape, dtype):
+            problems.append(
+                f"/{array.path} is {twin.dtype} {twin.shape}, "
+                f"but in the source {array.dtype} {array.shape}"
+            )
+        else:
+            originals[array.path] = array
+    problems += [
+        f"the source's group /{p} is not in the store"
+        for p in origin.groups
+        if p not in store.groups
+    ]
+    return originals
+
+
+def _not_fully_held(notes: Sequence[str]) -> str:
+    others = f" (and {len(notes) - 1} more)" * (len(notes) > 1)
+    return f"the source is not fully held, as the store lacks {notes[0]}{others}"
+
+
+def _pair(
+    store: Source,
+    stored: StoredArray,
+    origin: Source | None,
+    original: SourceArray | None,
+    with_histogram: bool,
+) -> Pair:
+    layout = plan_layout(original or stored, stored.chunks, stored.shards, sharded=False)
+    decoded = feed = Feed.of(store.label(stored.path), stored, layout.blocks)
+    mask = mask_for_array(original or stored)
+    keep = [*stored.codec_settings.get("keep", ()), *missing_values(stored), *mask.fills]
+    if origin and original:
+        feed = Feed.of(origin.label(original.path), original, layout.blocks)
+        keep += missing_values(original)
+    settings = stored.codec_settings if is_float(stored.dtype) else {}
+    if is_float(stored.dtype) and stored.zarr_format == 3:
+        keep += Settings().with_fill_value(stored.fill_value).keep
+    if is_float(stored.dtype):
+        keep = [round_nearest(value, element_of(stored.dtype).stored) for value in keep]
+    checker = Checker(
+        stored.path,
+        decoded,
+        portion(stored, layout.chunks, layout.shards or layout.block),
+        stored.inventory,
+        stored.shard_chunks,
+        settings.get("abs_error") or settings.get("pointwise_error"),
+        tuple(set(keep)),
+        with_histogram,
+        "pointwise_error" in settings,
+        mask=mask,
+    )
+    return Pair(stored, original, checker, checker.new_findings(), feed)
+
+
+def _choose_blocks(runner: Runner, store: Source, origin: Source | None, pairs: list[Pair]) -> None:
+    """Those that either side has, or that the store should have."""
+    arrays = [(pair.stored, pair.feed.blocks) for pair in pairs]
+    for pair, survey in zip(pairs, survey_arrays(runner, store, arrays, strict=False), strict=True):
+        pair.blocks, inventory = survey.occupied, pair.stored.inventory
+        if inventory and survey.required_found < inventory.required.count:
+            pair.blocks |= _blocks_with(inventory.required, inventory.pieces, pair.feed.blocks)
+    compared = [(pair, pair.original) for pair in pairs if pair.original]
+    if origin is None:
+        return
+    arrays_of_origin = [(original, pair.feed.blocks) for pair, original in compared]
+    surveys = survey_arrays(runner, origin, arrays_of_origin, strict=True)
+    for (pair, original), survey in zip(compared, surveys, strict=True):
+        pair.blocks |= survey.occupied
+        strays = survey.not_carried(field_name(origin, original))
+        origin.not_carried += strays
+        origin.not_held += strays
+        pair.feed = Feed.of(pair.feed.label, original, pair.feed.blocks, survey.stored)
+
+
+def _blocks_with(numbers: Runs, pieces: Pieces, blocks: Pieces) -> Runs:
+    if numbers.count >= pieces.count:
+        return Runs.span(0, blocks.count)
+    return Runs.of(b for n in numbers for b in blocks.overlapping(pieces.region(n)))
+
+
+def _tally_unstored(pair: Pair) -> None:
+    """Where neither side has anything, the fill values stand for all."""
+    if pair.original is None or pair.blocks.count == pair.feed.blocks.count:
+        return
+    regions = map(pair.feed.blocks.region, pair.blocks)
+    read = sum(math.prod(axis.stop - axis.start for axis in region) for region in regions)
+    fills = (fill_of(array.fill_value, array.dtype) for array in (pair.original, pair.stored))
+    ours, theirs = fills
+    pair.findings.tally.add(ours, theirs, pair.checker.keep, math.prod(pair.stored.shape) - read)
+
+
+def _problems(pair: Pair) -> Iterator[str]:
+    findings, tally, name = pair.findings, pair.findings.tally, f"/{pair.stored.path}"
+    yield from (f"{key} is missing" for key in sorted(findings.missing))
+    yield from (f"{key} is damaged: {cause}" for key, cause in sorted(findings.damaged.items()))
+    where = f", first in {min(findings.differing)}" if findings.differing else ""
+    if tally.over_bound:
+        share = " of their size" * tally.is_pointwise
+        what = f"are off by more than {tally.bound:.6g}{share}" if tally.bound else "are not exact"
+        yield f"{tally.over_bound} values of {name} {what}{where}"
+    if tally.mask_changes:
+        yield f"{tally.mask_changes} values of {name} have gained, lost or changed a mask{where}"
+
+
+def _outlier_warnings(store: Source, pair: Pair) -> Iterator[str]:
+    checker, tally = pair.checker, pair.findings.tally
+    name, extremes = field_name(store, pair.stored), (tally.least, tally.most)
+    samples = pair.findings.samples if pair.stored.is_bound_from_range else []
+    return outlier_warnings(name, samples, extremes, checker.bound, checker.keep, checker.mask)
+
+
+def _is_drawn(pair: Pair) -> bool:
+    return bool(pair.is_sound and pair.original and pair.blocks and is_element(pair.stored.dtype))
+
+
+def _picture(pair: Pair) -> Picture:
+    name = pair.stored.path or pair.feed.label.rpartition("/")[2]
+    checker, axes = pair.checker, pair.stored.dimension_names
+    return Picture(
+        name, axes, pair.feed, checker.decoded, pair.blocks, checker.keep, pair.findings.tally
+    )
+
+
+def _array_verdict(pair: Pair) -> ArrayVerdict:
+    findings, tally = pair.findings, pair.findings.tally
+    missing, damaged, differing = (
+        tuple(sorted(keys)) for keys in (findings.missing, findings.damaged, findings.differing)
+    )
+    verdict = ArrayVerdict(
+        pair.stored.path,
+        None if tally.is_pointwise else tally.bound,
+        tally.bound if tally.is_pointwise else None,
+        findings.objects,
+        missing,
+        damaged,
+        differing,
+    )
+    if pair.original is None:
+        return verdict
+    return replace(
+        verdict,
+        max_error=tally.max_error,
+        max_pointwise_error=tally.max_share if tally.is_pointwise else None,
+        rmse=tally.rmse,
+        psnr=tally.psnr,
+        over_bound=tally.over_bound,
+        masked=tally.masked,
+        mask_changes=tally.mask_changes,
+    )

@@ -1,0 +1,114 @@
+"""Turns a block of values into stored objects, in the bytes that Zarr would read."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array, to_host
+from gpuzarr.backends.cpu import CpuBackend
+from gpuzarr.format.elements import DType
+from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.settings import Settings
+from gpuzarr.format.tiling import Shape
+from gpuzarr.indexing.regular_grid import Pieces, Region
+from gpuzarr.pipelines.planning.layout import Layout
+from gpuzarr.pipelines.planning.plan import ArrayPlan
+from gpuzarr.pipelines.runtime.workspace import Stream, Workspace, chunks_of
+from gpuzarr.profiling.profile import ENCODE
+from gpuzarr.sources.core.protocol import fill_of
+from gpuzarr.sources.zarr.arrays import Keys
+from gpuzarr.storage.protocol import join
+from gpuzarr.storage.shards import shard_parts
+
+ZSTD: dict[str, Any] = {"level": 1, "checksum": True}
+# A chunk of nothing but fill is coded in less than this share of its size, plus a header.
+_EMPTY_SHARE, _EMPTY_HEADER = 16, 2048
+
+
+@dataclass(frozen=True)
+class Packer:
+    path: str
+    keys: Keys
+    layout: Layout
+    dtype: DType
+    settings: Settings | None
+    fill_value: Any
+
+    @classmethod
+    def of(cls, array: ArrayPlan, zarr_format: int) -> Packer:
+        keys = Keys(array.layout.objects, "c" if zarr_format == 3 else "", "/")
+        return cls(array.path, keys, array.layout, array.dtype, array.settings, array.fill_value)
+
+    @cached_property
+    def shard_chunks(self) -> Pieces | None:
+        return Pieces(self.layout.shards, self.layout.chunks) if self.layout.shards else None
+
+    def objects_in(self, block: int) -> Iterator[int]:
+        return self.layout.objects.overlapping(self.layout.blocks.region(block))
+
+    def key(self, number: int) -> str:
+        return join(self.path, self.keys.key(number))
+
+    def pack(
+        self, workspace: Workspace, block: int, strips: Iterable[tuple[Region, Array]]
+    ) -> dict[int, Sequence[Stream]]:
+        """Encode one block. Returns the parts of each object in it, by the object's number."""
+        fill = fill_of(self.fill_value, self.dtype)
+        streams: dict[Shape, Stream] = {}
+        for region, values in strips:
+            if self.settings:
+                coded = workspace.encode(self._header, values, fill)
+            else:
+                with workspace.coding(ENCODE, values):
+                    coded = [self._zstd(c) for c in chunks_of(values, self.layout.chunks, fill)]
+            streams.update(zip(self._chunk_positions(region), coded, strict=True))
+        return {number: self._object(number, streams) for number in self.objects_in(block)}
+
+    def _chunk_positions(self, region: Region) -> Iterator[Shape]:
+        axes = zip(region, self.layout.chunks, strict=True)
+        return itertools.product(*(range(a.start // step, -(-a.stop // step)) for a, step in axes))
+
+    def _object(self, number: int, streams: dict[Shape, Stream]) -> Sequence[Stream]:
+        position = self.layout.objects.position(number)
+        if self.layout.shards is None:
+            return [streams[position]]
+        axes = zip(position, self.layout.shards, strict=True)
+        shard = tuple(slice(index * step, (index + 1) * step) for index, step in axes)
+        chunks = map(streams.get, self._chunk_positions(shard))  # none lies beyond the edge
+        return shard_parts([c if c and not self._is_empty(c) else None for c in chunks])
+
+    def _is_empty(self, stream: Stream) -> bool:
+        """Whether it decodes to nothing but fill, and so can be left out of a shard."""
+        nbytes = math.prod(self.layout.chunks) * self.dtype.itemsize
+        return len(stream) < nbytes // _EMPTY_SHARE + _EMPTY_HEADER and stream == self._empty
+
+    @cached_property
+    def _empty(self) -> bytes:
+        chunk = np.broadcast_to(fill_of(self.fill_value, self.dtype), self.layout.chunks)
+        return (
+            CpuBackend(1).encode(self._header, [chunk])[0] if self.settings else self._zstd(chunk)
+        )
+
+    @property
+    def _header(self) -> Header:
+        assert self.settings
+        settings = self.settings.with_fill_value(self.fill_value)
+        return make_header(self.layout.chunks, self.dtype, settings)
+
+    def _zstd(self, chunk: Array) -> bytes:
+        import numcodecs
+
+        chunk = to_host(chunk)
+        if self.dtype.hasobject:
+            codec = numcodecs.VLenUTF8() if self.dtype.kind == "T" else numcodecs.VLenBytes()
+            content = codec.encode(chunk.astype(object).reshape(-1))
+        else:
+            content = np.ascontiguousarray(chunk, self.dtype).reshape(-1).view(np.uint8)
+        return bytes(numcodecs.Zstd(**ZSTD).encode(content))

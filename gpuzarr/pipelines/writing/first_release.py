@@ -1,0 +1,64 @@
+"""Lets a job that version 0.1.0 began, or finished, go on under the plan that it was begun with."""
+
+from __future__ import annotations
+
+import contextlib
+
+from gpuzarr.errors import os_errors
+from gpuzarr.pipelines.measures.masks import Mask
+from gpuzarr.pipelines.planning.plan import Plan, make_plan
+from gpuzarr.pipelines.planning.rules import EARLIER_PRESET, Rules
+from gpuzarr.pipelines.writing.target import OtherContentError, Target
+
+_MOST_FAULTS = 3
+
+
+def resumable_plan(plan: Plan, rules: Rules, target: Target) -> Plan:
+    """Returns the plan that 0.1.0 made, if the target holds work done under it, or else `plan`.
+
+    Work that rests on labels or bounds that were wrong is refused, with what was wrong.
+    """
+    with os_errors(f"cannot read {target.folder.location}"):
+        earlier = _earlier_plan(plan, rules)
+        if earlier or plan.source.corrections:
+            target.check_place(plan.source.places)
+        with contextlib.suppress(OtherContentError):
+            if earlier and (target.journal(earlier) or target.records(earlier)):
+                earlier.warnings.append(_warning(earlier))
+                return earlier
+        if plan.source.corrections:
+            _refuse_wrong_work(plan, target)
+    return plan
+
+
+def _earlier_plan(plan: Plan, rules: Rules) -> Plan | None:
+    """None if it has the same settings."""
+    pairs = zip(plan.arrays, plan.source.arrays, strict=False)
+    is_alike = all(array.mask == Mask() and array.source is original for array, original in pairs)
+    if is_alike and not any(rule.earlier for rule in rules.preset.values()):
+        return None
+    earlier = make_plan(
+        plan.source, rules.as_first_release(), plan.zarr_format, as_first_release=True
+    )
+    return None if earlier.settings_digest == plan.settings_digest else earlier
+
+
+def _warning(earlier: Plan) -> str:
+    if rounded := [array.path for array in earlier.arrays if array.rule == EARLIER_PRESET]:
+        return (
+            f"version 0.1.0 began this store, and its preset rounds {', '.join(rounded)}, which "
+            "it does not know: to keep those exact, ask to overwrite the store"
+        )
+    return (
+        "version 0.1.0 began this store, and knew fewer of NetCDF's rules for masks and "
+        "text: verify it against its source, or ask to overwrite it"
+    )
+
+
+def _refuse_wrong_work(plan: Plan, target: Target) -> None:
+    try:
+        target.journal(plan)
+    except OtherContentError as error:
+        faults = ", and ".join(list(dict.fromkeys(plan.source.corrections))[:_MOST_FAULTS])
+        error.add_note(f"if version 0.1.0 began the job, it must be done again, as {faults}")
+        raise

@@ -1,0 +1,266 @@
+"""What a job did, or would do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpuzarr import text
+from gpuzarr.pipelines.measures.outliers import outlier_warnings
+from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
+from gpuzarr.pipelines.runtime.workspace import Extremes, widest
+from gpuzarr.pipelines.writing.state import ArrayState
+from gpuzarr.profiling.profile import Profile
+
+_USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38)
+
+
+@dataclass(frozen=True)
+class ArrayReport:
+    path: str
+    """Empty for a source that is one array."""
+    shape: tuple[int, ...]
+    dtype: str
+    chunks: tuple[int, ...]
+    shards: tuple[int, ...] | None
+    abs_error: float | None
+    """None if the bound is of another kind, or a range that is yet to be measured."""
+    range_error: float | None
+    pointwise_error: float | None
+    mode: str | None
+    """None for what zstd stores."""
+    exact_because: str | None
+    """Why no bound applies, such as "coordinate" or "integers"."""
+    keep: tuple[float, ...]
+    nbytes: int
+    objects: int
+    """Shards, or in format 2 chunks. A plan counts those that a sparse source will leave out."""
+    objects_written: int = 0
+    """By this run."""
+    compressed_nbytes: int = 0
+    rule: str = ""
+    """What decided its bound, such as "general bound", "field: T*" or "preset: position"."""
+
+    @property
+    def ratio(self) -> float | None:
+        return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
+
+    @property
+    def _bound_text(self) -> str:
+        if self.abs_error or self.pointwise_error:
+            return text.bound_text(self.abs_error, self.pointwise_error)
+        if self.range_error:
+            return f"{self.range_error:g} of the range"
+        return f"exact ({self.exact_because})" if self.exact_because else "exact"
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `compress_store` returns. `str(report)` is a summary for people."""
+
+    source: str
+    target: str
+    status: str
+    """One of "written", "resumed", "already finished", or "planned" for a dry run."""
+    format: str
+    """Such as "zarr 3"."""
+    arrays: tuple[ArrayReport, ...]
+    warnings: tuple[str, ...]
+    not_carried: tuple[str, ...]
+    """What the source has and the target does not, each with its reason."""
+    compressed_nbytes: int = 0
+    """Of the whole store, metadata included."""
+    seconds: float = 0.0
+    """From the first read to the last write, without the cluster's start."""
+    backends: tuple[str, ...] = ()
+    profile: Profile | None = None
+    source_nbytes_on_disk: int | None = None
+    """Of its files or objects. None for values in memory, and for the plan of a Zarr source."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays)
+
+    @property
+    def ratio(self) -> float | None:
+        return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
+
+    @property
+    def ratio_on_disk(self) -> float | None:
+        """The source's size on disk over the store's. Under 1, the store is the larger."""
+        before, after = self.source_nbytes_on_disk, self.compressed_nbytes
+        return before / after if before and after else None
+
+    @property
+    def abs_error(self) -> float | None:
+        """The largest of any array, if one has such a bound."""
+        return max(filter(None, (array.abs_error for array in self.arrays)), default=None)
+
+    @property
+    def gb_per_second(self) -> float:
+        """Of what this run has written."""
+        shares = (a.nbytes * a.objects_written / a.objects for a in self.arrays if a.objects)
+        return sum(shares) / self.seconds / 1e9 if self.seconds else 0.0
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(text.json_of(self))
+
+    def __str__(self) -> str:
+        is_plan = self.status == "planned"
+        only = next((array for array in self.arrays[:1] if not array.path), None)
+        size = "" if is_plan else f", {text.size_text(self.compressed_nbytes)}"
+        what = f"{only.dtype} {only.shape}" if only else text.counted(len(self.arrays), "array")
+        rows = [
+            ("source", f"{self.source}, {what}, {self._source_size_text}"),
+            ("target", f"{self.target}, {self.format}{size}"),
+            ("status", self._status_text),
+        ]
+        if only and self._is_zarr:
+            shards = f", shards {only.shards}" if only.shards else ""
+            rows.append(("layout", f"chunks {only.chunks}{shards}"))
+        if only and self._has_bounds:
+            rows.append(("bound", only._bound_text))
+        if only and is_plan:
+            rows.append(("rule", only.rule))
+        if not is_plan and self._is_zarr and self.arrays:
+            rows.append(("ratio", self._ratio_text))
+        if self.gb_per_second:
+            rows.append(("speed", f"{self.gb_per_second:.3g} GB/s ({self.seconds:.2f} s)"))
+        if self.backends:
+            rows.append(("back end", ", ".join(self.backends)))
+        rows += text.listed("warning", self.warnings) + text.listed("not carried", self.not_carried)
+        has_table = self.arrays and not only and self._is_zarr
+        parts = [has_table and self._table, text.facts(rows), self.profile]
+        return "\n\n".join(map(str, filter(None, parts)))
+
+    @property
+    def _source_size_text(self) -> str:
+        size, on_disk = text.size_text(self.nbytes), self.source_nbytes_on_disk
+        return f"{size} ({text.size_text(on_disk)} on disk)" if on_disk else size
+
+    @property
+    def _is_zarr(self) -> bool:
+        return self.format.startswith("zarr")
+
+    @property
+    def _has_bounds(self) -> bool:
+        """A plain copy of lossy values is not to be called exact."""
+        return any(array.mode for array in self.arrays)
+
+    @property
+    def _ratio_text(self) -> str:
+        """`info` and `estimate` count no metadata, which shows in a small store."""
+        objects = sum(array.compressed_nbytes for array in self.arrays)
+        ratios = f"{self.ratio:.2f}"
+        if 0 < objects < 0.95 * self.compressed_nbytes:
+            ratios += f", or {self.nbytes / objects:.2f} without the metadata"
+        if self.ratio_on_disk and f"{self.ratio_on_disk:.2f}" != f"{self.ratio:.2f}":
+            ratios += f"; {self.ratio_on_disk:.2f} against the source on disk"
+        return ratios
+
+    @property
+    def _status_text(self) -> str:
+        total = sum(array.objects for array in self.arrays)
+        written = sum(array.objects_written for array in self.arrays)
+        return {
+            "planned": f"planned: up to {text.counted(total, 'object')}; nothing was written",
+            "written": "written" + f" in {total} objects" * (self._is_zarr and total > 1),
+            "resumed": f"resumed: {total - written} of {total} objects were there",
+            "already finished": "already finished; nothing was written",
+        }[self.status]
+
+    @property
+    def _table(self) -> str:
+        rows = (
+            (
+                array.path,
+                array.dtype,
+                *map(text.shape_text, (array.shape, array.chunks, array.shards)),
+                array._bound_text if self._has_bounds else "-",
+                array.rule if self._has_bounds else "-",
+                text.size_text(array.nbytes),
+                text.ratio_text(array.ratio),
+            )
+            for array in self.arrays
+        )
+        heads = ("array", "type", "shape", "chunks", "shards", "bound", "rule", "size", "ratio")
+        spare = ["shards", "chunks", "type", "shape", "size"]
+        spare.insert(len(spare) if self.status == "planned" else 0, "rule")
+        return text.table(heads, rows, spare=spare)
+
+
+def planned(plan: Plan, target: str) -> Report:
+    return Report(
+        source=plan.source.name,
+        target=target,
+        status="planned",
+        format=f"zarr {plan.zarr_format}",
+        arrays=tuple(map(planned_array, plan.arrays)),
+        warnings=tuple(plan.warnings),
+        not_carried=tuple(plan.not_carried),
+    )
+
+
+def planned_array(array: ArrayPlan) -> ArrayReport:
+    settings = array.settings
+    return ArrayReport(
+        path=array.path,
+        shape=array.layout.shape,
+        dtype=text.type_text(array.dtype),
+        chunks=array.layout.chunks,
+        shards=array.layout.shards,
+        abs_error=settings.abs_error if settings else None,
+        range_error=settings.range_error if settings else None,
+        pointwise_error=settings.pointwise_error if settings else None,
+        mode=settings.mode if settings else None,
+        exact_because=array.exact_because,
+        keep=settings.keep if settings else (),
+        nbytes=array.source.nbytes,
+        objects=array.layout.objects.count,
+        rule=array.rule,
+    )
+
+
+def finished_array(state: ArrayState) -> ArrayReport:
+    settled = planned_array(state.settled)
+    return replace(
+        settled,
+        range_error=planned_array(state.plan).range_error if settled.abs_error else None,
+        objects=state.found_objects + state.written_objects,
+        objects_written=state.written_objects,
+        compressed_nbytes=state.nbytes,
+    )
+
+
+def warnings_from_values(name: str, state: ArrayState) -> Iterator[str]:
+    settings = state.plan.settings
+    if state.has_range_error:
+        yield from fill_warnings(name, state.extremes)
+        keep, bound = settings.keep if settings else (), state.journal.abs_error
+        yield from outlier_warnings(
+            name, state.samples, state.extremes, bound, keep, state.plan.mask
+        )
+    elif settings and settings.abs_error and state.seen and not state.found_objects:
+        least, most = widest([state.seen, state.unstored_extremes]) or state.seen
+        if most - least <= settings.abs_error and (least or most):
+            yield (
+                f"the bound {settings.abs_error:g} on {name} is as large as its range, "
+                f"{most - least:.6g}, so little of it is left"
+            )
+
+
+def fill_warnings(name: str, extremes: Extremes) -> Iterator[str]:
+    for value in dict.fromkeys(extremes or ()):
+        if _looks_like_fill(abs(value)):
+            yield (
+                f"the range of {name} reaches {value:.9g}, which looks like a fill value; "
+                "if it is one, the bound is too loose: run again and keep that value"
+            )
+
+
+def _looks_like_fill(size: float) -> bool:
+    """A usual sentinel, or a huge number of one or two digits. Real data can be huge too."""
+    candidates = (*_USUAL_FILL_VALUES, float(f"{size:.1e}")) if size > 1e9 else _USUAL_FILL_VALUES
+    return any(math.isclose(size, candidate, rel_tol=1e-6) for candidate in candidates)

@@ -1,0 +1,135 @@
+"""Where a job stands with one array, and the passes that take arrays further."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from gpuzarr.backends.arrays import Array
+from gpuzarr.indexing.range_set import Runs
+from gpuzarr.pipelines.measures.masks import unmasked_extremes, with_mask_kept
+from gpuzarr.pipelines.planning.plan import ArrayPlan, digest
+from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.runner import Assignment, Runner
+from gpuzarr.pipelines.runtime.survey import Survey, bucket_of
+from gpuzarr.pipelines.runtime.workspace import Extremes, extremes_of, widest
+from gpuzarr.pipelines.writing import tasks
+from gpuzarr.pipelines.writing.journal import ArrayJournal, Journal
+from gpuzarr.pipelines.writing.tasks import ArrayWriter
+from gpuzarr.sources.core.protocol import fill_of
+from gpuzarr.storage.record import Record
+
+_CHECKPOINT_SECONDS = 5
+
+
+@dataclass
+class ArrayState:
+    plan: ArrayPlan
+    survey: Survey
+    feed: Feed
+    unsettled_writer: ArrayWriter
+    journal: ArrayJournal
+    done: Runs = field(default_factory=Runs)
+    found_objects: int = 0
+    written_objects: int = 0
+    nbytes: int = 0
+    seen: Extremes = None
+    samples: list[Array] = field(default_factory=list)
+    """A few values of the blocks that this run has measured."""
+    backends: set[str] = field(default_factory=set)
+
+    @property
+    def needed(self) -> Runs:
+        """The blocks that the target will have."""
+        every = Runs.span(0, self.feed.blocks.count)
+        return self.survey.occupied if self.plan.omits_unstored else every
+
+    @property
+    def has_range_error(self) -> bool:
+        return bool(self.plan.settings and self.plan.settings.range_error)
+
+    @property
+    def unstored_extremes(self) -> Extremes:
+        """Blocks that are not read hold the fill value, which may count towards the range."""
+        if not self.plan.settings or self.needed.count == self.feed.blocks.count:
+            return None
+        fill = fill_of(self.feed.fill_value, self.plan.dtype)
+        return unmasked_extremes(extremes_of, fill, self.plan.settings, self.plan.mask)
+
+    @property
+    def extremes(self) -> Extremes:
+        return widest([*self.journal.extremes.values(), self.unstored_extremes])
+
+    @property
+    def measured_bound(self) -> float:
+        assert self.plan.settings
+        return self.plan.settings.for_range(self.extremes).abs_error or 0.0
+
+    @property
+    def settled(self) -> ArrayPlan:
+        """The plan, with what its `range_error` came to."""
+        if not self.has_range_error or not self.plan.settings:
+            return self.plan
+        bound = self.journal.abs_error or None
+        given = self.plan.settings
+        settings = replace(given, range_error=None, abs_error=bound, lossless=not bound)
+        settings = with_mask_kept(settings, self.plan.mask, self.plan.dtype)
+        return replace(self.plan, settings=settings)
+
+    @property
+    def writer(self) -> ArrayWriter:
+        packer = replace(self.unsettled_writer.packer, settings=self.settled.settings)
+        return replace(
+            self.unsettled_writer,
+            packer=packer,
+            mask=self.plan.mask,
+            is_resuming=self.found_objects > 0,
+        )
+
+    def source_digest(self, journal: Journal) -> str:
+        return digest(journal.source, journal.files, self.survey.stamps)
+
+    def record(self, journal: Journal) -> Record:
+        layout = self.plan.layout
+        digests = self.source_digest(journal), journal.settings
+        objects = layout.objects_in(self.needed)
+        return Record(layout.objects.counts, objects, self.journal.abs_error, *digests)
+
+
+def measure_ranges(
+    runner: Runner, arrays: Sequence[ArrayState], checkpoint: Callable[[], None] | None = None
+) -> None:
+    """Of the blocks that have not been measured yet."""
+    assignments = [
+        Assignment(
+            a,
+            partial(tasks.measure, settings, a.plan.mask, a.plan.layout.chunks),
+            a.feed,
+            a.needed - a.journal.measured,
+        )
+        for a in arrays
+        if (settings := a.plan.settings)
+    ]
+    saved = time.monotonic()
+    for (array, blocks), results in runner.run_blocks("Measuring", assignments):
+        extremes = array.journal.extremes
+        for block, ends, samples in results:
+            array.samples += samples
+            bucket = bucket_of(block, array.feed.blocks)
+            extremes[bucket] = widest([extremes.get(bucket), ends])
+        array.journal.measured |= blocks
+        if checkpoint and time.monotonic() > saved + _CHECKPOINT_SECONDS:
+            checkpoint()
+            saved = time.monotonic()
+
+
+def write_blocks(runner: Runner, arrays: Sequence[ArrayState], label: str) -> None:
+    """Those that are not done yet."""
+    assignments = [Assignment(a, a.writer.write, a.feed, a.needed - a.done) for a in arrays]
+    for (array, _), written in runner.run_blocks(label, assignments):
+        array.written_objects += written.objects
+        array.nbytes += written.nbytes
+        array.seen = widest([array.seen, written.extremes])
+        array.backends.update(filter(None, [written.backend]))

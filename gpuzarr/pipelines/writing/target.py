@@ -1,0 +1,251 @@
+"""The place that a job writes. It has no metadata, and so does not open, until it is whole."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from gpuzarr.errors import JobError, UsageError
+from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.pipelines.planning.plan import Plan
+from gpuzarr.pipelines.writing.journal import Journal
+from gpuzarr.pipelines.writing.lock import Lock
+from gpuzarr.storage.details import DETAILS
+from gpuzarr.storage.locations import check_apart, file_at
+from gpuzarr.storage.metadata import read_metadata
+from gpuzarr.storage.protocol import Folder, join
+from gpuzarr.storage.record import (
+    JOURNAL,
+    METADATA_FILES,
+    NODE_FILES,
+    RECORD,
+    WORK_FOLDER,
+    Record,
+    is_node,
+    read_record,
+    unfinished_parent,
+)
+
+_KEPT = (WORK_FOLDER, "lost+found")
+_LITTER = (*_KEPT, RECORD, DETAILS, ".DS_Store")
+_CHUNK_NAME = re.compile(r"c|(c\.)?\d+(\.\d+)*(\..*partial)?")
+_WRITES_AT_ONCE = 8
+
+
+class OtherContentError(UsageError):
+    """The target holds a store that this job did not write. Overwriting would replace it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(f"{message}: choose another target, or ask to overwrite it")
+
+
+class Target:
+    """Its methods raise OSError."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.lock = folder, Lock(folder)
+
+    def check_place(self, source_places: Iterable[str]) -> None:
+        """Refuse a place where writing would destroy something. Alters nothing."""
+        location = self.folder.location
+        check_apart(location, source_places)
+        if file_at(self.folder):
+            raise UsageError(f"the target {location} is a file: choose another name")
+        self._check_parents()
+        if not self.folder.stat(JOURNAL):
+            self._refuse(_strangers(self.folder, ""))
+
+    def check_clearing(self) -> None:
+        """A job resumes beside a file that was put into its target, but must not delete it."""
+        if self.folder.stat(JOURNAL):
+            self._refuse(_strangers_in_unfinished(self.folder))
+
+    def _refuse(self, strangers: Iterator[str]) -> None:
+        if stranger := next(strangers, None):
+            raise UsageError(
+                f"the target {self.folder.location} holds files that are no Zarr store, "
+                f"such as {stranger}: choose another name"
+            )
+
+    def state(self) -> list[bytes | None]:
+        """Differs once another job has done anything here."""
+        return [read_metadata(self.folder, key) for key in (JOURNAL, *NODE_FILES)]
+
+    def journal(self, plan: Plan) -> Journal | None:
+        """That of this job, if the target is unfinished."""
+        if (content := read_metadata(self.folder, JOURNAL)) is None:
+            return None
+        journal, held = Journal.from_bytes(content), f"the target {self.folder.location} holds"
+        if journal is None:
+            raise OtherContentError(f"{held} an unfinished job whose journal is damaged")
+        if journal.is_clearing:
+            return None
+        if journal.source != plan.source_digest:
+            raise OtherContentError(f"{held} an unfinished job on another or a changed source")
+        if journal.settings != plan.settings_digest:
+            raise OtherContentError(f"{held} an unfinished job with other settings")
+        return journal
+
+    def records(self, plan: Plan) -> dict[str, Record] | None:
+        """Those of this job, if the target is finished."""
+        if self.folder.stat(JOURNAL) or not is_node(self.folder):
+            return None
+        held, records = f"the target {self.folder.location} holds a Zarr store", {}
+        for array in plan.arrays:
+            folder = self.folder.child(array.path)
+            if not is_node(folder) or (record := read_record(folder)) is None:
+                raise OtherContentError(held)
+            if record.settings != plan.settings_digest:
+                raise OtherContentError(f"{held} with other settings, or from another source")
+            if _has_changed(folder, record, array.layout.objects, plan.zarr_format):
+                raise OtherContentError(f"{held} whose metadata has changed since it was written")
+            records[array.path] = record
+        if not (plan.arrays or self._holds_only_metadata_of(plan)):
+            raise OtherContentError(held)
+        return records
+
+    def _holds_only_metadata_of(self, plan: Plan) -> bool:
+        """A store without arrays has no record to know it by."""
+        from gpuzarr.pipelines.writing.metadata import metadata_objects  # it imports Zarr
+
+        objects = metadata_objects(plan, [])
+        return all(read_metadata(self.folder, key) == content for key, content in objects.items())
+
+    def save(self, journal: Journal) -> None:
+        self.folder.write(JOURNAL, [journal.to_bytes()], self.lock.permit)
+        self.folder.settle(JOURNAL)
+
+    def begin(self, plan: Plan, journal: Journal) -> None:
+        self._check_case(plan)
+        if any(name not in _KEPT for name, _ in self.folder.children()):
+            self.save(Journal("", "", is_clearing=True))
+            # Metadata goes first: an array that has lost only some chunks would read them as fill.
+            self._unpublish("")
+            for name in [name for name, _ in self.folder.children() if name not in _KEPT]:
+                self.folder.delete(name)
+        self.save(journal)
+
+    def publish(self, objects: Mapping[str, bytes]) -> None:
+        """A node opens only once all that it holds is there."""
+
+        def write(key: str) -> None:
+            self.folder.write(key, [objects[key]], self.lock.permit)
+
+        # `zarr.open` leaves an empty group behind if it is tried on an unfinished target.
+        for name in METADATA_FILES:
+            self.folder.delete(name)
+        with ThreadPoolExecutor(_WRITES_AT_ONCE) as threads:
+            for _, turn in itertools.groupby(sorted(objects, key=_turn), _turn):
+                keys = list(turn)
+                list(threads.map(write, keys))
+                self.folder.settle(*keys)
+        self.folder.delete(JOURNAL)
+        self.folder.settle(JOURNAL)
+
+    def _unpublish(self, path: str) -> None:
+        folder = self.folder.child(path)
+        if folder.location != join(self.folder.location, path):
+            return  # what a link leads to is not ours
+        has_members = not _is_array(folder) and (is_node(folder) or not path)
+        for name in METADATA_FILES:
+            folder.delete(name)
+        folder.settle(NODE_FILES[0])
+        for name, is_folder in list(folder.children()) if has_members else ():
+            if is_folder and name not in _KEPT:
+                self._unpublish(join(path, name))
+
+    def _check_parents(self) -> None:
+        """A store may join a format 3 group, unless that keeps a copy of its members' metadata."""
+        if unfinished := unfinished_parent(self.folder):
+            raise UsageError(
+                f"the target {self.folder.location} lies in the unfinished store "
+                f"{unfinished.location}: choose a place outside it"
+            )
+        try:
+            parents = list(itertools.takewhile(is_node, self.folder.parents()))
+        except PermissionError:
+            return
+        for parent in parents:
+            metadata = _zarr_json(parent)
+            if metadata.get("node_type") != "group" or metadata.get("consolidated_metadata"):
+                raise UsageError(
+                    f"the target {self.folder.location} lies in the store {parent.location}, whose "
+                    "metadata would no longer be true: choose a place outside it, or in a format 3 "
+                    "group that is not consolidated"
+                )
+
+    def _check_case(self, plan: Plan) -> None:
+        if not self.folder.stat(self.lock.permit.upper()):
+            return
+        seen: dict[str, str] = {}
+        for path in (*plan.source.groups, *(array.path for array in plan.arrays)):
+            twin = seen.setdefault(unicodedata.normalize("NFC", path).casefold(), path)
+            if twin != path:
+                raise JobError(
+                    f"{twin} and {path} would be one folder in {self.folder.location}: "
+                    "write to a file system that tells upper case from lower"
+                )
+
+
+def _has_changed(folder: Folder, record: Record, objects: Pieces, zarr_format: int) -> bool:
+    """Return whether the job's objects no longer suit an array.
+
+    They still do after an append, unless that has put values into objects of the job's own.
+    """
+    from gpuzarr.sources.zarr.changes import changes_since  # it imports Zarr
+
+    name = "zarr.json" if zarr_format == 3 else ".zarray"
+    try:
+        document = json.loads(read_metadata(folder, name) or b"")
+        axes = zip(objects.shape, document["shape"], objects.piece, strict=True)
+        if any(now < before or (now > before and before % step) for before, now, step in axes):
+            return True
+        return any(changes_since(record, document))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return True
+
+
+def _turn(key: str) -> tuple[int, bool]:
+    return -key.count("/"), key.rpartition("/")[2] in NODE_FILES
+
+
+def _zarr_json(folder: Folder) -> dict[str, object]:
+    try:
+        return dict(json.loads(read_metadata(folder, "zarr.json") or b"{}"))
+    except (ValueError, TypeError, RecursionError):
+        return {}
+
+
+def _is_array(folder: Folder) -> bool:
+    return bool(folder.stat(".zarray")) or _zarr_json(folder).get("node_type") == "array"
+
+
+def _strangers(folder: Folder, path: str) -> Iterator[str]:
+    """What is no part of a Zarr store. A stray `zarr.open` makes any folder look like one."""
+    is_array, is_store = _is_array(folder), is_node(folder)
+    for name, is_folder in folder.children():
+        if name in _LITTER or (is_store and name in METADATA_FILES):
+            continue
+        if is_array and _CHUNK_NAME.fullmatch(name):
+            continue
+        child = folder.child(name)
+        if is_store and not is_array and is_folder and is_node(child):
+            if child.location == join(folder.location, name):
+                yield from _strangers(child, join(path, name))
+        else:
+            yield join(path, name)
+
+
+def _strangers_in_unfinished(folder: Folder) -> Iterator[str]:
+    """With no metadata to say which folders are arrays, the names of the objects have to do."""
+    for top, is_folder in folder.children():
+        if top in _KEPT:
+            continue
+        for key in (join(top, e.key) for e in folder.child(top).walk()) if is_folder else [top]:
+            name = key.rpartition("/")[2]
+            if not (name in _LITTER or name in METADATA_FILES or _CHUNK_NAME.fullmatch(name)):
+                yield key

@@ -1,0 +1,170 @@
+"""Where a job's time went, and which stage limits it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpuzarr import text
+from gpuzarr.backends.cuda.staging import FROM_DEVICE, TO_DEVICE
+from gpuzarr.profiling.timings import Tally
+
+READ, MEASURE, ENCODE, WRITE, IDLE = "read", "measure", "encode", "write", "idle"
+QUANTISE, SEND, RECEIVE, DECODE, ADD, RESTORE = "quantise send receive decode add restore".split()  # noqa: SIM905
+_DOINGS = {
+    READ: "Reading",
+    MEASURE: "Measuring ranges",
+    QUANTISE: "Quantising",
+    TO_DEVICE: "Copying to the GPUs",
+    ENCODE: "Encoding",
+    FROM_DEVICE: "Copying from the GPUs",
+    WRITE: "Writing",
+    SEND: "Sending",
+    RECEIVE: "Waiting for other ranks",
+    DECODE: "Decoding",
+    ADD: "Adding",
+    RESTORE: "Restoring values",
+    IDLE: "Waiting for tasks",
+}
+_ALL = "all"
+_MOST_WORKERS_SHOWN = 8
+_SMALL_OBJECT_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class StageProfile:
+    worker: str
+    """Or "all"."""
+    stage: str
+    calls: int
+    nbytes: int
+    seconds: float
+    """In its calls, added up over the threads that overlap."""
+    queued_seconds: float
+    share: float
+    """Of the worker's time. While it is busy, by where its threads are, at work or in the queue."""
+    median_seconds: float
+    p99_seconds: float
+    sizes: dict[int, int]
+    """The calls, by the least power of two that holds their bytes."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    seconds: float
+    """Of the passes over the values."""
+    stages: tuple[StageProfile, ...]
+    limiting_stage: str | None
+    advice: str
+    file: str | None = None
+
+    def __str__(self) -> str:
+        workers = {row.worker for row in self.stages} - {_ALL}
+        shown = workers if 1 < len(workers) <= _MOST_WORKERS_SHOWN else set()
+        rows = [row for row in self.stages if row.worker == _ALL or row.worker in shown]
+        cells = [_cells(row) for row in rows]
+        for line, above in zip(cells[1:], rows, strict=False):
+            line[0] = "" if line[0] == above.worker else line[0]
+        heads = "worker stage share calls bytes seconds median 99%".split()  # noqa: SIM905
+        table = text.table([*heads, "calls by size, up to"], cells) + "\n\n" if cells else ""
+        file = f"{self.file} has each worker's figures, and opens in ui.perfetto.dev"
+        return table + text.facts([("limit", self.advice), *[("profile", file)] * bool(self.file)])
+
+
+def _cells(row: StageProfile) -> list[str]:
+    commonest = sorted(sorted(row.sizes, key=lambda size: -row.sizes[size])[:3])
+    sizes = [f"{_power_text(size)}:{row.sizes[size]}" for size in commonest]
+    return [
+        row.worker,
+        row.stage,
+        f"{row.share:.0%}",
+        str(row.calls),
+        text.size_text(row.nbytes) if row.nbytes else "-",
+        f"{row.seconds:.2f}",
+        *(
+            f"{1e3 * seconds:.3g} ms" if seconds < 1 else f"{seconds:.3g} s"
+            for seconds in (row.median_seconds, row.p99_seconds)
+        ),
+        " ".join(sizes) + " ..." * (len(row.sizes) > len(sizes)),
+    ]
+
+
+def _power_text(size: int) -> str:
+    power = min((size.bit_length() - 1) // 10, 3)
+    return f"{size >> 10 * power}{'BKMG'[power]}"
+
+
+def profile_of(
+    seconds: float,
+    tallies: Mapping[str, Mapping[str, Tally]],
+    is_dense: bool,
+) -> Profile:
+    """`tallies` are by worker and stage, and each worker has one of its idle time."""
+    totals: dict[str, Tally] = {}
+    for stages in tallies.values():
+        for stage, tally in stages.items():
+            totals.setdefault(stage, Tally()).add(tally)
+    if totals.keys() <= {IDLE}:
+        return Profile(seconds, (), None, "No values were read, so there is nothing to time.")
+
+    shares = {worker: _shares(stages, seconds) for worker, stages in tallies.items()}
+    means = {s: sum(own.get(s, 0) for own in shares.values()) / len(shares) for s in totals}
+    rows = [*_rows(_ALL, totals, means)]
+    for worker, stages in tallies.items():
+        rows += _rows(worker, stages, shares[worker])
+    limit = max(means, key=lambda stage: means[stage])
+    remedy = _remedy(limit, totals, is_dense)
+    advice = f"{_DOINGS[limit]} limits this job, with {means[limit]:.0%} of its time: {remedy}."
+    return Profile(seconds, tuple(rows), limit, advice)
+
+
+def _shares(stages: Mapping[str, Tally], seconds: float) -> dict[str, float]:
+    """A task's threads pile up at its slowest stage, so their queueing counts against that."""
+    idle = min(stages[IDLE].seconds / seconds, 1)
+    spent = {s: tally.seconds + tally.queued_seconds for s, tally in stages.items() if s != IDLE}
+    busy = sum(spent.values()) or 1
+    return {stage: (1 - idle) * own / busy for stage, own in spent.items()} | {IDLE: idle}
+
+
+def _rows(
+    worker: str, stages: Mapping[str, Tally], shares: Mapping[str, float]
+) -> list[StageProfile]:
+    return [
+        StageProfile(
+            worker,
+            stage,
+            tally.calls,
+            tally.nbytes,
+            tally.seconds,
+            tally.queued_seconds,
+            shares[stage],
+            tally.latency(0.5),
+            tally.latency(0.99),
+            dict(sorted(tally.sizes.items())),
+        )
+        for stage in _DOINGS
+        if (tally := stages.get(stage))
+    ]
+
+
+def _remedy(stage: str, totals: Mapping[str, Tally], is_dense: bool) -> str:
+    if stage in (SEND, RECEIVE):
+        return "loosen the bound, or look for a slow link or a rank that comes late"
+    if RESTORE in totals:
+        return "the network has speed to spare, so use GPUs, or a plain allreduce if that is faster"
+    if stage in (READ, MEASURE) and MEASURE in totals:
+        faster = ", or put the source on faster storage" * (stage == READ)
+        return f"give --abs-error in place of a share of the range, which costs a pass{faster}"
+    if stage == READ:
+        return "put the source on faster storage, or add workers if it has speed to spare"
+    if stage == ENCODE:
+        more = "add GPUs" if TO_DEVICE in totals else "add workers or GPUs"
+        return f"{more}, or use --mode fast" if is_dense else more
+    if stage == WRITE and totals[WRITE].nbytes < _SMALL_OBJECT_BYTES * totals[WRITE].calls:
+        return "make fewer objects with larger --shards, or put the target on faster storage"
+    if stage == WRITE:
+        fewer = "a looser bound" if is_dense else "--mode dense"
+        return f"put the target on faster storage, or write fewer bytes with {fewer}"
+    if stage == IDLE:
+        return "use fewer workers, or smaller --shards so that each has some"
+    return "the bus is full, so add GPUs, or CPU workers beside them"

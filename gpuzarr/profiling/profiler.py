@@ -1,0 +1,152 @@
+"""Gathers the timings of a job's tasks, and makes a profile and a trace of them."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gpuzarr.errors import UnsupportedTypeError, UsageError, os_errors
+from gpuzarr.profiling.profile import IDLE, Profile, profile_of
+from gpuzarr.profiling.timings import Span, Tally, Timings
+from gpuzarr.storage.locations import Location, contains
+from gpuzarr.text import json_of
+
+# Some 30 MB of JSON. Beyond that the trace ends, and the tallies go on.
+_MOST_SPANS = 200_000
+_SPANS_A_TASK = 4096
+
+
+@dataclass
+class _Worker:
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    tasks: list[Span] = field(default_factory=list)
+    """Of the pass that is under way. They may overlap."""
+    tracks: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
+
+    def end_pass(self, seconds: float) -> list[Span]:
+        """Tallies its idle time, and returns the gaps between its tasks.
+
+        The time before the first and after the last is one call, as clocks may differ.
+        """
+        idle, gaps = self.tallies.setdefault(IDLE, Tally()), []
+        first = end = min((task.start for task in self.tasks), default=0)
+        for task in sorted(self.tasks, key=lambda task: task.start):
+            if task.start > end:
+                gaps.append(Span(IDLE, 0, end, task.start - end, 0))
+                idle.count(task.start - end)
+            end = max(end, task.start + task.seconds)
+        idle.count(max(seconds - (end - first), 0))
+        return gaps
+
+
+def check_profile_file(file: Location, places: Iterable[str]) -> None:
+    """Before the work that it is to describe. It must lie outside `places`."""
+    path = Path(file).expanduser()
+    if "://" in str(file) or path.is_dir() or not path.parent.is_dir():
+        raise UsageError(f"the profile {file} must be a file in an existing, local folder")
+    whole = os.path.realpath(path)
+    if any(contains(place, whole) or f"{whole}/".startswith(f"{place}/") for place in places):
+        raise UsageError(f"the profile {file} would lie in the source or the target")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"the profile {file} cannot be written: choose another place")
+
+
+class Profiler:
+    """Give it to collectives as `profiler`. It records the calls, bytes and time of each stage."""
+
+    _is_dense = False
+
+    def __init__(self) -> None:
+        self._workers: dict[str, _Worker] = {}
+        self._seconds, self._spans = 0.0, 0
+
+    def profile(self) -> Profile:
+        """So far. Print it for a table, and a sentence on what limits the work."""
+        tallies = {name: worker.tallies for name, worker in sorted(self._workers.items())}
+        return profile_of(self._seconds, tallies, self._is_dense)
+
+    def save(self, file: Location) -> Profile:
+        """Write a trace that Perfetto opens: JSON, with the profile beside its events."""
+        profile = replace(self.profile(), file=os.fspath(file))
+        trace = {"traceEvents": list(self._events()), "profile": json_of(profile)}
+        with os_errors(f"cannot write {file}"):
+            Path(file).expanduser().write_text(json.dumps(trace, separators=(",", ":")) + "\n")
+        return profile
+
+    def _events(self) -> Iterator[dict[str, Any]]:
+        every = (spans for worker in self._workers.values() for spans in worker.tracks.values())
+        zero = min((span.start for spans in every for span in spans), default=0)
+        threads = 0
+        for process, (name, worker) in enumerate(sorted(self._workers.items()), start=1):
+            yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
+            tracks: dict[tuple[str, int], dict[str, int]] = {}
+            kinds = worker.tracks
+            for kind, span in ((kind, span) for kind, spans in kinds.items() for span in spans):
+                if (place := tracks.get((kind, span.track))) is None:
+                    threads += 1
+                    place = {"pid": process, "tid": len(self._workers) + threads}
+                    tracks[kind, span.track] = place
+                    yield {"ph": "M", "name": "thread_name", **place, "args": {"name": kind}}
+                start, end = (int(1e6 * (span.start - zero + s)) for s in (0, span.seconds))
+                times = {"ts": start, "dur": end - start}
+                yield {
+                    "ph": "X",
+                    "name": span.stage,
+                    **place,
+                    **times,
+                    "args": {"bytes": span.nbytes},
+                }
+
+
+def check_profiler(profiler: object) -> None:
+    if not isinstance(profiler, Profiler | None):
+        raise UnsupportedTypeError(f"profiler must be a Profiler, not {type(profiler).__name__}")
+
+
+class DenseProfiler(Profiler):
+    """For a job in the dense mode, which has other remedies."""
+
+    _is_dense = True
+
+
+class Pass:
+    """What a profiler is told of one pass over the blocks, or of one collective.
+
+    Those of the `workers` that get no task are idle throughout.
+    """
+
+    def __init__(self, profiler: Profiler, label: str, workers: Iterable[str] = ()) -> None:
+        self._profiler, self._label, self._workers = profiler, label, profiler._workers
+        for name in workers:
+            self._workers.setdefault(name, _Worker())
+        self._start = time.perf_counter()
+
+    @property
+    def spans_a_task(self) -> int:
+        return min(_SPANS_A_TASK, _MOST_SPANS - self._profiler._spans)
+
+    def add(self, name: str, timings: Timings) -> None:
+        worker = self._workers.setdefault(name, _Worker())
+        for stage, tally in timings.tallies.items():
+            worker.tallies.setdefault(stage, Tally()).add(tally)
+        worker.tasks.append(timings.whole._replace(stage=self._label))
+        self._trace(worker, "lane", timings.spans)
+
+    def end(self) -> None:
+        seconds = time.perf_counter() - self._start
+        self._profiler._seconds += seconds
+        for worker in self._workers.values():
+            self._trace(worker, IDLE, worker.end_pass(seconds))
+            self._trace(worker, "tasks", worker.tasks)
+            worker.tasks = []
+
+    def _trace(self, worker: _Worker, kind: str, spans: list[Span]) -> None:
+        kept = spans[: _MOST_SPANS - self._profiler._spans]
+        worker.tracks[kind] += kept
+        self._profiler._spans += len(kept)

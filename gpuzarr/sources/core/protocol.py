@@ -1,0 +1,200 @@
+"""What the pipeline needs to know of a source, and how it reads one."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array
+from gpuzarr.errors import JobError
+from gpuzarr.format.elements import DType
+from gpuzarr.format.tiling import Shape
+from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.regular_grid import Pieces, Region
+from gpuzarr.sources.core.capacity import check_depth
+from gpuzarr.sources.core.names import safe_name
+from gpuzarr.storage.details import Details
+from gpuzarr.storage.locations import File
+from gpuzarr.storage.protocol import Entry, Listing, join
+
+_PAGE_BYTES = 4096
+
+Scratch = np.ndarray[Any, np.dtype[np.uint8]] | None
+
+
+class Reader(Protocol):
+    """Travels to the workers, so it pickles, and holds no open file."""
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        """The values, which may lie in `scratch`, if that is given and large enough for them."""
+
+
+@runtime_checkable
+class RunReader(Reader, Protocol):
+    """One that takes values from files as they lie, and so may be asked for small regions."""
+
+    def run_bytes(self, shape: Shape) -> int:
+        """How much of a region of that shape lies in one piece. Zero if requests are dear."""
+
+
+class Inventory(Protocol):
+    """Lists the pieces of an array that are stored. The others read as its fill value."""
+
+    @property
+    def pieces(self) -> Pieces: ...
+
+    @property
+    def required(self) -> Runs:
+        """Those that are known to have been written."""
+
+    def parts(self) -> Sequence[str]:
+        """Splits the listing, so that workers can share it."""
+
+    def listing(self, part: str) -> Iterator[tuple[int | None, Entry]]:
+        """Each piece's number, or None for an object that is no piece."""
+
+
+class Origin(enum.Enum):
+    STAMPED = enum.auto()
+    """Files or objects, whose stamps show whether they have changed."""
+    UNSTAMPED = enum.auto()
+    """A store or a Dask graph, which only its values can vouch for."""
+    HELD = enum.auto()
+    """The memory of this process, which it does not leave."""
+
+
+@dataclass(frozen=True)
+class SourceArray:
+    path: str
+    """Empty if the source is this one array."""
+    shape: Shape
+    dtype: DType
+    reader: Reader
+    origin: Origin = Origin.STAMPED
+    chunks: Shape | None = None
+    """The pieces that it is best read in."""
+    splits_chunks: bool = False
+    """Whether it can read a part of a chunk alone."""
+    fortran_order: bool = False
+    inventory: Inventory | None = None
+    fill_value: Any = None
+    """What a part that is not stored reads as. None stands for zero."""
+    fill_is_default: bool = False
+    """The format chose the fill value, so it marks nothing as missing."""
+    attributes: dict[str, Any] = field(default_factory=dict)
+    """As JSON, in the form that Zarr format 3 gives them."""
+    dimension_names: tuple[str | None, ...] | None = None
+    has_added_names: bool = field(default=False, kw_only=True)
+    """Whether gpuzarr has named its axes, so that the names are no sign of NetCDF."""
+    lossy_step: str | None = None
+    """A codec or filter that has rounded the values already."""
+    landmark: tuple[Listing, str] | None = None
+    """An object that whoever reads it must see, as chunks that are out of reach read as fill."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def codec_settings(self) -> Mapping[str, Any]:
+        """Those of gpuzarr's codec, if it is stored with that."""
+        return {}
+
+    @property
+    def has_named_axes(self) -> bool:
+        """Whether xarray can open it."""
+        return self.dimension_names is not None and None not in self.dimension_names
+
+
+@dataclass
+class Source:
+    """A hierarchy, or one array. Its reader fills it in."""
+
+    name: str
+    arrays: list[SourceArray] = field(default_factory=list)
+    groups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The attributes of each, by path."""
+    details: Details = field(default_factory=dict)
+    """What Zarr has no place for, and `decompress` restores. The plan's digests leave it out."""
+    files: list[File] = field(default_factory=list)
+    """Those whose stamps stand for all of its arrays."""
+    folders: list[str] = field(default_factory=list)
+    """Where else it lies."""
+    not_carried: list[str] = field(default_factory=list)
+    """A note on each thing that a store of it lacks."""
+    not_held: list[str] = field(default_factory=list)
+    """Those of the notes that are about data. `leave_out` adds one."""
+    warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """Nodes that do not open. Only `verify` goes on in spite of them."""
+    lost: list[str] = field(default_factory=list)
+    """The paths of nodes that consolidated metadata lists, but that are not there."""
+    consolidated: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """That metadata's copy of each node's, with its attributes, by path."""
+    blocks: tuple[str, ...] = ()
+    """The user's labels for the blocks of a snapshot in Gadget's format 1."""
+    is_for_old_store: bool = False
+    """Whether it is to be compared with a store that version 0.1.0 made of a snapshot."""
+    corrections: list[str] = field(default_factory=list)
+    """What that version got wrong of it, each as a clause such as "it misread dOmega0"."""
+    metadata_bytes: int = 0
+    """The size of a Zarr store's metadata objects."""
+    _paths: set[str] = field(default_factory=set)
+
+    @property
+    def places(self) -> list[str]:
+        return [*self.folders, *(file.location for file in self.files)]
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it has no array, no attribute and no group but its root."""
+        return not (self.arrays or self.details or any(self.groups) or self.groups.get(""))
+
+    def label(self, path: str) -> str:
+        """For messages."""
+        return f"{path} in {self.name}" if path else self.name
+
+    def leave_out(self, what: str, reason: str) -> None:
+        """Records data that no store will hold, so that `verify` against this source fails."""
+        note = f"{what}: {reason}"
+        self.not_carried.append(note)
+        self.not_held.append(note)
+
+    def path_for(self, parent: str, name: str) -> str:
+        """The path of a new member, which cannot lead out of a store or pass for its metadata."""
+        safe = safe_name(name)
+        path = join(parent, safe)
+        check_depth(self.name, path.count("/"))
+        if safe != name:
+            self.warnings.append(f"{name!r} is no name for a Zarr node, so it is stored as {path}")
+        if path in self._paths:
+            raise JobError(f"{self.name} has two members that would be stored as {path}")
+        self._paths.add(path)
+        return path
+
+
+def aligned_bytes(count: int) -> Array:
+    """At the start of a page. On AMD's cores, a read to just past that is far slower."""
+    memory = np.empty(count + _PAGE_BYTES, np.uint8)
+    return memory[-memory.ctypes.data % _PAGE_BYTES :][:count]
+
+
+def carve(scratch: Scratch, shape: Shape, dtype: DType) -> Array:
+    """An empty array, in the scratch memory if it fits."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if scratch is None or nbytes > scratch.size or dtype.hasobject:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, scratch)
+
+
+def fill_of(value: Any, dtype: DType) -> Array:
+    """A fill value as an array of no axes."""
+    filled = np.zeros((), dtype)
+    if value is not None or dtype.kind == "O":
+        filled[()] = b"" if value is None else value
+    return filled

@@ -1,0 +1,195 @@
+"""Reads the values of an HDF5 dataset, and lists its chunks."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array
+from gpuzarr.format.elements import DType
+from gpuzarr.format.tiling import Shape
+from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.regular_grid import Pieces, Region, cut, overlap, shape_of, whole, within
+from gpuzarr.sources.core.protocol import Reader, Scratch, carve, fill_of
+from gpuzarr.sources.core.strided import StridedReader
+from gpuzarr.sources.hdf5.chunks import can_list_chunks, chunk_reader
+from gpuzarr.sources.hdf5.files import (
+    Link,
+    home_of,
+    import_h5py,
+    opened,
+    sources_held,
+    virtual_sources,
+)
+from gpuzarr.sources.hdf5.types import dtype_of, memory_type
+from gpuzarr.storage.locations import File
+from gpuzarr.storage.protocol import Entry
+
+# A virtual dataset keeps each source open that it has read, and a process may open few files.
+_MAX_OPEN_SOURCES = 32
+# HDF5 crashes on a table with text if two threads have its file open, and the first closes it.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Hdf5Reader:
+    file: File
+    name: str | bytes
+    dtype: DType
+    fill_value: Any
+
+    @contextlib.contextmanager
+    def _dataset(self, region: Region) -> Iterator[Any]:
+        turn = _ONE_AT_A_TIME if self.dtype.hasobject else contextlib.nullcontext()
+        with turn, opened(self.file) as root:
+            yield root[self.name]
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        # Filled first: HDF5 may leave alone what was never written, and a NetCDF variable may be
+        # shorter than its unlimited dimension.
+        values = carve(scratch, shape_of(region), self.dtype)
+        values[...] = fill_of(self.fill_value, self.dtype)
+        with self._dataset(region) as dataset:
+            kind, rank = dataset.id.get_type(), len(dataset.shape)
+            dtype = dtype_of(kind)
+            stored = overlap(region, whole(dataset.shape + np.empty(0, dtype).shape[1:]))
+            index = within(stored, region)
+            if values[index].size == 0:
+                return values
+            # An array type gives further axes, in which HDF5 selects nothing.
+            found = values
+            if stored != region or dtype.shape:
+                found = np.empty(shape_of(stored[:rank]), dtype)
+                found[...] = fill_of(self.fill_value, self.dtype)
+            in_memory = memory_type(dtype, kind, ends_at_nul=True)
+            dataset.id.read(*selection(dataset, stored[:rank]), found, in_memory)
+        if found is not values:
+            values[index] = found[(..., *stored[rank:])]
+        return values
+
+
+def selection(dataset: Any, region: Region) -> tuple[Any, Any]:
+    """Returns the dataspaces, in memory and in the file, by which a region is read or written."""
+    h5s, space = import_h5py().h5s, dataset.id.get_space()
+    if not region:
+        return h5s.create(h5s.SCALAR), space
+    space.select_hyperslab(tuple(axis.start for axis in region), shape_of(region))
+    return h5s.create_simple(shape_of(region)), space
+
+
+@dataclass(frozen=True)
+class _VirtualReader(Hdf5Reader):
+    mappings: tuple[tuple[Region, Link], ...]
+    """Each source, and a box around the values that it gives."""
+
+    def _links(self, region: Region) -> set[Link]:
+        return {
+            link
+            for box, link in self.mappings
+            if all(a.start < b.stop and b.start < a.stop for a, b in zip(box, region, strict=False))
+        }
+
+    @contextlib.contextmanager
+    def _dataset(self, region: Region) -> Iterator[Any]:
+        with (
+            _ONE_AT_A_TIME,
+            opened(self.file) as root,
+            sources_held(self.file, root[self.name], sorted(self._links(region))),
+        ):
+            yield root[self.name]
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        parts = self._halves(region)
+        if not parts:
+            return super().read(region, scratch)
+        values = carve(scratch, shape_of(region), self.dtype)
+        for part in parts:
+            values[within(part, region)] = self.read(part)
+        return values
+
+    def _halves(self, region: Region) -> list[Region]:
+        """If it has too many sources, and a cut leaves a part with fewer."""
+        count, shape = len(self._links(region)), shape_of(region)
+        for axis, length in enumerate(shape) if count > _MAX_OPEN_SOURCES else ():
+            halves = list(cut(region, (*shape[:axis], -(-length // 2), *shape[axis + 1 :])))
+            if any(len(self._links(half)) < count for half in halves):
+                return halves
+        return []
+
+
+def _mappings(home: File, dataset: Any) -> Iterator[tuple[Region, Link]]:
+    for space, link in virtual_sources(home, dataset):
+        try:
+            corners = zip(*space.get_select_bounds(), strict=True)
+            box = tuple(slice(first, last + 1) for first, last in corners)
+        except (TypeError, ValueError, RuntimeError):  # it has no end
+            box = whole(dataset.shape)
+        yield box, link
+
+
+@dataclass(frozen=True)
+class Hdf5Inventory:
+    file: File
+    name: str | bytes
+    pieces: Pieces
+    required: Runs = Runs()  # noqa: RUF009 (it is immutable)
+
+    def parts(self) -> Sequence[str]:
+        return [""]
+
+    def listing(self, part: str) -> Iterator[tuple[int | None, Entry]]:
+        numbers: list[int] = []
+
+        def note(chunk: Any) -> None:
+            axes = zip(chunk.chunk_offset, self.pieces.piece, strict=True)
+            numbers.append(self.pieces.number([start // step for start, step in axes]))
+
+        with _ONE_AT_A_TIME, opened(self.file) as root:
+            root[self.name].id.chunk_iter(note)
+        return ((number, Entry(str(number), None, "")) for number in numbers)
+
+
+def reader_for(
+    file: File, name: str | bytes, dataset: Any, shape: Shape, dtype: DType, fill: Any
+) -> Reader:
+    """Chooses a dataset's reader. Plain numbers are read without HDF5, which has one lock."""
+    if dataset.is_virtual:
+        return _VirtualReader(
+            file, name, dtype, fill, tuple(_mappings(home_of(file, dataset), dataset))
+        )
+    through_h5py = Hdf5Reader(file, name, dtype, fill)
+    if not (dataset.size and _is_plain(dataset)):
+        return through_h5py
+    home = home_of(file, dataset)
+    if dataset.chunks:
+        return chunk_reader(file, name, home, dataset, fill) or through_h5py
+    offset = dataset.id.get_offset() if dataset.shape == shape and not dataset.external else None
+    if offset is None or dataset.id.get_storage_size() != dataset.nbytes:
+        return through_h5py
+    return StridedReader.contiguous(home, offset, dataset.shape, dataset.dtype)
+
+
+def _is_plain(dataset: Any) -> bool:
+    """Whether it holds numbers in the very bytes that NumPy has for them."""
+    try:
+        dtype = dataset.dtype
+    except (TypeError, ValueError):
+        return False
+    return dtype.kind in "iufc" and bool(
+        dataset.id.get_type() == import_h5py().h5t.py_create(dtype)
+    )
+
+
+def inventory_for(
+    file: File, name: str | bytes, dataset: Any, shape: Shape
+) -> Hdf5Inventory | None:
+    if not dataset.chunks or dtype_of(dataset.id.get_type()).shape or not can_list_chunks(dataset):
+        return None
+    pieces = Pieces(shape, dataset.chunks)
+    is_sparse = dataset.id.get_num_chunks() < pieces.count
+    return Hdf5Inventory(file, name, pieces) if is_sparse else None

@@ -1,0 +1,223 @@
+"""Sources that are Python objects: NumPy, CuPy and Dask arrays, and xarray's containers."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpuzarr.backends.arrays import Array, as_array, is_on_gpu, wait_for
+from gpuzarr.errors import GPUZarrError, UnsupportedTypeError, UsageError
+from gpuzarr.indexing.regular_grid import Region, shape_of, whole, within
+from gpuzarr.sources.core.attributes import (
+    json_attributes,
+    rounding_mark,
+    with_encoded_fill,
+)
+from gpuzarr.sources.core.fills import declared_fill
+from gpuzarr.sources.core.protocol import Origin, Scratch, Source, SourceArray
+from gpuzarr.sources.objects.packing import checked_values, with_sound_packing
+from gpuzarr.sources.objects.xarray_details import add_xarray_details
+from gpuzarr.sources.objects.xarray_text import whole_text
+from gpuzarr.sources.objects.xarray_times import as_numbers, holds_times, inherited_encoding
+from gpuzarr.storage.locations import file_at, folder_at
+from gpuzarr.storage.protocol import join
+
+
+@dataclass(frozen=True)
+class HeldReader:
+    values: Array
+    region: Region
+    """The part of the array that the values are."""
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        return self.values[within(region, self.region)]
+
+
+@dataclass(frozen=True)
+class DaskReader:
+    array: Any
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        """In the calling thread, for when there is no cluster."""
+        return self.graph(region).compute(scheduler="synchronous").values
+
+    def graph(self, region: Region) -> Any:
+        """Computes a reader of that region, on whichever worker then needs it."""
+        import dask
+
+        return dask.delayed(_computed)(self.array[region], region, self.array.dtype)  # type: ignore[attr-defined]
+
+
+def _computed(values: Any, region: Region, dtype: Any) -> HeldReader:
+    values = as_array(values)
+    if dtype.kind == "O":
+        values = values.astype(np.dtypes.StringDType(coerce=False))
+    elif values.dtype != dtype:  # Dask does not check what a graph claims
+        raise TypeError(f"the graph gives {values.dtype}, but says that it gives {dtype}")
+    if values.shape != shape_of(region):
+        raise ValueError(
+            f"the graph gives {values.shape}, but says that it gives {shape_of(region)}"
+        )
+    wait_for(values)
+    return HeldReader(values, region)
+
+
+def _is(value: Any, module: str, *classes: str) -> bool:
+    """Without importing the module: an object of its classes means that it has been."""
+    loaded = sys.modules.get(module)
+    return any(isinstance(value, getattr(loaded, name, ())) for name in classes)
+
+
+def add_object(source: Source, value: Any) -> None:
+    if _is(value, "xarray", "DataArray"):
+        is_nameless = value.name is None or value.name in value.coords
+        value = value.to_dataset(name="data" if is_nameless else value.name)
+    if _is(value, "xarray", "Dataset"):
+        _add_dataset(source, "", value)
+    elif _is(value, "xarray", "DataTree"):
+        _add_tree(source, "", value)
+    elif _is(value, "h5py", "Dataset", "Group") or _is(value, "netCDF4", "Dataset", "Variable"):
+        raise UnsupportedTypeError("give the path of an HDF5 or NetCDF file, not an open one")
+    elif hasattr(value, "shape") or hasattr(value, "__dlpack__"):
+        source.arrays.append(_array(source, "", value))
+    else:
+        raise UnsupportedTypeError(
+            "the source must be a path, an array, or an object of Zarr's or xarray's, "
+            f"not a {type(value).__name__}"
+        )
+
+
+def _array(source: Source, path: str, value: Any) -> SourceArray:
+    if _is(value, "dask.array", "Array"):
+        return _dask_array(source, path, value)
+    if isinstance(value, np.memmap) and value.filename:
+        source.folders.append(str(value.filename))
+    values = as_array(value)
+    wait_for(values)  # other CUDA streams will read it
+    if values.dtype.kind == "O":
+        values = _text(source, path, values)
+    return SourceArray(
+        path,
+        tuple(values.shape),
+        values.dtype,
+        HeldReader(values, whole(values.shape)),
+        origin=Origin.HELD,
+        fortran_order=not is_on_gpu(values) and bool(values.flags.fnc),
+    )
+
+
+def _text(source: Source, path: str, values: Array) -> Array:
+    if all(isinstance(item, bytes) for item in values.flat) and values.size:
+        return values
+    try:
+        return values.astype(np.dtypes.StringDType(coerce=False))
+    except ValueError:
+        raise UnsupportedTypeError(
+            f"{source.label(path)} holds Python objects: convert it to numbers or text"
+        ) from None
+
+
+def _dask_array(source: Source, path: str, array: Any) -> SourceArray:
+    if np.isnan(array.shape).any():
+        raise UsageError(f"{source.label(path)} has no known shape: call compute_chunk_sizes()")
+    if isinstance(array._meta, np.ma.MaskedArray):
+        raise UnsupportedTypeError("a masked array would lose its mask: use dask.array.ma.filled")
+    source.folders += _places_in(array.dask)
+    return SourceArray(
+        path,
+        tuple(array.shape),
+        np.dtypes.StringDType() if array.dtype.kind == "O" else array.dtype,
+        DaskReader(array),
+        origin=Origin.UNSTAMPED,
+        chunks=tuple(max(lengths[0], 1) for lengths in array.chunks),
+    )
+
+
+def _places_in(graph: Any) -> list[str]:
+    """The Zarr arrays that a graph reads, as `from_zarr` and xarray put them there."""
+    from gpuzarr.sources.zarr.stores import place_of
+
+    places = []
+    for name, layer in getattr(graph, "layers", {}).items():
+        for value in layer.values() if str(name).startswith("original-") else ():
+            value = getattr(value, "value", value)
+            for _ in range(16):  # through xarray's wrappers
+                if _is(value, "zarr", "Array"):
+                    places.append(place_of(value))
+                    break
+                value = getattr(value, "array", getattr(value, "_array", None))
+    return list(filter(None, places))
+
+
+def _add_tree(source: Source, path: str, tree: Any) -> None:
+    _add_dataset(source, path, tree.to_dataset(inherit=False))
+    for name, child in tree.children.items():
+        _add_tree(source, source.path_for(path, name), child)
+
+
+def _add_dataset(source: Source, path: str, dataset: Any) -> None:
+    """Encoded as xarray would store it: times as numbers, packed values as integers."""
+    from xarray import conventions
+
+    is_lazy = not all(variable._in_memory for variable in dataset.variables.values())
+    for encoding in (dataset.encoding, *(v.encoding for v in dataset.variables.values())):
+        _note_origin(source, encoding.get("source"), is_lazy=is_lazy)
+    try:
+        variables, attributes = conventions.encode_dataset_coordinates(dataset)
+        given = {name: _prepared(source, path, name, variables) for name in variables}
+        variables, attributes = conventions.cf_encoder(given, attributes)
+    except (GPUZarrError, MemoryError, OSError):
+        raise
+    except Exception as error:  # xarray, cftime and a graph's own code raise many kinds
+        raise UsageError(f"xarray cannot store this dataset: {error!r}") from error
+    source.groups[path] = json_attributes(attributes, source, path)
+    add_xarray_details(source, path, attributes, {}, dataset.encoding)
+    for name, variable in variables.items():
+        inner = source.path_for(path, str(name))
+        array = _array(source, inner, checked_values(inner, given[name], variable))
+        own = json_attributes(variable.attrs, source, inner)
+        add_xarray_details(source, inner, variable.attrs, variable.sizes, dataset.encoding)
+        source.arrays.append(
+            replace(
+                array,
+                fill_value=declared_fill(own, array.dtype),
+                attributes=with_encoded_fill(own, array.dtype),
+                dimension_names=tuple(map(str, variable.dims)),
+                lossy_step=rounding_mark({**own, **variable.encoding}),
+            )
+        )
+
+
+def _prepared(source: Source, path: str, name: Any, variables: dict[Any, Any]) -> Any:
+    """Returns the named variable with an encoding that holds its values."""
+    variable, label = _lazy(variables[name]), join(path, str(name))
+    if holds_times(variable):
+        encoding = inherited_encoding(name, variables) | variable.encoding
+        return as_numbers(label, variable, encoding, source.warnings)
+    if variable.dtype.kind in "OSU":
+        return whole_text(label, variable, source.warnings)
+    return with_sound_packing(label, variable, source.warnings)
+
+
+def _lazy(variable: Any) -> Any:
+    """Encoding would load a variable that is still in its file."""
+    if variable.chunks is not None or variable._in_memory or variable.dtype.kind not in "iufc":
+        return variable
+    return variable.chunk("auto")
+
+
+def _note_origin(source: Source, location: Any, *, is_lazy: bool) -> None:
+    """A file that is yet to be read is stamped, so that a change to it shows."""
+    if not isinstance(location, str) or not location or "://" in location:
+        return
+    place = folder_at(location, "source")
+    if place.location in source.places:
+        return
+    file = file_at(place)
+    if file and is_lazy:
+        source.files.append(file)
+    elif file or any(place.children()):
+        source.folders.append(place.location)

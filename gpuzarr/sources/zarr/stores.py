@@ -1,0 +1,88 @@
+"""Sources that are open Zarr arrays, groups or stores, and zipped stores."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from zarr.core.sync import sync
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore, ZipStore
+
+from gpuzarr.errors import JobError, UsageError
+from gpuzarr.sources.core.protocol import Origin, Source
+from gpuzarr.sources.zarr.tree import add_zarr
+from gpuzarr.storage.local import LocalFolder
+from gpuzarr.storage.locations import File, file_at, folder_at
+from gpuzarr.storage.protocol import join
+from gpuzarr.storage.record import NODE_FILES, is_node
+from gpuzarr.storage.stores import StoreListing
+
+
+def _unwrapped(store: Any) -> Any:
+    while isinstance(store, WrapperStore):
+        store = store._store
+    return store
+
+
+def place_of(node: Any) -> str | None:
+    """Where an array or group lies, if that is known."""
+    return _place(_unwrapped(node.store), node.path)
+
+
+def _place(store: Any, path: str) -> str | None:
+    if isinstance(store, ZipStore):
+        return folder_at(store.path, "source").location
+    if isinstance(store, LocalStore):
+        return folder_at(store.root / path, "source").location
+    if isinstance(store, FsspecStore) and "file" in store.fs.protocol:
+        return folder_at(Path(store.path, path), "source").location
+    if isinstance(store, FsspecStore) and "s3" in store.fs.protocol:
+        return folder_at(f"s3://{join(store.path.removeprefix('s3://'), path)}", "source").location
+    return None
+
+
+def add_store(source: Source, store: Any, path: str) -> None:
+    inner = _unwrapped(store)
+    place = _place(inner, path)
+    if isinstance(inner, ZipStore) and not inner.read_only:
+        # A worker would open the file again in the same mode, and so empty it.
+        raise UsageError(f"{source.name} is open for writing: close it, and open it with mode='r'")
+    if place and type(store) is ZipStore and (file := file_at(folder_at(place, "source"))):
+        source.files.append(file)
+        add_zip(source, file, path)
+    elif place and type(store) in (LocalStore, FsspecStore):
+        options = dict(store.fs.storage_options) if type(store) is FsspecStore else {}
+        options.pop("asynchronous", None)
+        add_zarr(source, folder_at(place, "source", options), Origin.STAMPED)
+    else:
+        if not _can_be_listed(listing := StoreListing(store, path)):
+            raise UsageError(
+                f"{source.name} cannot be listed: give it as dask.array.from_zarr(...)"
+            )
+        source.folders += [place] if place else []
+        origin = Origin.HELD if isinstance(inner, MemoryStore) else Origin.UNSTAMPED
+        add_zarr(source, listing, origin)
+
+
+def _can_be_listed(root: StoreListing) -> bool:
+    """Chunks that are not listed count as fill, and fsspec takes a failed listing for an empty one.
+
+    Over HTTP it lists the links of a page, which need not be all that is there.
+    """
+    inner = _unwrapped(root.store)
+    is_http = isinstance(inner, FsspecStore) and "http" in inner.fs.protocol
+    if is_http or not root.store.supports_listing:
+        return False
+    return not is_node(root) or any(name in NODE_FILES for name in root.names())
+
+
+def add_zip(source: Source, file: File, path: str = "") -> None:
+    if not isinstance(file.folder, LocalFolder):
+        raise JobError(f"{source.name} is a zip file, which is read from a file system alone")
+    try:
+        store = sync(ZipStore.open(file.location, mode="r"))
+    except zipfile.BadZipFile as error:
+        raise JobError(f"{source.name} is a truncated or damaged zip file: {error}") from error
+    add_zarr(source, StoreListing(store, path), Origin.STAMPED)
+    source.folders.clear()  # they are places in the zip file
