@@ -20,7 +20,7 @@ from gpuzarr.pipelines.runtime.workers import Workers, decoding_headers, require
 from gpuzarr.pipelines.verification.plot import check_plot, draw
 from gpuzarr.pipelines.verification.verdict import Verdict
 from gpuzarr.pipelines.verification.verify import Verification
-from gpuzarr.pipelines.writing.compress import carry_out, kernel_headers, profiled
+from gpuzarr.pipelines.writing.compress import kernel_headers, profiled, run_job
 from gpuzarr.pipelines.writing.first_release import resumable_plan
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report
@@ -132,7 +132,7 @@ def compress_store(
         profiler = DenseProfiler() if any(h.coding.has_spans for h in headers) else Profiler()
     with Runner(team, progress=progress, profiler=profiler) as runner:
         job = Job(plan, Target(folder), runner, overwrite)
-        run = partial(carry_out, job, os.fspath(target), "Compressing", dry_run=dry_run)
+        run = partial(run_job, job, os.fspath(target), "Compressing", dry_run=dry_run)
         return profiled(run, profiler, profile) if profiler and profile and not dry_run else run()
 
 

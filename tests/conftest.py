@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from gpuzarr.backends.cpu import instruction_sets
-from gpuzarr.backends.cuda import modules
-from gpuzarr.backends.cuda import self_tested as trust
+from gpuzarr.backends.cuda import modules, self_tested
 from gpuzarr.backends.cuda.gpu import gpu_count
 from gpuzarr.errors import DeviceError
 from gpuzarr.pipelines.runtime import overlap
@@ -79,7 +78,7 @@ def emulated(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", emulated_cupy)
     monkeypatch.setattr(emulated_cupy, "machine", emulated_cupy.Machine())
     monkeypatch.setattr(modules, "cached_cubin", stand_in_cubin)
-    monkeypatch.setattr(trust, "_backends", _EMULATED_BACKENDS)
+    monkeypatch.setattr(self_tested, "_backends", _EMULATED_BACKENDS)
     monkeypatch.setattr(overlap, "_resources", overlap._Resources())  # with the last one's buffers
     return emulated_cupy
 

@@ -30,9 +30,9 @@ def backend_on(gpu: int | None, threads: int | None) -> Backend:
     if gpu is None:
         return CpuBackend(threads)
 
-    from gpuzarr.backends.cuda.self_tested import trusted_backend
+    from gpuzarr.backends.cuda.self_tested import self_tested_backend
 
-    return trusted_backend(gpu)
+    return self_tested_backend(gpu)
 
 
 def choose_backend(device: str | None, threads: int | None, *data: Array) -> Backend:

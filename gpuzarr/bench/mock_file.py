@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.bench import fields
-from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.storage.local import LocalFolder
 
 _BLOCK_BYTES = 64 << 20
@@ -49,7 +49,9 @@ class MockFile:
 
     @property
     def chunks_of_block(self) -> list[Array]:
-        return [self.block[region] for region in Pieces(self.block.shape, self.chunks).regions()]
+        return [
+            self.block[region] for region in RegularGrid(self.block.shape, self.chunks).regions()
+        ]
 
     @property
     def settings(self) -> dict[str, Any]:

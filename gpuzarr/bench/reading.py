@@ -13,9 +13,9 @@ from gpuzarr.errors import JobError
 from gpuzarr.format.elements import is_float
 from gpuzarr.format.settings import check_settings
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.regular_grid import Pieces, Region, describe, whole
+from gpuzarr.indexing.regular_grid import Region, RegularGrid, describe, whole
 from gpuzarr.pipelines.planning import conventions
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.writing.report import fill_warnings
 from gpuzarr.sources.core.protocol import Source, SourceArray
 
@@ -67,7 +67,9 @@ def _sample(
     name: str, array: SourceArray, keep: tuple[float, ...], most_bytes: int
 ) -> Sample | None:
     region = centre(array.shape, most_bytes // array.dtype.itemsize)
-    values = to_host(Feed.of(name, array, Pieces(array.shape, array.shape)).read(region))
+    values = to_host(
+        BlockReader.of(name, array, RegularGrid(array.shape, array.shape)).read(region)
+    )
     values = np.array(values, values.dtype.newbyteorder("="), order="C")
     settings = check_settings(keep=keep + conventions.missing_values(array))
     keep = settings.with_fill_value(array.fill_value).keep

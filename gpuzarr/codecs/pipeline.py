@@ -78,12 +78,12 @@ class GPUZarrPipeline(CodecPipeline):
         if layout is None or not getattr(items[0][1].config, "read_missing_chunks", True):
             return await self.inner.read(self._checked(items, is_write=False), out, drop_axes)
 
-        from gpuzarr.backends.cuda.self_tested import trusted_backend
+        from gpuzarr.backends.cuda.self_tested import self_tested_backend
         from gpuzarr.codecs.batched.gpu_io import GpuRead
         from gpuzarr.storage.ranges import objects_in_store
 
         objects = objects_in_store(items[0][0].store, "", asyncio.get_running_loop())
-        read = GpuRead(trusted_backend(array.device.id), objects, layout)
+        read = GpuRead(self_tested_backend(array.device.id), objects, layout)
         await _in_own_thread(read.run, _requests(items), array)
         return ({"status": "present"},) * len(items)  # Zarr looks at these only in that case
 
@@ -93,14 +93,14 @@ class GPUZarrPipeline(CodecPipeline):
             await self.inner.write(self._checked(items, is_write=True), value, drop_axes)
             return
 
-        from gpuzarr.backends.cuda.self_tested import trusted_backend
+        from gpuzarr.backends.cuda.self_tested import self_tested_backend
         from gpuzarr.codecs.batched.chunk_layout import settings_of
         from gpuzarr.codecs.batched.encoding import ChunkEncoder
         from gpuzarr.codecs.batched.gpu_io import GpuWrite
         from gpuzarr.storage.ranges import StoreObjects
 
         store, spec, [codec] = items[0][0].store, items[0][1], self.codecs
-        backend, settings = trusted_backend(array.device.id), settings_of(codec, layout)
+        backend, settings = self_tested_backend(array.device.id), settings_of(codec, layout)
         write = GpuWrite(
             ChunkEncoder(backend, layout, settings, spec.config.write_empty_chunks, codec),
             StoreObjects(store, "", asyncio.get_running_loop()),

@@ -21,7 +21,7 @@ from gpuzarr.cosmology.meshes import GridMeshes, ParticleMeshes
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import is_element, is_float
 from gpuzarr.pipelines.planning.plan import field_name
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.verification.verdict import SpectrumVerdict
 from gpuzarr.pipelines.verification.verify import Pair
@@ -107,14 +107,14 @@ def compare_spectra(
     for array in subjects_of(source):
         if (pair := sound.get(array.path)) is None:
             continue
-        box, tally = layout.box_of(source), pair.findings.tally
+        box, stats = layout.box_of(source), pair.findings.stats
         meshes: ParticleMeshes | GridMeshes
         masses = None
         if len(array.shape) == 3:
             meshes = GridMeshes(box or layout.Box((0.0,) * 3, array.shape), array.shape)
         else:
-            side = tally.most - tally.least
-            around = ((tally.least,) * 3, (side,) * 3) if 0 < side < math.inf else None
+            side = stats.most - stats.least
+            around = ((stats.least,) * 3, (side,) * 3) if 0 < side < math.inf else None
             box = box or layout.Box(*(around or ((0.0,) * 3, (1.0,) * 3)))
             meshes = ParticleMeshes(box, request.cells or _cells_for(array.shape[0]))
             masses = _masses_of(array, sound)
@@ -125,7 +125,7 @@ def _masses_of(positions: SourceArray, sound: Mapping[str, Pair]) -> Pair | None
     """Tracers, which have no mass, are counted instead."""
     for name in _MASSES:
         pair = sound.get(posixpath.join(posixpath.dirname(positions.path), name))
-        if pair and pair.stored.shape == positions.shape[:1] and pair.findings.tally.most > 0:
+        if pair and pair.stored.shape == positions.shape[:1] and pair.findings.stats.most > 0:
             return pair
     return None
 
@@ -144,9 +144,9 @@ def _compare(
 ) -> Evidence:
     is_grid = isinstance(meshes, GridMeshes)
     # A grid with negative values is a contrast already.
-    norm = math.prod(pair.stored.shape) if is_grid and pair.findings.tally.least < 0 else None
+    norm = math.prod(pair.stored.shape) if is_grid and pair.findings.stats.least < 0 else None
     measurer = Measurer(runner, meshes, pair.checker.keep, request.device)
-    ours = measurer.measure(pair.feed, masses.feed if masses else None, norm)
+    ours = measurer.measure(pair.block_reader, masses.block_reader if masses else None, norm)
     decoded_masses = masses.checker.decoded if masses else None
     theirs = measurer.measure(_in_portions(pair), decoded_masses, ours.norm)
     floor = 0.0 if is_grid else _FLOOR * (math.prod(meshes.box.sides) / pair.stored.shape[0])
@@ -184,6 +184,6 @@ def _is_clear(ours: Measurement, theirs: Measurement, floor: float, tolerance: f
         return bool((change + doubt <= allowed).all() or (change - doubt > allowed).any())
 
 
-def _in_portions(pair: Pair) -> Feed:
+def _in_portions(pair: Pair) -> BlockReader:
     decoded = pair.checker.decoded
     return replace(decoded, blocks=replace(decoded.blocks, piece=pair.checker.portion))

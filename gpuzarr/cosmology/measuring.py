@@ -14,9 +14,9 @@ from gpuzarr.cosmology.devices import CpuArrays, Done, on_best_device
 from gpuzarr.cosmology.meshes import GridMeshes, ParticleMeshes
 from gpuzarr.cosmology.spectrum import Spectrum, power_spectrum
 from gpuzarr.errors import JobError
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.pipelines.runtime.block_reader import Feed
-from gpuzarr.pipelines.runtime.calls import Task, surroundings
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
+from gpuzarr.pipelines.runtime.calls import Task, task_context
 from gpuzarr.pipelines.runtime.runner import Runner
 
 # Each task returns meshes, so there are only this many, unless each would take over these bytes.
@@ -52,9 +52,11 @@ class Measurer:
     obstacles: set[str] = field(default_factory=set)
     """Why tasks that had a GPU used the CPU."""
 
-    def measure(self, feed: Feed, masses: Feed | None, norm: float | None) -> Measurement:
+    def measure(
+        self, block_reader: BlockReader, masses: BlockReader | None, norm: float | None
+    ) -> Measurement:
         """Take the spectrum of a grid or of positions. By default, `norm` is their total."""
-        sums, volume = self._summed(feed, masses), math.prod(self.meshes.box.sides)
+        sums, volume = self._summed(block_reader, masses), math.prod(self.meshes.box.sides)
         total, filled = float(sums[0].sum()), int(np.count_nonzero(sums[-1]))
         norm = norm or total or 1.0
         projection = sums[0].mean(axis=2) * (sums[0].size / norm)
@@ -83,18 +85,21 @@ class Measurer:
             self.obstacles.add(done.obstacle)
         return done.result
 
-    def _summed(self, feed: Feed, masses: Feed | None) -> list[Array]:
+    def _summed(self, block_reader: BlockReader, masses: BlockReader | None) -> list[Array]:
         if isinstance(self.meshes, ParticleMeshes):  # a store may keep each axis in its own shards
-            feed = replace(feed, blocks=replace(feed.blocks, piece=(feed.blocks.piece[0], 3)))
-        count, size = feed.blocks.count, feed.block_bytes
+            block_reader = replace(
+                block_reader,
+                blocks=replace(block_reader.blocks, piece=(block_reader.blocks.piece[0], 3)),
+            )
+        count, size = block_reader.blocks.count, block_reader.block_bytes
         step = max(min(-(-count // _TASKS), _TASK_BYTES // size), 1)
         if self.meshes.meshes[1:] == [] and count * size < _TASK_BYTES:
             step = count  # its one mesh may be as large as all its values
-        ranges = (Runs.span(start, min(start + step, count)) for start in range(0, count, step))
-        is_held = feed.is_held or bool(masses and masses.is_held)
+        ranges = (RangeSet.span(start, min(start + step, count)) for start in range(0, count, step))
+        is_held = block_reader.is_held or bool(masses and masses.is_held)
         is_local = is_held or (step == count and not self._has_remote_gpus)
         summer = _Summer(self.meshes, masses, self.keep, self.device)
-        tasks = (Task(None, summer, (r,), r.count * size, feed, is_local) for r in ranges)
+        tasks = (Task(None, summer, (r,), r.count * size, block_reader, is_local) for r in ranges)
         outcomes = self.runner.run("Spectrum", tasks, count * size, minor=True)
         results = (self._result(done) for _, done in outcomes)
         totals = next(results)
@@ -109,19 +114,19 @@ class _Summer:
     """A task's work: it sums some blocks onto new meshes, and returns those in host memory."""
 
     meshes: ParticleMeshes | GridMeshes
-    masses: Feed | None
+    masses: BlockReader | None
     keep: tuple[float, ...]
     device: str | None
 
-    def __call__(self, feed: Feed, blocks: Runs) -> Done:
-        return on_best_device(partial(self._sum, feed, blocks), self.device)
+    def __call__(self, block_reader: BlockReader, blocks: RangeSet) -> Done:
+        return on_best_device(partial(self._sum, block_reader, blocks), self.device)
 
-    def _sum(self, feed: Feed, blocks: Runs, arrays: CpuArrays) -> list[Array]:
+    def _sum(self, block_reader: BlockReader, blocks: RangeSet, arrays: CpuArrays) -> list[Array]:
         sums = self.meshes.empty(arrays)
-        for region in map(feed.blocks.region, blocks):
-            if surroundings.get().is_stopped():
+        for region in map(block_reader.blocks.region, blocks):
+            if task_context.get().is_stopped():
                 raise JobError("the job was stopped")
-            values = to_host(feed.read(region))
+            values = to_host(block_reader.read(region))
             if isinstance(self.meshes, ParticleMeshes):
                 masses = self.masses and to_host(self.masses.read(region[:1]))
                 self.meshes.add(arrays, sums, values, masses)

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Runs:
+class RangeSet:
     edges: tuple[int, ...] = ()
     """The start and the stop of each run, strictly rising."""
 
     @classmethod
-    def span(cls, start: int, stop: int) -> Runs:
+    def span(cls, start: int, stop: int) -> RangeSet:
         return cls((start, stop) if start < stop else ())
 
     @classmethod
-    def of(cls, numbers: Iterable[int]) -> Runs:
+    def of(cls, numbers: Iterable[int]) -> RangeSet:
         edges: list[int] = []
         for number in sorted(set(numbers)):
             if edges and edges[-1] == number:
@@ -39,17 +39,17 @@ class Runs:
             run = bisect.bisect(ends, rank)
             yield self.edges[2 * run + 1] - ends[run] + rank
 
-    def spread(self, count: int) -> Runs:
+    def spread(self, count: int) -> RangeSet:
         """At most that many of the numbers, evenly spaced from the first to the last."""
         last = self.count - 1
         if last < count:
             return self
-        return Runs.of(self.at(i * last // max(count - 1, 1) for i in range(count)))
+        return RangeSet.of(self.at(i * last // max(count - 1, 1) for i in range(count)))
 
-    def split(self, count: int) -> Iterator[Runs]:
+    def split(self, count: int) -> Iterator[RangeSet]:
         """Yield the numbers in rising order, in sets of at most `count`."""
         numbers = iter(self)
-        while part := Runs.of(itertools.islice(numbers, count)):
+        while part := RangeSet.of(itertools.islice(numbers, count)):
             yield part
 
     def __bool__(self) -> bool:
@@ -61,16 +61,16 @@ class Runs:
     def __iter__(self) -> Iterator[int]:
         return itertools.chain.from_iterable(map(range, self.edges[::2], self.edges[1::2]))
 
-    def __or__(self, other: Runs) -> Runs:
+    def __or__(self, other: RangeSet) -> RangeSet:
         return self._combined(other, operator.or_) if other else self
 
-    def __sub__(self, other: Runs) -> Runs:
+    def __sub__(self, other: RangeSet) -> RangeSet:
         return self._combined(other, operator.gt) if other else self
 
-    def __and__(self, other: Runs) -> Runs:
+    def __and__(self, other: RangeSet) -> RangeSet:
         return self - (self - other)
 
-    def _combined(self, other: Runs, keeps: Callable[[bool, bool], bool]) -> Runs:
+    def _combined(self, other: RangeSet, keeps: Callable[[bool, bool], bool]) -> RangeSet:
         """Outside the span of `other` nothing changes, so a small one is cheap."""
         first = bisect.bisect_left(self.edges, other.edges[0])
         last = bisect.bisect(self.edges, other.edges[-1])
@@ -78,4 +78,4 @@ class Runs:
         for edge in sorted({*self.edges[first:last], *other.edges}):
             if keeps(edge in self, edge in other) != (first + len(edges)) % 2:
                 edges.append(edge)
-        return Runs((*self.edges[:first], *edges, *self.edges[last:]))
+        return RangeSet((*self.edges[:first], *edges, *self.edges[last:]))

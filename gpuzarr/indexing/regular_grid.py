@@ -15,7 +15,7 @@ Region = tuple[slice, ...]
 
 
 @dataclass(frozen=True)
-class Pieces:
+class RegularGrid:
     shape: Shape
     piece: Shape
 
@@ -76,7 +76,7 @@ def within(region: Region, outer: Region) -> tuple[object, ...]:
 
 def cut(region: Region, piece: Shape) -> Iterator[Region]:
     """Into pieces that are counted from its own corner."""
-    for part in Pieces(shape_of(region), piece).regions():
+    for part in RegularGrid(shape_of(region), piece).regions():
         axes = zip(part, region, strict=True)
         yield tuple(slice(r.start + p.start, r.start + p.stop) for p, r in axes)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuzarr import text
 from gpuzarr.backends.cuda.staging import FROM_DEVICE, TO_DEVICE
-from gpuzarr.profiling.timings import Tally
+from gpuzarr.profiling.timings import StageStats
 
 READ, MEASURE, ENCODE, WRITE, IDLE = "read", "measure", "encode", "write", "idle"
 QUANTISE, SEND, RECEIVE, DECODE, ADD, RESTORE = "quantise send receive decode add restore".split()  # noqa: SIM905
@@ -96,21 +96,21 @@ def _power_text(size: int) -> str:
 
 def profile_of(
     seconds: float,
-    tallies: Mapping[str, Mapping[str, Tally]],
+    stage_stats: Mapping[str, Mapping[str, StageStats]],
     is_dense: bool,
 ) -> Profile:
-    """`tallies` are by worker and stage, and each worker has one of its idle time."""
-    totals: dict[str, Tally] = {}
-    for stages in tallies.values():
-        for stage, tally in stages.items():
-            totals.setdefault(stage, Tally()).add(tally)
+    """`stage_stats` are by worker and stage, and each worker has one of its idle time."""
+    totals: dict[str, StageStats] = {}
+    for stages in stage_stats.values():
+        for stage, stats in stages.items():
+            totals.setdefault(stage, StageStats()).add(stats)
     if totals.keys() <= {IDLE}:
         return Profile(seconds, (), None, "No values were read, so there is nothing to time.")
 
-    shares = {worker: _shares(stages, seconds) for worker, stages in tallies.items()}
+    shares = {worker: _shares(stages, seconds) for worker, stages in stage_stats.items()}
     means = {s: sum(own.get(s, 0) for own in shares.values()) / len(shares) for s in totals}
     rows = [*_rows(_ALL, totals, means)]
-    for worker, stages in tallies.items():
+    for worker, stages in stage_stats.items():
         rows += _rows(worker, stages, shares[worker])
     limit = max(means, key=lambda stage: means[stage])
     remedy = _remedy(limit, totals, is_dense)
@@ -118,36 +118,36 @@ def profile_of(
     return Profile(seconds, tuple(rows), limit, advice)
 
 
-def _shares(stages: Mapping[str, Tally], seconds: float) -> dict[str, float]:
+def _shares(stages: Mapping[str, StageStats], seconds: float) -> dict[str, float]:
     """A task's threads pile up at its slowest stage, so their queueing counts against that."""
     idle = min(stages[IDLE].seconds / seconds, 1)
-    spent = {s: tally.seconds + tally.queued_seconds for s, tally in stages.items() if s != IDLE}
+    spent = {s: stats.seconds + stats.queued_seconds for s, stats in stages.items() if s != IDLE}
     busy = sum(spent.values()) or 1
     return {stage: (1 - idle) * own / busy for stage, own in spent.items()} | {IDLE: idle}
 
 
 def _rows(
-    worker: str, stages: Mapping[str, Tally], shares: Mapping[str, float]
+    worker: str, stages: Mapping[str, StageStats], shares: Mapping[str, float]
 ) -> list[StageProfile]:
     return [
         StageProfile(
             worker,
             stage,
-            tally.calls,
-            tally.nbytes,
-            tally.seconds,
-            tally.queued_seconds,
+            stats.calls,
+            stats.nbytes,
+            stats.seconds,
+            stats.queued_seconds,
             shares[stage],
-            tally.latency(0.5),
-            tally.latency(0.99),
-            dict(sorted(tally.sizes.items())),
+            stats.latency(0.5),
+            stats.latency(0.99),
+            dict(sorted(stats.sizes.items())),
         )
         for stage in _DOINGS
-        if (tally := stages.get(stage))
+        if (stats := stages.get(stage))
     ]
 
 
-def _remedy(stage: str, totals: Mapping[str, Tally], is_dense: bool) -> str:
+def _remedy(stage: str, totals: Mapping[str, StageStats], is_dense: bool) -> str:
     if stage in (SEND, RECEIVE):
         return "loosen the bound, or look for a slow link or a rank that comes late"
     if RESTORE in totals:

@@ -13,7 +13,7 @@ from typing import Any
 
 from gpuzarr.errors import UnsupportedTypeError, UsageError, os_errors
 from gpuzarr.profiling.profile import IDLE, Profile, profile_of
-from gpuzarr.profiling.timings import Span, Tally, Timings
+from gpuzarr.profiling.timings import Span, StageStats, Timings
 from gpuzarr.storage.locations import Location, contains
 from gpuzarr.text import json_of
 
@@ -24,7 +24,7 @@ _SPANS_A_TASK = 4096
 
 @dataclass
 class _Worker:
-    tallies: dict[str, Tally] = field(default_factory=dict)
+    stage_stats: dict[str, StageStats] = field(default_factory=dict)
     tasks: list[Span] = field(default_factory=list)
     """Of the pass that is under way. They may overlap."""
     tracks: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
@@ -34,7 +34,7 @@ class _Worker:
 
         The time before the first and after the last is one call, as clocks may differ.
         """
-        idle, gaps = self.tallies.setdefault(IDLE, Tally()), []
+        idle, gaps = self.stage_stats.setdefault(IDLE, StageStats()), []
         first = end = min((task.start for task in self.tasks), default=0)
         for task in sorted(self.tasks, key=lambda task: task.start):
             if task.start > end:
@@ -68,8 +68,8 @@ class Profiler:
 
     def profile(self) -> Profile:
         """So far. Print it for a table, and a sentence on what limits the work."""
-        tallies = {name: worker.tallies for name, worker in sorted(self._workers.items())}
-        return profile_of(self._seconds, tallies, self._is_dense)
+        stage_stats = {name: worker.stage_stats for name, worker in sorted(self._workers.items())}
+        return profile_of(self._seconds, stage_stats, self._is_dense)
 
     def save(self, file: Location) -> Profile:
         """Write a trace that Perfetto opens: JSON, with the profile beside its events."""
@@ -133,8 +133,8 @@ class Pass:
 
     def add(self, name: str, timings: Timings) -> None:
         worker = self._workers.setdefault(name, _Worker())
-        for stage, tally in timings.tallies.items():
-            worker.tallies.setdefault(stage, Tally()).add(tally)
+        for stage, stats in timings.stage_stats.items():
+            worker.stage_stats.setdefault(stage, StageStats()).add(stats)
         worker.tasks.append(timings.whole._replace(stage=self._label))
         self._trace(worker, "lane", timings.spans)
 

@@ -14,7 +14,7 @@ _BINS_AN_OCTAVE = 16
 
 
 @dataclass
-class Tally:
+class StageStats:
     calls: int = 0
     nbytes: int = 0
     seconds: float = 0.0
@@ -33,7 +33,7 @@ class Tally:
         if nbytes:
             self.sizes[1 << (nbytes - 1).bit_length()] += 1
 
-    def add(self, other: Tally) -> None:
+    def add(self, other: StageStats) -> None:
         self.calls += other.calls
         self.nbytes += other.nbytes
         self.seconds += other.seconds
@@ -63,7 +63,7 @@ class Span(NamedTuple):
 class Timings(NamedTuple):
     whole: Span
     """From the recorder's start to its end."""
-    tallies: dict[str, Tally]
+    stage_stats: dict[str, StageStats]
     spans: list[Span]
 
 
@@ -72,7 +72,7 @@ class Recorder:
 
     def __init__(self, most_spans: int) -> None:
         self._most_spans = most_spans
-        self._tallies: dict[str, Tally] = {}
+        self._stage_stats: dict[str, StageStats] = {}
         self._spans: list[Span] = []
         self._lock = threading.Lock()
         self._start = time.perf_counter()
@@ -90,13 +90,13 @@ class Recorder:
         """Count a call, which by default ends now. The times are those of `time.perf_counter`."""
         seconds = (time.perf_counter() if end is None else end) - start
         with self._lock:
-            if stage not in self._tallies:
-                self._tallies[stage] = Tally()
-            self._tallies[stage].count(seconds, nbytes, start - asked)
+            if stage not in self._stage_stats:
+                self._stage_stats[stage] = StageStats()
+            self._stage_stats[stage].count(seconds, nbytes, start - asked)
             if len(self._spans) < self._most_spans:
                 self._spans.append(Span(stage, track, self._epoch + start, seconds, nbytes))
 
     def finish(self, name: str, nbytes: int) -> Timings:
         seconds = time.perf_counter() - self._start
         whole = Span(name, threading.get_ident(), self._epoch + self._start, seconds, nbytes)
-        return Timings(whole, self._tallies, self._spans)
+        return Timings(whole, self._stage_stats, self._spans)

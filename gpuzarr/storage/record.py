@@ -12,8 +12,8 @@ from typing import Any
 
 from gpuzarr.errors import JobError
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.storage.metadata import read_metadata
 from gpuzarr.storage.protocol import Folder, Listing
 
@@ -34,7 +34,7 @@ class Record:
 
     grid: Shape
     """How many objects the array had room for along each axis."""
-    objects: Runs
+    objects: RangeSet
     abs_error: float | None
     source: str
     settings: str
@@ -58,7 +58,7 @@ def read_record(array: Listing) -> Record | None:
         grid, edges = tuple(map(int, fields["grid"])), list(map(int, fields["objects"]))
         if len(edges) % 2 or edges != sorted(set(edges)):
             raise ValueError("its runs of objects do not rise")
-        runs = Runs(tuple(edges))
+        runs = RangeSet(tuple(edges))
         if (metadata := fields.get("metadata")) is not None:
             metadata = {**metadata, "shape": list(map(int, metadata["shape"]))}
         digests = fields["source"], fields["settings"]
@@ -72,15 +72,15 @@ def structure_of(document: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in document.items() if k not in ("attributes", "dimension_names")}
 
 
-def renumbered(objects: Runs, old: Shape, new: Shape) -> Runs:
+def renumbered(objects: RangeSet, old: Shape, new: Shape) -> RangeSet:
     """Return the numbers that objects have once their grid is resized, less those cut off."""
     if len(old) != len(new) or 0 in old:
-        return Runs()
+        return RangeSet()
     if old[1:] == new[1:]:
-        return objects & Runs.span(0, math.prod(new))
+        return objects & RangeSet.span(0, math.prod(new))
     # From the last axis that differs on, objects keep their order: that much of the grid is a row.
     axis = max(axis for axis in range(len(old)) if old[axis] != new[axis])
-    old_rows, new_rows = (Pieces(grid[:axis], (1,) * axis) for grid in (old, new))
+    old_rows, new_rows = (RegularGrid(grid[:axis], (1,) * axis) for grid in (old, new))
     old_length, new_length = math.prod(old[axis:]), math.prod(new[axis:])
     edges: list[int] = []
     for start, stop in zip(objects.edges[::2], objects.edges[1::2], strict=True):
@@ -94,7 +94,7 @@ def renumbered(objects: Runs, old: Shape, new: Shape) -> Runs:
                     edges[-1] = offset + last
                 else:
                     edges += offset + first, offset + last
-    return Runs(tuple(edges))
+    return RangeSet(tuple(edges))
 
 
 def is_node(folder: Listing) -> bool:

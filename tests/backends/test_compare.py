@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 from gpuzarr.backends import selftest
-from gpuzarr.backends.cuda import compare
-from gpuzarr.backends.cuda import self_tested as trust
+from gpuzarr.backends.cuda import compare, self_tested
 from gpuzarr.cli.main import main
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.elements import ELEMENTS, named_dtype
-from gpuzarr.pipelines.measures.comparison import Tally
+from gpuzarr.pipelines.measures.comparison import ErrorStats
 from tests.emulator.library import SCHEDULES
 from tests.support import awkward
 
@@ -22,13 +21,13 @@ RULES = {"absolute": (0.01, True, False), "pointwise": (0.003, True, True), "los
 
 
 def upload(array):
-    return trust.trusted_backend().place(array)
+    return self_tested.self_tested_backend().place(array)
 
 
 def tally_of(rule, *arguments):
-    tally = Tally(*rule)
-    tally.add(*arguments)
-    return tally
+    stats = ErrorStats(*rule)
+    stats.add(*arguments)
+    return stats
 
 
 def assert_alike(found, expected):
@@ -130,25 +129,25 @@ def test_an_original_on_the_host_may_have_either_byte_order(cupy, dtype):
 
 def test_arrays_of_different_shapes_are_refused(cupy):
     with pytest.raises(ValueError, match=r"shapes \(3,\) and \(4,\)"):
-        Tally(1.0).add(upload(np.ones(3)), upload(np.ones(4)), ())
+        ErrorStats(1.0).add(upload(np.ones(3)), upload(np.ones(4)), ())
 
 
 def test_the_sum_of_squares_does_not_depend_on_the_order_of_blocks(emulated, monkeypatch):
     monkeypatch.setattr(compare, "_FEWEST_BLOCK_VALUES", 256)  # more blocks than a warp has lanes
-    pair, tallies = noisy_pair(), []
+    pair, stage_stats = noisy_pair(), []
     for emulated.machine.schedule in SCHEDULES:
-        tallies.append(tally_of(RULES["absolute"], *map(upload, pair), ()))
-        assert_alike(tallies[-1], tally_of(RULES["absolute"], *pair, ()))
-    assert len({tally.squares for tally in tallies}) == 1
+        stage_stats.append(tally_of(RULES["absolute"], *map(upload, pair), ()))
+        assert_alike(stage_stats[-1], tally_of(RULES["absolute"], *pair, ()))
+    assert len({stats.squares for stats in stage_stats}) == 1
 
 
 def test_a_call_takes_one_pass_and_one_small_download_on_the_arrays_own_gpu(emulated):
     with emulated.cuda.Device(1):
         pair = [upload(array)[:, 1:] for array in noisy_pair()]
-    Tally(0.01).add(*pair, ())  # which runs the self-test
+    ErrorStats(0.01).add(*pair, ())  # which runs the self-test
     machine = emulated.machine
     launches, moved = len(machine.launches), machine.bytes_to_host + machine.bytes_to_device
-    Tally(0.01).add(*pair, ())
+    ErrorStats(0.01).add(*pair, ())
     kernels = [launch[0] for launch in machine.launches[launches:]]
     assert kernels == ["compare_values", "combine_blocks"]
     assert machine.bytes_to_host + machine.bytes_to_device - moved == 584
@@ -162,14 +161,14 @@ def test_a_gpu_that_flushes_denormals_is_refused(emulated, monkeypatch):
         values[np.abs(values) < np.finfo("f4").tiny] = 0
         return measure(self, original, upload(values) if rule.bound else decoded, rule)
 
-    monkeypatch.setattr(trust, "_backends", {})
+    monkeypatch.setattr(self_tested, "_backends", {})
     monkeypatch.setattr(compare.Comparer, "measure", flushing)
     for _ in range(2):
         with (
             np.errstate(invalid="ignore"),
             pytest.raises(DeviceError, match=r"self-test.*denormals"),
         ):
-            Tally(0.01).add(*map(upload, noisy_pair()), ())
+            ErrorStats(0.01).add(*map(upload, noisy_pair()), ())
 
 
 def test_doctor_tests_the_comparison(emulated, monkeypatch, capsys):

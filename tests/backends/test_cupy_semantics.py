@@ -8,7 +8,7 @@ import gpuzarr
 from gpuzarr.backends.choice import choose_backend
 from gpuzarr.backends.cuda import gpu
 from gpuzarr.backends.cuda.pinned import PinnedRing
-from gpuzarr.backends.cuda.self_tested import trusted_backend
+from gpuzarr.backends.cuda.self_tested import self_tested_backend
 from gpuzarr.backends.outs import may_overlap
 from gpuzarr.backends.selftest import find_fault
 from gpuzarr.cluster import allreduce
@@ -95,7 +95,7 @@ def test_a_large_upload_pins_no_copy_of_the_array(emulated):
 
 
 def test_dropped_buffers_leave_the_pinned_pool(emulated):
-    ring = PinnedRing(trusted_backend().gpu, 1 << 20)
+    ring = PinnedRing(self_tested_backend().gpu, 1 << 20)
     ring.give_back(ring.take(1000))
     ring.clear()
     assert emulated.machine.pinned_pool_bytes == 0

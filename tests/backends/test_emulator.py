@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import gpuzarr
-from gpuzarr.backends.cuda import self_tested as trust
+from gpuzarr.backends.cuda import self_tested
 from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.errors import DeviceError
 from tests.emulator import library
@@ -74,7 +74,7 @@ def plant(emulated, monkeypatch, tmp_path):
         load, planted = library.load, "dense-F32" if "shared" in file else "kernels-F32"
         faulty = load(planted, tmp_path, tmp_path)
         monkeypatch.setattr(library, "load", lambda name: faulty if name == planted else load(name))
-        monkeypatch.setattr(trust, "_backends", {})
+        monkeypatch.setattr(self_tested, "_backends", {})
 
     return plant
 

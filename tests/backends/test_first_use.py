@@ -14,8 +14,7 @@ import pytest
 
 import gpuzarr
 from gpuzarr.backends.cuda import compile as compiler
-from gpuzarr.backends.cuda import modules, node
-from gpuzarr.backends.cuda import self_tested as trust
+from gpuzarr.backends.cuda import modules, node, self_tested
 from gpuzarr.backends.cuda.notice import SlowBuildNotice
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.header import make_header
@@ -139,8 +138,8 @@ def test_only_a_slow_build_is_announced_and_only_once(builds, monkeypatch, capsy
 
 @pytest.fixture
 def fresh_gpu(emulated, monkeypatch):
-    monkeypatch.setattr(trust, "_backends", {})
-    return trust.trusted_backend()
+    monkeypatch.setattr(self_tested, "_backends", {})
+    return self_tested.self_tested_backend()
 
 
 def header_of(dtype, **settings):

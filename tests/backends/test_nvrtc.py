@@ -15,7 +15,7 @@ from gpuzarr.backends.cuda import compile as compiler
 from gpuzarr.backends.cuda.modules import FAST_SOURCES, module_of
 from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.cluster import allreduce
-from gpuzarr.pipelines.measures.comparison import Tally
+from gpuzarr.pipelines.measures.comparison import ErrorStats
 from tests.benchmarks import instruction_count
 from tests.benchmarks.sass.listing import disassemble
 from tests.cluster.collectives.threads import on_ranks
@@ -117,7 +117,7 @@ def test_launch_arguments_have_the_types_of_the_ptx_parameters(emulated):
         gpuzarr.decompress(gpuzarr.compress(array, range_error=0.01, mode=mode))
     _ = gpuzarr.CompressedArray(array, abs_error=1) + gpuzarr.CompressedArray(array, abs_error=1)
     on_ranks(1, lambda comm: allreduce(array, comm, abs_error=1))
-    Tally(0.1).add(array, array, ())
+    ErrorStats(0.1).add(array, array, ())
     launched = {kernel: arguments for kernel, _, arguments in emulated.machine.launches}
     assert set(launched) == COMPARISON.union(*KERNELS.values())
     for kernel, arguments in launched.items():

@@ -38,7 +38,7 @@ LIGHT = {
 
 
 async def serve(file):
-    def write(self, feed, blocks):
+    def write(self, block_reader, blocks):
         time.sleep(2)
         return tasks.Written(blocks.count, 1, "none", (0.0, 1.0))
 

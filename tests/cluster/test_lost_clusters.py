@@ -39,6 +39,6 @@ def test_a_client_that_closes_as_a_task_is_sent(is_refused):
 
     workers = Workers([SimpleNamespace(arrays=[])])
     workers.client = SimpleNamespace(submit=submit, status="closed", nthreads=lambda: {"one": 1})
-    workers.checkup = object()
+    workers.preflight = object()
     with Runner(workers) as runner, pytest.raises(JobError, match=r"has gone|Client is closed"):
         list(runner.run("Trying", [Task(None, print, (), 1)], 1))

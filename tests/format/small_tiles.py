@@ -3,14 +3,14 @@
 from unittest import mock
 
 import gpuzarr
-from gpuzarr.backends import fast_path as shortcut
+from gpuzarr.backends import fast_path
 from gpuzarr.format import header
 from gpuzarr.format.tiling import Tiling
 
 
 def _forget_tilings():
     header.make_header.cache_clear()
-    shortcut._encoder.cache_clear()
+    fast_path._encoder.cache_clear()
 
 
 def compress_in_tiles(array, tile_shape, **settings):

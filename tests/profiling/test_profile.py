@@ -12,11 +12,11 @@ import pytest
 
 import gpuzarr
 from gpuzarr.cli.main import main
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import task_blocks
 from gpuzarr.profiling import profiler
 from gpuzarr.profiling.profile import profile_of
-from gpuzarr.profiling.timings import Tally
+from gpuzarr.profiling.timings import StageStats
 from gpuzarr.storage import local
 from gpuzarr.storage.local import LocalFolder
 from tests.support import awkward
@@ -42,7 +42,10 @@ def slow_down(monkeypatch, owner, name):
 
 @pytest.mark.parametrize(
     ("owner", "stage", "advice"),
-    [(Feed, "read", "Reading .* source on faster"), (LocalFolder, "write", "Writing .* target on")],
+    [
+        (BlockReader, "read", "Reading .* source on faster"),
+        (LocalFolder, "write", "Writing .* target on"),
+    ],
 )
 def test_it_blames_the_storage_that_is_slow(
     owner, stage, advice, source, target, trace, client, monkeypatch
@@ -63,8 +66,8 @@ def test_it_blames_encoding_in_dense_mode_from_memory(target, trace):
     assert profile.advice.endswith("add workers or GPUs, or use --mode fast.")
 
 
-def tally(*seconds, nbytes=0, queued=0):
-    made = Tally()
+def stats(*seconds, nbytes=0, queued=0):
+    made = StageStats()
     for own in seconds:
         made.count(own, nbytes, queued)
     return made
@@ -73,25 +76,25 @@ def tally(*seconds, nbytes=0, queued=0):
 @pytest.mark.parametrize(
     ("stages", "limit", "remedy"),
     [
-        ({"read": tally(9, queued=9), "write": tally(10)}, "read", "faster storage"),
-        ({"read": tally(9), "measure": tally(1)}, "read", "--abs-error in place of"),
-        ({"write": tally(9, nbytes=1000)}, "write", "larger --shards"),
-        ({"write": tally(9, nbytes=1 << 24)}, "write", "--mode dense"),
-        ({"to device": tally(9), "encode": tally(1)}, "to device", "the bus is full"),
-        ({"to device": tally(1), "encode": tally(9)}, "encode", ": add GPUs."),
-        ({"encode": tally(9), "idle": tally(7)}, "idle", "fewer workers"),
+        ({"read": stats(9, queued=9), "write": stats(10)}, "read", "faster storage"),
+        ({"read": stats(9), "measure": stats(1)}, "read", "--abs-error in place of"),
+        ({"write": stats(9, nbytes=1000)}, "write", "larger --shards"),
+        ({"write": stats(9, nbytes=1 << 24)}, "write", "--mode dense"),
+        ({"to device": stats(9), "encode": stats(1)}, "to device", "the bus is full"),
+        ({"to device": stats(1), "encode": stats(9)}, "encode", ": add GPUs."),
+        ({"encode": stats(9), "idle": stats(7)}, "idle", "fewer workers"),
     ],
 )
 def test_each_limit_has_its_remedy(stages, limit, remedy):
-    profile = profile_of(10, {"one": {"idle": tally(1)} | stages}, is_dense=False)
+    profile = profile_of(10, {"one": {"idle": stats(1)} | stages}, is_dense=False)
     assert (profile.limiting_stage, remedy in profile.advice) == (limit, True)
     assert sum(row.share for row in profile.stages if row.worker == "all") == pytest.approx(1)
 
 
 def test_percentiles_are_those_of_the_calls():
     seconds = np.random.default_rng(0).lognormal(-5, 2, 5000)
-    merged = tally(*seconds[:100])
-    merged.add(tally(*seconds[100:]))
+    merged = stats(*seconds[:100])
+    merged.add(stats(*seconds[100:]))
     for share in (0.5, 0.99):
         exact = np.quantile(seconds, share, method="inverted_cdf")
         assert merged.latency(share) == pytest.approx(exact, rel=0.022)

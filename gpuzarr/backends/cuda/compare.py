@@ -37,7 +37,7 @@ class Rule(NamedTuple):
 
 
 class Measures(NamedTuple):
-    """What a comparison found, with the meanings that `pipelines.comparison.Tally` gives them."""
+    """What a comparison found, with the meanings that the pipeline's `ErrorStats` gives them."""
 
     counted: int
     over_bound: int

@@ -18,10 +18,10 @@ from gpuzarr.format.header import Header
 from gpuzarr.format.tiling import Shape
 
 _lock = threading.Lock()
-_backends: dict[int, TrustedBackend] = {}
+_backends: dict[int, SelfTestedBackend] = {}
 
 
-class TrustedBackend:
+class SelfTestedBackend:
     """A GPU that fails for one type is refused for all, for the life of the process."""
 
     def __init__(self, gpu: Gpu) -> None:
@@ -121,11 +121,11 @@ class TrustedBackend:
             )
 
 
-def trusted_backend(index: int | None = None) -> TrustedBackend:
+def self_tested_backend(index: int | None = None) -> SelfTestedBackend:
     """For that GPU, or for CuPy's current one."""
     if index is None:
         index = current_gpu()
     with _lock:
         if index not in _backends:
-            _backends[index] = TrustedBackend(Gpu(index))
+            _backends[index] = SelfTestedBackend(Gpu(index))
         return _backends[index]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from gpuzarr.bench import fields
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.speeds import Speed, Table, against_first, our_trial, race
-from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.indexing.regular_grid import RegularGrid
 
 _DEFAULT_BYTES = 16 << 20
 _SMALL_CHUNK = (16, 32, 32)
@@ -13,7 +13,7 @@ _SMALL_CHUNK = (16, 32, 32)
 
 def measure(request: Request) -> list[Table]:
     values = fields.rough(fields.box_shape((request.nbytes or _DEFAULT_BYTES) // 4))
-    small = [values[region].copy() for region in Pieces(values.shape, _SMALL_CHUNK).regions()]
+    small = [values[region].copy() for region in RegularGrid(values.shape, _SMALL_CHUNK).regions()]
     cases = {
         f"1 of {values.nbytes / 2**20:.4g} MiB": [values],
         f"{len(small)} of {small[0].nbytes / 2**10:.4g} KiB": small,

@@ -13,7 +13,7 @@ import numpy as np
 from gpuzarr.api import compress, decompress
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.backends.cuda.gpu import import_cupy
-from gpuzarr.backends.cuda.self_tested import trusted_backend
+from gpuzarr.backends.cuda.self_tested import self_tested_backend
 from gpuzarr.bench import bitcomp, fields
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.samples import Sample
@@ -41,7 +41,7 @@ _ALIGNMENT = 16
 
 
 def measure(request: Request) -> Iterator[Table]:
-    gpu = trusted_backend().gpu
+    gpu = self_tested_backend().gpu
     samples = request.samples or [Sample("synthetic rough field", fields.rough_cube(MOCK_CELLS))]
     try:
         for sample in samples:
@@ -74,7 +74,7 @@ class _Bench:
     def __init__(self, sample: Sample, range_error: float, request: Request, stream: Any) -> None:
         self._sample, self._request, self._stream = sample, request, stream
         self._range_error, self._bound = range_error, sample.bound(range_error)
-        self._backend = trusted_backend()
+        self._backend = self_tested_backend()
         self._gpu = self._backend.gpu
 
         row_bytes = sample.values[:1].nbytes

@@ -15,7 +15,7 @@ import gpuzarr
 from gpuzarr import text
 from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.backends.cuda.gpu import Gpu
-from gpuzarr.backends.cuda.self_tested import trusted_backend
+from gpuzarr.backends.cuda.self_tested import self_tested_backend
 from gpuzarr.bench.mock_file import MockFile
 from gpuzarr.bench.parts.pipeline import Pace, Paces
 from gpuzarr.bench.request import Request
@@ -33,7 +33,7 @@ PINNED_COPY, READ = "pinned copy", "gpuzarr.read"
 
 def measure(request: Request) -> Iterator[Paces]:
     """The file is kept small enough for the page cache."""
-    gpu = trusted_backend().gpu
+    gpu = self_tested_backend().gpu
     nbytes = request.nbytes or min(_DEFAULT_BYTES, psutil.virtual_memory().available // 2)
     with scratch_folder(request.scratch, nbytes * 5 // 4) as folder:
         mock, store = MockFile.written(folder / "mock.npy", nbytes), folder / "mock.zarr"

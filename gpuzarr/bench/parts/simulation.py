@@ -27,7 +27,7 @@ from gpuzarr.pipelines.planning.rules import gather_rules
 from gpuzarr.pipelines.runtime.overlap import gpu_threads
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.workers import Workers
-from gpuzarr.pipelines.writing.compress import carry_out, kernel_headers
+from gpuzarr.pipelines.writing.compress import kernel_headers, run_job
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.target import Target
 from gpuzarr.profiling.profile import IDLE
@@ -109,7 +109,7 @@ class _Simulation:
         workers.use_gpu(lambda: gpu)
         with Runner(workers, profiler=profiler) as runner:
             job = Job(plan, Target(LocalFolder(store)), runner, overwrite=False)
-            return carry_out(job, str(store), "Compressing").seconds or 0.0
+            return run_job(job, str(store), "Compressing").seconds or 0.0
 
 
 def _write_alone(folder: LocalFolder, streams: list[bytes], count: int) -> None:

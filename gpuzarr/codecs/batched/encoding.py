@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cuda.launch import MAX_BATCH
-from gpuzarr.backends.cuda.self_tested import TrustedBackend
+from gpuzarr.backends.cuda.self_tested import SelfTestedBackend
 from gpuzarr.codecs.batched.chunk_layout import ChunkLayout
 from gpuzarr.codecs.batched.reads import batched
 from gpuzarr.codecs.flattening import warn_if_flattened
@@ -23,7 +23,7 @@ from gpuzarr.format.settings import Settings, check_settings
 class ChunkEncoder:
     """Gives the streams that the array's codec would."""
 
-    backend: TrustedBackend
+    backend: SelfTestedBackend
     layout: ChunkLayout
     settings: Settings
     """With the fill value among those kept, if the codec keeps it."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array, wait_for
 from gpuzarr.backends.cuda.gpu import as_movable
-from gpuzarr.backends.cuda.self_tested import TrustedBackend
+from gpuzarr.backends.cuda.self_tested import SelfTestedBackend
 from gpuzarr.codecs.batched import reads as batched_reads
 from gpuzarr.codecs.batched.chunk_layout import ChunkLayout, Part
 from gpuzarr.codecs.batched.decoding import decode_batch, new_array
@@ -40,7 +40,7 @@ class Request(NamedTuple):
 class GpuRead:
     """Reads into an array on a GPU."""
 
-    backend: TrustedBackend
+    backend: SelfTestedBackend
     objects: Objects
     layout: ChunkLayout
 

@@ -17,10 +17,10 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import cut, whole, within
 from gpuzarr.pipelines.planning.plan import ArrayPlan
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.runtime.workspace import Workspace
 from gpuzarr.sources.hdf5.files import import_h5py
@@ -77,19 +77,19 @@ class ChunkWriter:
     dataset: Any
     dtype: DType
 
-    def write(self, feed: Feed, blocks: Runs) -> set[str]:
+    def write(self, block_reader: BlockReader, blocks: RangeSet) -> set[str]:
         """Writes the chunks of those blocks. Returns the back ends that decoded them."""
 
         def step(workspace: Workspace, block: int) -> str:
-            for strip, values in workspace.decoded_strips(feed, block, self.dataset.chunks):
+            for strip, values in workspace.decoded_strips(block_reader, block, self.dataset.chunks):
                 for region in cut(strip, self.dataset.chunks):
                     content = self._content(values[within(region, strip)])
                     self.dataset.id.write_direct_chunk([axis.start for axis in region], content)
             return workspace.backend_name
 
-        gpu = gpu_for(feed) if feed.streams else None
-        names = run_overlapped(step, blocks, feed.block_bytes, gpu)
-        return set(names) if feed.streams else set()
+        gpu = gpu_for(block_reader) if block_reader.streams else None
+        names = run_overlapped(step, blocks, block_reader.block_bytes, gpu)
+        return set(names) if block_reader.streams else set()
 
     def _content(self, values: Array) -> Any:
         """What lies beyond the array's edge is fill, as it shows if the dataset grows."""

@@ -17,7 +17,7 @@ from gpuzarr.pipelines.planning.plan import Plan, make_plan
 from gpuzarr.pipelines.planning.rules import gather_rules
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.workers import Workers, decoding_headers, require_device
-from gpuzarr.pipelines.writing.compress import carry_out
+from gpuzarr.pipelines.writing.compress import run_job
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report
 from gpuzarr.pipelines.writing.target import Target
@@ -83,7 +83,7 @@ def decompress_store(
         if file_format != "zarr":
             return write_file(plan, runner, folder, name, file_format, overwrite, level)
         job = Job(_with_strict_json(plan), Target(folder), runner, overwrite)
-        return carry_out(job, name, "Restoring")
+        return run_job(job, name, "Restoring")
 
 
 def _with_strict_json(plan: Plan) -> Plan:

@@ -17,14 +17,14 @@ import numpy as np
 
 from gpuzarr.errors import TargetHeldError, UsageError, os_errors
 from gpuzarr.format.elements import DType
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import whole
 from gpuzarr.pipelines.export.chunked_output import ChunkWriter, Place
 from gpuzarr.pipelines.export.hdf5_output import lay_out_hdf5
 from gpuzarr.pipelines.export.netcdf_output import lay_out_netcdf, within_netcdf
 from gpuzarr.pipelines.export.tables import with_tables_joined
 from gpuzarr.pipelines.planning.plan import Plan
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
 from gpuzarr.pipelines.runtime.survey import Survey, survey_arrays
@@ -49,13 +49,15 @@ class _Slot:
     offset: int
     dtype: DType
 
-    def write(self, feed: Feed, blocks: Runs) -> set[str]:
+    def write(self, block_reader: BlockReader, blocks: RangeSet) -> set[str]:
         """Write blocks into their places. Returns the names of the back ends that decoded them."""
-        shape = feed.blocks.shape
+        shape = block_reader.blocks.shape
         strides = c_strides(shape, self.dtype.itemsize)
 
         def step(workspace: Workspace, block: int) -> str:
-            for region, values in workspace.decoded_strips(feed, block, feed.blocks.piece):
+            for region, values in workspace.decoded_strips(
+                block_reader, block, block_reader.blocks.piece
+            ):
                 start = self.offset + sum(a.start * s for a, s in zip(region, strides, strict=True))
                 cut = [axis for axis, full in enumerate(whole(shape)) if region[axis] != full]
                 with self.path.open("r+b") as file:
@@ -66,9 +68,9 @@ class _Slot:
             return workspace.backend_name
 
         with os_errors(f"cannot write {self.path}"):
-            gpu = gpu_for(feed) if feed.streams else None
-            names = run_overlapped(step, blocks, feed.block_bytes, gpu)
-        return set(names) if feed.streams else set()
+            gpu = gpu_for(block_reader) if block_reader.streams else None
+            names = run_overlapped(step, blocks, block_reader.block_bytes, gpu)
+        return set(names) if block_reader.streams else set()
 
 
 def write_file(
@@ -93,7 +95,7 @@ def write_file(
         if len(joined.source.groups) < len(source.groups):  # its one array is a table
             plan, surveys = (
                 joined,
-                [Survey(Runs.span(0, joined.arrays[0].layout.blocks.count), None)],
+                [Survey(RangeSet.span(0, joined.arrays[0].layout.blocks.count), None)],
             )
         with _draft_of(place) as draft:
             lay_out = lay_out_netcdf if file_format == "netcdf" else lay_out_hdf5
@@ -134,17 +136,21 @@ def _write_values(
             if (place := places.get(array.path)) is None:
                 continue
             label = plan.source.label(array.path)
-            feed = Feed.of(label, array.source, array.layout.blocks, survey.stored)
+            block_reader = BlockReader.of(label, array.source, array.layout.blocks, survey.stored)
             # What is not written reads as this, and takes no room.
             blank = root[place].fillvalue if isinstance(place, bytes) else None
             fills = {fill_of(f, array.dtype).tobytes() for f in (blank, array.source.fill_value)}
-            needed = survey.occupied if len(fills) == 1 else Runs.span(0, feed.blocks.count)
+            needed = (
+                survey.occupied if len(fills) == 1 else RangeSet.span(0, block_reader.blocks.count)
+            )
             if isinstance(place, bytes):
                 write = ChunkWriter(root[place], array.dtype).write
-                feed = replace(feed, is_held=True)  # so that this process does the work
+                block_reader = replace(
+                    block_reader, is_held=True
+                )  # so that this process does the work
             else:
                 write = _Slot(draft, place, array.dtype).write
-            assignments.append(Assignment(None, write, feed, needed))
+            assignments.append(Assignment(None, write, block_reader, needed))
         return {name for _, names in runner.run_blocks("Restoring", assignments) for name in names}
 
 

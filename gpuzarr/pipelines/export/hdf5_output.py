@@ -14,7 +14,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError
 from gpuzarr.format.elements import DType
-from gpuzarr.indexing.regular_grid import Pieces, shape_of, whole
+from gpuzarr.indexing.regular_grid import RegularGrid, shape_of, whole
 from gpuzarr.pipelines.export.chunked_output import Place, chunk_options, chunk_shape, place_of
 from gpuzarr.pipelines.export.hdf5_restoring import (
     original_properties,
@@ -30,7 +30,7 @@ from gpuzarr.pipelines.export.hdf5_restoring import (
 from gpuzarr.pipelines.export.snapshot_output import complete_snapshot, without_details
 from gpuzarr.pipelines.export.tables import with_tables_joined
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.sources.core.attributes import FILL, mask_value
 from gpuzarr.sources.core.protocol import fill_of
 from gpuzarr.sources.hdf5.datasets import selection
@@ -146,12 +146,12 @@ def _dataset(plan: Plan, root: Any, array: ArrayPlan, name: str, deflate: int) -
 
 def copy_through_hdf5(plan: Plan, array: ArrayPlan, dataset: Any) -> None:
     """Writes through HDF5 what has no one run in the file, or has other bytes there."""
-    feed = Feed.of(plan.source.label(array.path), array.source, array.layout.blocks)
+    block_reader = BlockReader.of(plan.source.label(array.path), array.source, array.layout.blocks)
     kind, rank = dataset.id.get_type(), len(dataset.shape)
     dtype = dtype_of(kind)
     further = whole(array.layout.shape)[rank:]
-    for region in Pieces(dataset.shape, array.layout.block[:rank]).regions():
-        values, read = np.zeros(shape_of(region), dtype), feed.read(region + further)
+    for region in RegularGrid(dataset.shape, array.layout.block[:rank]).regions():
+        values, read = np.zeros(shape_of(region), dtype), block_reader.read(region + further)
         if read.dtype.kind in "UT":  # as bytes, since a type that says ASCII may hold any
             read = np.frompyfunc(str.encode, 1, 1)(read.astype(object).ravel()).reshape(read.shape)
         values[...] = read

@@ -24,7 +24,7 @@ from gpuzarr.pipelines.export.netcdf_header import (
 from gpuzarr.pipelines.export.tables import with_tables_joined
 from gpuzarr.pipelines.planning.layout import plan_layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.sources.core.attributes import FILL, HDF5_DETAILS
 from gpuzarr.sources.core.characters import SplittingReader, as_bytes
 from gpuzarr.sources.core.netcdf_details import CHAR, STRING, USER_TYPE, details_of
@@ -60,8 +60,11 @@ def _restated(plan: Plan, array: ArrayPlan) -> ArrayPlan:
 
 def _as_characters(plan: Plan, array: ArrayPlan, dimension: str, length: int) -> ArrayPlan:
     """The last axis is as long as it was, unless longer strings have been put into the store."""
-    feed = _feed(plan, array)
-    longest = (np.strings.str_len(as_bytes(feed.read(r))).max() for r in feed.blocks.regions())
+    block_reader = _feed(plan, array)
+    longest = (
+        np.strings.str_len(as_bytes(block_reader.read(r))).max()
+        for r in block_reader.blocks.regions()
+    )
     if (needed := int(max(longest, default=0))) > length:
         dimension, length = f"string{needed}", needed
     source = replace(
@@ -78,8 +81,8 @@ def _as_characters(plan: Plan, array: ArrayPlan, dimension: str, length: int) ->
     return replace(array, source=source, layout=layout, dtype=source.dtype)
 
 
-def _feed(plan: Plan, array: ArrayPlan) -> Feed:
-    return Feed.of(plan.source.label(array.path), array.source, array.layout.blocks)
+def _feed(plan: Plan, array: ArrayPlan) -> BlockReader:
+    return BlockReader.of(plan.source.label(array.path), array.source, array.layout.blocks)
 
 
 def lay_out_netcdf(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:

@@ -14,7 +14,7 @@ from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region, shape_of, whole
 from gpuzarr.pipelines.planning.layout import plan_layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.sources.core.columns import TABLE, VALUES
 from gpuzarr.sources.core.protocol import Scratch, SourceArray
 from gpuzarr.storage.protocol import join
@@ -24,7 +24,7 @@ from gpuzarr.storage.protocol import join
 class _Column:
     fields: tuple[str, ...]
     array: ArrayPlan
-    feed: Feed
+    block_reader: BlockReader
     encoding: str
     row: DType | None
 
@@ -36,7 +36,7 @@ class _Column:
         return np.dtype("O", metadata={"vlen": self.row or str})
 
     def read(self, region: Region) -> Array:
-        values = self.feed.read(region + whole(self.array.layout.shape)[len(region) :])
+        values = self.block_reader.read(region + whole(self.array.layout.shape)[len(region) :])
         if not values.dtype.hasobject:
             return values
         restored = np.empty(values.size, object)
@@ -94,9 +94,9 @@ def _is_in(path: str, group: str) -> bool:
 
 def _column(plan: Plan, array: ArrayPlan, fields: tuple[str, ...]) -> _Column:
     form = plan.source.details.get(array.path, {}).get(VALUES, {})
-    feed = Feed.of(plan.source.label(array.path), array.source, array.layout.blocks)
+    block_reader = BlockReader.of(plan.source.label(array.path), array.source, array.layout.blocks)
     row = np.dtype(form["row"]) if "row" in form else None
-    return _Column(fields, array, feed, form.get("encoding", "utf-8"), row)
+    return _Column(fields, array, block_reader, form.get("encoding", "utf-8"), row)
 
 
 def _joined(

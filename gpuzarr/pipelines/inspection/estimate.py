@@ -12,20 +12,20 @@ from gpuzarr import text
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import Settings
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces, whole
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import RegularGrid, whole
 from gpuzarr.pipelines.measures.masks import unmasked_extremes
 from gpuzarr.pipelines.planning.layout import Layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan, field_name, make_plan
 from gpuzarr.pipelines.planning.rules import gather_rules
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.calls import Task
 from gpuzarr.pipelines.runtime.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.survey import survey_arrays
 from gpuzarr.pipelines.runtime.workers import Workers, require_device
 from gpuzarr.pipelines.runtime.workspace import Extremes, Workspace, extremes_of, widest
-from gpuzarr.pipelines.writing.block_encoder import Packer
+from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.compress import kernel_headers
 from gpuzarr.pipelines.writing.report import fill_warnings
 from gpuzarr.sources.core.protocol import Source, fill_of
@@ -144,17 +144,20 @@ def _sample(
     runner: Runner, source: Source, array: ArrayPlan, wanted: int
 ) -> tuple[list[Array], float]:
     """Some chunks, and the share of all chunks that they stand for. The others are not stored."""
-    chunks = Pieces(array.layout.shape, array.layout.chunks)
-    feed = Feed.of(source.label(array.path), array.source, chunks)
+    chunks = RegularGrid(array.layout.shape, array.layout.chunks)
+    block_reader = BlockReader.of(source.label(array.path), array.source, chunks)
 
-    def read(numbers: Runs) -> list[Array]:
+    def read(numbers: RangeSet) -> list[Array]:
         # At random within even strata, as even steps could fall on one row of the grid.
         chance, count = random.Random(0), min(wanted, numbers.count)
         edges = [index * numbers.count // count for index in range(count + 1)] if count else []
         ranks = map(chance.randrange, edges, edges[1:])
-        return [to_host(feed.read(chunks.region(number))) for number in numbers.at(ranks)]
+        return [to_host(block_reader.read(chunks.region(number))) for number in numbers.at(ranks)]
 
-    samples, fill = read(Runs.span(0, chunks.count)), fill_of(array.source.fill_value, array.dtype)
+    samples, fill = (
+        read(RangeSet.span(0, chunks.count)),
+        fill_of(array.source.fill_value, array.dtype),
+    )
     is_blank = (((s == fill) | (s != s)).all() for s in samples)
     if not (array.source.inventory and any(is_blank)):  # listing a dense store would take long
         return samples, 1.0
@@ -186,10 +189,10 @@ def _sizes(array: ArrayPlan, choices: list[Settings | None], sample: Array) -> l
     alone = replace(array, layout=Layout(sample.shape, chunks, None, chunks))
 
     def size(workspace: Workspace, choice: int) -> tuple[int, int]:
-        packer = Packer.of(replace(alone, settings=choices[choice]), 3)
-        [parts] = packer.pack(workspace, 0, [(whole(sample.shape), sample)]).values()
+        encoder = BlockEncoder.of(replace(alone, settings=choices[choice]), 3)
+        [parts] = encoder.encode(workspace, 0, [(whole(sample.shape), sample)]).values()
         return choice, sum(map(len, parts))
 
     gpu = gpu_for(None) if array.settings else None
-    sizes = run_overlapped(size, Runs.span(0, len(choices)), sample.nbytes, gpu)
+    sizes = run_overlapped(size, RangeSet.span(0, len(choices)), sample.nbytes, gpu)
     return [nbytes for _, nbytes in sorted(sizes)]

@@ -17,7 +17,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array, is_on_gpu, to_host
 from gpuzarr.backends.cuda.compare import HISTOGRAM_BINS as HISTOGRAM_BINS
 from gpuzarr.backends.cuda.compare import Comparer, Measures, Rule, is_comparable
-from gpuzarr.backends.cuda.self_tested import TrustedBackend, trusted_backend
+from gpuzarr.backends.cuda.self_tested import SelfTestedBackend, self_tested_backend
 from gpuzarr.format.elements import Element, element_of, is_float
 from gpuzarr.pipelines.measures.comparison_probes import probes
 
@@ -25,7 +25,7 @@ _SLAB_VALUES = 1 << 16  # so that the temporaries stay in the cache
 
 
 @dataclass
-class Tally:
+class ErrorStats:
     """The counts and errors of the values that have been compared so far.
 
     Errors are summed in units of an absolute bound, so that no square overflows.
@@ -68,7 +68,7 @@ class Tally:
             return None
         return 20 * (math.log10(half_range) + math.log10(2) - math.log10(self.rmse))
 
-    def merge(self, other: Tally | Measures, weight: int = 1) -> None:
+    def merge(self, other: ErrorStats | Measures, weight: int = 1) -> None:
         """Take in what another comparison found, `weight` times."""
         for name in ("counted", "over_bound", "masked", "mask_changes", "squares", "histogram"):
             setattr(self, name, getattr(self, name) + weight * getattr(other, name))
@@ -92,7 +92,7 @@ class Tally:
         if on_gpu is None or not is_comparable(original, decoded):
             self._add_on_cpu(to_host(original), to_host(decoded), keep, weight)
             return
-        backend = trusted_backend(int(on_gpu.device.id))
+        backend = self_tested_backend(int(on_gpu.device.id))
         comparer = tested_comparer(backend, element_of(decoded.dtype))
         rule = Rule(self.bound, self.is_pointwise, self.with_histogram, keep)
         self.merge(comparer.measure(backend.place(original), backend.place(decoded), rule), weight)
@@ -149,7 +149,7 @@ class Tally:
         return largest
 
 
-def tested_comparer(backend: TrustedBackend, element: Element) -> Comparer:
+def tested_comparer(backend: SelfTestedBackend, element: Element) -> Comparer:
     """Return a GPU's comparer once it has matched the CPU on this type, or raise DeviceError."""
     backend.require(("compare", element.name), lambda: find_fault(backend.comparer, element))
     return backend.comparer
@@ -159,7 +159,7 @@ def find_fault(comparer: Comparer, element: Element) -> str | None:
     """Say what a GPU gets wrong when it compares arrays of this type, if anything."""
     gpu = comparer.gpu
     for name, original, decoded, rule in probes(element):
-        expected = Tally(rule.bound, rule.with_histogram, rule.is_pointwise)
+        expected = ErrorStats(rule.bound, rule.with_histogram, rule.is_pointwise)
         expected.add(original[..., :-1], decoded[..., :-1], rule.keep)
         with gpu.current():
             views = gpu.upload(original)[..., :-1], gpu.upload(decoded)[..., :-1]

@@ -18,7 +18,7 @@ from gpuzarr.api import compress, decompress
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.format.elements import DType, is_float
 from gpuzarr.format.settings import MAX_KEEP, Settings, check_settings
-from gpuzarr.pipelines.measures.comparison import Tally, as_reals, mask_of
+from gpuzarr.pipelines.measures.comparison import ErrorStats, as_reals, mask_of
 from gpuzarr.sources.core.attributes import mask_value
 from gpuzarr.sources.core.protocol import SourceArray
 from gpuzarr.sources.flat.netcdf3 import DEFAULT_FLOAT_FILL
@@ -148,25 +148,25 @@ def _around(end: float, dtype: DType) -> Array:
     return np.concatenate(values)
 
 
-def add_to_tally(
-    tally: Tally, original: Array, decoded: Array, keep: Sequence[float], mask: Mask
+def add_to_stats(
+    stats: ErrorStats, original: Array, decoded: Array, keep: Sequence[float], mask: Mask
 ) -> None:
-    """Compares values as `Tally.add` does, and counts those outside the valid range as masked.
+    """Compares values as `ErrorStats.add` does, and counts those outside the valid range as masked.
 
     Such values must still be within the bound, as xarray does not mask them.
     """
     if mask.valid is None:
-        tally.add(original, decoded, keep)
+        stats.add(original, decoded, keep)
         return
     original, decoded = to_host(original), to_host(decoded)
     was_invalid, is_invalid = (mask.is_invalid(as_reals(v)) for v in (original, decoded))
     if not (either := was_invalid | is_invalid).any():
-        tally.add(original, decoded, keep)
+        stats.add(original, decoded, keep)
         return
-    tally.add(original[~either], decoded[~either], keep)
+    stats.add(original[~either], decoded[~either], keep)
     crossed, stayed = was_invalid != is_invalid, was_invalid & is_invalid
-    apart = Tally(tally.bound, is_pointwise=tally.is_pointwise)
+    apart = ErrorStats(stats.bound, is_pointwise=stats.is_pointwise)
     apart.add(original[stayed], decoded[stayed], keep)
-    tally.masked += int(np.count_nonzero(was_invalid))
-    tally.mask_changes += int(np.count_nonzero(crossed)) + apart.mask_changes
-    tally.over_bound += apart.over_bound
+    stats.masked += int(np.count_nonzero(was_invalid))
+    stats.mask_changes += int(np.count_nonzero(crossed)) + apart.mask_changes
+    stats.over_bound += apart.over_bound

@@ -11,8 +11,8 @@ from functools import cached_property
 from gpuzarr.errors import UsageError
 from gpuzarr.format.capacity import MAX_PIECE_BYTES, over_limit
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.sources.core.protocol import SourceArray
 
 # A chunk is what a reader decodes at least: large enough to hide Zarr's cost for each one.
@@ -41,21 +41,21 @@ class Layout:
     """What a worker reads at once: whole objects, so that each object has one writer."""
 
     @cached_property
-    def objects(self) -> Pieces:
-        return Pieces(self.shape, self.shards or self.chunks)
+    def objects(self) -> RegularGrid:
+        return RegularGrid(self.shape, self.shards or self.chunks)
 
     @cached_property
-    def blocks(self) -> Pieces:
-        return Pieces(self.shape, self.block)
+    def blocks(self) -> RegularGrid:
+        return RegularGrid(self.shape, self.block)
 
-    def objects_in(self, blocks: Runs) -> Runs:
+    def objects_in(self, blocks: RangeSet) -> RangeSet:
         if blocks.count == self.blocks.count:
-            return Runs.span(0, self.objects.count)
+            return RangeSet.span(0, self.objects.count)
         if self.block == self.objects.piece:
             return blocks
-        objects = Runs()
+        objects = RangeSet()
         for block in blocks:
-            objects |= Runs.of(self.objects.overlapping(self.blocks.region(block)))
+            objects |= RangeSet.of(self.objects.overlapping(self.blocks.region(block)))
         return objects
 
 

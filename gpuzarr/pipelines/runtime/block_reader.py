@@ -12,8 +12,8 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import GPUZarrError, UnreadableSourceError
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces, Region, describe, overlap, shape_of, within
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import Region, RegularGrid, describe, overlap, shape_of, within
 from gpuzarr.sources.core.protocol import (
     Origin,
     Reader,
@@ -30,25 +30,27 @@ _LONG_RUN_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
-class Feed:
+class BlockReader:
     label: str
     reader: Reader
-    blocks: Pieces
+    blocks: RegularGrid
     dtype: DType
     fill_value: Any
     is_held: bool
-    stored: tuple[Pieces, Runs] | None = None
+    stored: tuple[RegularGrid, RangeSet] | None = None
     """For a sparse source, the pieces that it has."""
-    landmark: tuple[Listing, str] | None = None
+    sentinel: tuple[Listing, str] | None = None
 
     @classmethod
-    def of(cls, label: str, array: SourceArray, blocks: Pieces, stored: Runs | None = None) -> Feed:
+    def of(
+        cls, label: str, array: SourceArray, blocks: RegularGrid, stored: RangeSet | None = None
+    ) -> BlockReader:
         pieces = (
             (array.inventory.pieces, stored) if array.inventory and stored is not None else None
         )
         is_held = array.origin is Origin.HELD
         values = array.dtype, array.fill_value
-        return cls(label, array.reader, blocks, *values, is_held, pieces, array.landmark)
+        return cls(label, array.reader, blocks, *values, is_held, pieces, array.sentinel)
 
     @property
     def block_bytes(self) -> int:
@@ -80,8 +82,8 @@ class Feed:
         """Report any failure inside the block as one to read that region of the source."""
         try:
             yield
-            if self.landmark and not self.landmark[0].stat(self.landmark[1]):
-                raise OSError(f"its {self.landmark[1]} has gone, or is out of this worker's reach")
+            if self.sentinel and not self.sentinel[0].stat(self.sentinel[1]):
+                raise OSError(f"its {self.sentinel[1]} has gone, or is out of this worker's reach")
         except MemoryError:
             raise
         except Exception as error:  # each library has its own

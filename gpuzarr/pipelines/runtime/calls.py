@@ -10,15 +10,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpuzarr.backends.cpu import usable_cores
-from gpuzarr.backends.cuda.self_tested import TrustedBackend, trusted_backend
+from gpuzarr.backends.cuda.self_tested import SelfTestedBackend, self_tested_backend
 from gpuzarr.errors import DeviceError, GPUZarrError, JobError, UnreadableSourceError
 from gpuzarr.indexing.regular_grid import describe
-from gpuzarr.pipelines.runtime.block_reader import Feed
-from gpuzarr.pipelines.runtime.preflight import Checkup, Fitness
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
+from gpuzarr.pipelines.runtime.preflight import Preflight, WorkerStatus
 from gpuzarr.profiling.timings import Recorder, Timings
 from gpuzarr.sources.objects.arrays import DaskReader
 
-THIS_PROCESS = Fitness("this process")
+THIS_PROCESS = WorkerStatus("this process")
 
 
 class Task(NamedTuple):
@@ -27,15 +27,15 @@ class Task(NamedTuple):
     work: Callable[..., Any]
     arguments: tuple[Any, ...]
     weight: int
-    feed: Feed | None = None
-    """If given, it goes before the arguments, which are then a `Runs` of its blocks."""
+    block_reader: BlockReader | None = None
+    """If given, it goes before the arguments, which are then a `RangeSet` of its blocks."""
     is_local: bool = False
 
 
-class Surroundings(NamedTuple):
+class TaskContext(NamedTuple):
     """What a running task knows of its job and its worker."""
 
-    gpu: Callable[[], TrustedBackend] | None = None
+    gpu: Callable[[], SelfTestedBackend] | None = None
     """Gives the worker's GPU, if it is to use one."""
     device: str | None = None
     """What the user asked for."""
@@ -58,61 +58,67 @@ class Surroundings(NamedTuple):
         return self.stopped is not None and self.stopped.is_set()
 
 
-surroundings = contextvars.ContextVar("surroundings", default=Surroundings())  # noqa: B039
+task_context = contextvars.ContextVar("task_context", default=TaskContext())  # noqa: B039
 
 
 class Outcome(NamedTuple):
     result: Any
     """Or a foreseen error. If that were raised, the worker would log a traceback."""
-    worker: Fitness | None = None
+    worker: WorkerStatus | None = None
     timings: Timings | None = None
 
 
 class Call:
     """Runs a task, in a form that Dask does not look into. With `most_spans`, its stages are timed.
 
-    With a `checkup` it runs on a Dask worker. Unless the device is "cuda", a task whose GPU turns
+    With a `preflight` it runs on a Dask worker. Unless the device is "cuda", a task whose GPU turns
     out to be unusable runs again on the CPU, and so do that worker's later tasks.
     """
 
     def __init__(
-        self, task: Task, given: Surroundings, checkup: Checkup | None, most_spans: int | None
+        self, task: Task, given: TaskContext, preflight: Preflight | None, most_spans: int | None
     ) -> None:
         self._task, self._given = task._replace(tag=None), given
-        self._checkup, self._most_spans = checkup, most_spans
+        self._preflight, self._most_spans = preflight, most_spans
 
     def __call__(self, reader: Any = None) -> Outcome:
         worker, given = THIS_PROCESS, self._given
-        if self._checkup:
+        if self._preflight:
             from distributed import get_worker
 
-            worker = self._checkup.fitness(get_worker())
-            given = given._replace(gpu=trusted_backend if worker.uses_gpu else None)
+            worker = self._preflight.status(get_worker())
+            given = given._replace(gpu=self_tested_backend if worker.uses_gpu else None)
         if worker.fault:
             return Outcome(JobError(f"worker {worker.name}, which joined late, {worker.fault}"))
         recorder = None if self._most_spans is None else Recorder(self._most_spans)
         result = self._result_in(given._replace(recorder=recorder), reader)
         if isinstance(result, DeviceError) and given.uses_gpu and given.device is None:
             worker = worker._replace(uses_gpu=False, gpu_fault=str(result))
-            if self._checkup:
-                self._checkup.revise(get_worker(), worker)
+            if self._preflight:
+                self._preflight.revise(get_worker(), worker)
             result = self._result_in(given._replace(gpu=None, recorder=recorder), reader)
         timings = recorder.finish("task", self._task.weight) if recorder else None
         return Outcome(result, worker, timings)
 
-    def _result_in(self, given: Surroundings, reader: Any) -> Any:
-        token = surroundings.set(given)
+    def _result_in(self, given: TaskContext, reader: Any) -> Any:
+        token = task_context.set(given)
         try:
             return self._result(reader)
         finally:
-            surroundings.reset(token)
+            task_context.reset(token)
 
     def _result(self, reader: Any) -> Any:
-        work, arguments, feed = self._task.work, self._task.arguments, self._task.feed
+        work, arguments, block_reader = (
+            self._task.work,
+            self._task.arguments,
+            self._task.block_reader,
+        )
         try:
-            if feed is None:
+            if block_reader is None:
                 return work(*arguments)
-            return work(replace(feed, reader=reader) if reader else feed, *arguments)
+            return work(
+                replace(block_reader, reader=reader) if reader else block_reader, *arguments
+            )
         except GPUZarrError as error:
             return error
         except MemoryError:
@@ -138,7 +144,9 @@ def _explained(error: Exception, task: Task) -> GPUZarrError:
     if type(error).__name__ == "KilledWorker":
         return JobError(f"a task keeps killing its worker, perhaps for lack of memory: {error}")
     cause = f"{type(error).__name__}: {error}"
-    if task.feed and isinstance(task.feed.reader, DaskReader):
-        where = describe(task.feed.blocks.region(*task.arguments[0]))
-        return UnreadableSourceError(f"cannot compute {where} of {task.feed.label}: {cause}")
+    if task.block_reader and isinstance(task.block_reader.reader, DaskReader):
+        where = describe(task.block_reader.blocks.region(*task.arguments[0]))
+        return UnreadableSourceError(
+            f"cannot compute {where} of {task.block_reader.label}: {cause}"
+        )
     return JobError(f"a worker failed: {cause}")

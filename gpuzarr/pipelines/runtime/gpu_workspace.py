@@ -13,16 +13,16 @@ from gpuzarr.api import find_extremes
 from gpuzarr.backends.arrays import Array, is_on_gpu
 from gpuzarr.backends.cuda.launch import MAX_BATCH, CudaBackend
 from gpuzarr.backends.cuda.pinned import PinnedRing
-from gpuzarr.backends.cuda.self_tested import TrustedBackend
+from gpuzarr.backends.cuda.self_tested import SelfTestedBackend
 from gpuzarr.backends.cuda.staging import Batch, BatchMemoryError, GpuStaging
 from gpuzarr.errors import CorruptStreamError, DeviceError, GPUZarrError, JobError
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.regular_grid import Pieces, Region, shape_of, whole, within
+from gpuzarr.indexing.regular_grid import Region, RegularGrid, shape_of, whole, within
 from gpuzarr.pipelines.measures.comparison import tested_comparer
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.workspace import Extremes, Stream, Workspace, widest
 from gpuzarr.profiling.profile import DECODE, ENCODE, MEASURE, READ
 
@@ -53,7 +53,7 @@ class GpuWorkspace(Workspace):
     Its buffers are borrowed from the ring. What it returns lies in them, and lasts until `close`.
     """
 
-    def __init__(self, backend: TrustedBackend, staging: GpuStaging, ring: PinnedRing) -> None:
+    def __init__(self, backend: SelfTestedBackend, staging: GpuStaging, ring: PinnedRing) -> None:
         super().__init__()
         self._backend, self._staging, self._ring = backend, staging, ring
         self._inlet: Any = None
@@ -77,10 +77,12 @@ class GpuWorkspace(Workspace):
             self._ring.discard(self._inlet)
             self._inlet = None
 
-    def strips(self, feed: Feed, block: int, unit: Shape) -> Iterator[tuple[Region, Array]]:
+    def strips(
+        self, block_reader: BlockReader, block: int, unit: Shape
+    ) -> Iterator[tuple[Region, Array]]:
         """Read a block whole. Its buffer is free for the next reader while this one is written."""
-        region = feed.blocks.region(block)
-        yield region, self.read(feed, region)
+        region = block_reader.blocks.region(block)
+        yield region, self.read(block_reader, region)
         self._release_inlet()
 
     def _scratch(self, nbytes: int) -> Any:
@@ -122,22 +124,28 @@ class GpuWorkspace(Workspace):
         batches = self._in_batches(encode, whole(values.shape), header.shape)
         return [stream for streams in batches for stream in streams]
 
-    def decoded_strips(self, feed: Feed, block: int, unit: Shape) -> Iterator[tuple[Region, Array]]:
+    def decoded_strips(
+        self, block_reader: BlockReader, block: int, unit: Shape
+    ) -> Iterator[tuple[Region, Array]]:
         def restore(box: Region) -> tuple[Region, Array]:
-            fetched = self._fetch(feed, box)
+            fetched = self._fetch(block_reader, box)
             with self._batch() as batch:
-                values = self._decode(batch, feed, box, fetched)
+                values = self._decode(batch, block_reader, box, fetched)
                 outlet = self._outlet(values.nbytes)
                 batch.download(values.reshape(-1).view(np.uint8), outlet)
             self._release_fetched()
             return box, np.ndarray(values.shape, values.dtype, outlet)
 
-        assert feed.streams
-        return iter(self._in_batches(restore, feed.blocks.region(block), feed.streams.chunks))
+        assert block_reader.streams
+        return iter(
+            self._in_batches(
+                restore, block_reader.blocks.region(block), block_reader.streams.chunks
+            )
+        )
 
     def inspect_decoded(
         self,
-        feed: Feed,
+        block_reader: BlockReader,
         region: Region,
         original: Array | None,
         inspect: Callable[[Array | None, Array], Result],
@@ -148,36 +156,36 @@ class GpuWorkspace(Workspace):
         """
 
         def work(box: Region) -> Result:
-            fetched = self._fetch(feed, box)
+            fetched = self._fetch(block_reader, box)
             part = None if original is None else original[within(box, region)]
             if part is not None:
                 with device_errors():
-                    tested_comparer(self._backend, element_of(feed.dtype))
+                    tested_comparer(self._backend, element_of(block_reader.dtype))
             with self._uploaded(part) as (batch, placed):
-                decoded = self._decode(batch, feed, box, fetched)
+                decoded = self._decode(batch, block_reader, box, fetched)
                 return inspect(placed if placed is None else self._native(placed), decoded)
 
-        assert feed.streams
-        return self._in_batches(work, region, feed.streams.chunks)
+        assert block_reader.streams
+        return self._in_batches(work, region, block_reader.streams.chunks)
 
-    def _fetch(self, feed: Feed, region: Region) -> FetchedRegion:
+    def _fetch(self, block_reader: BlockReader, region: Region) -> FetchedRegion:
         """Read a region's compressed bytes into pinned memory."""
 
         def pinned(nbytes: int) -> Any:
             self._fetched = self._ring.take(nbytes)
             return self._fetched
 
-        assert feed.streams
+        assert block_reader.streams
         self._release_fetched()
         try:
-            with self.timed(READ, 0, self._reading), feed.reading(region):
-                fetched = feed.streams.chunked.fetch(region, pinned)
+            with self.timed(READ, 0, self._reading), block_reader.reading(region):
+                fetched = block_reader.streams.chunked.fetch(region, pinned)
         except BaseException:
             if self._fetched is not None:
                 self._ring.discard(self._fetched)
                 self._fetched = None
             raise
-        self._await_kernels(feed.streams.header)
+        self._await_kernels(block_reader.streams.header)
         return fetched
 
     def _release_fetched(self) -> None:
@@ -185,14 +193,16 @@ class GpuWorkspace(Workspace):
             self._ring.give_back(self._fetched)
             self._fetched = None
 
-    def _decode(self, batch: Batch, feed: Feed, region: Region, fetched: FetchedRegion) -> Array:
+    def _decode(
+        self, batch: Batch, block_reader: BlockReader, region: Region, fetched: FetchedRegion
+    ) -> Array:
         if fetched.stored.size:
             fetched = fetched.moved_to(batch.upload(fetched.stored))
         try:
             with batch.step(DECODE, fetched.stored.size):
                 return fetched.decode(self._backend)
         except CorruptStreamError:
-            with feed.reading(region):
+            with block_reader.reading(region):
                 raise
 
     def _native(self, placed: Array) -> Array:
@@ -248,7 +258,7 @@ class GpuWorkspace(Workspace):
         results, pending = [], [region]
         while pending:
             box = pending.pop()
-            count = Pieces(shape_of(box), unit).count
+            count = RegularGrid(shape_of(box), unit).count
             if count > self._most_chunks:
                 pending += reversed(_halves(box, unit))
                 continue
@@ -270,7 +280,7 @@ class GpuWorkspace(Workspace):
 
 def _halves(box: Region, unit: Shape) -> list[Region]:
     """Cut along the first axis that has several units, which keeps them in C order."""
-    counts = Pieces(shape_of(box), unit).counts
+    counts = RegularGrid(shape_of(box), unit).counts
     axis = next(axis for axis, count in enumerate(counts) if count > 1)
     start, stop = box[axis].start, box[axis].stop
     middle = start + counts[axis] // 2 * unit[axis]

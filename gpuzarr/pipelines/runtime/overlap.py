@@ -15,12 +15,12 @@ from typing import TypeVar
 
 from gpuzarr.backends.arrays import is_on_gpu
 from gpuzarr.backends.cuda.pinned import PinnedRing, pinned_size
-from gpuzarr.backends.cuda.self_tested import TrustedBackend, trusted_backend
+from gpuzarr.backends.cuda.self_tested import SelfTestedBackend, self_tested_backend
 from gpuzarr.backends.cuda.staging import MOST_BATCHES, GpuStaging
 from gpuzarr.errors import JobError
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.pipelines.runtime.block_reader import Feed
-from gpuzarr.pipelines.runtime.calls import Surroundings, surroundings
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
+from gpuzarr.pipelines.runtime.calls import TaskContext, task_context
 from gpuzarr.pipelines.runtime.gpu_workspace import GpuWorkspace, device_errors
 from gpuzarr.pipelines.runtime.workspace import ANY_TIME, Workspace
 from gpuzarr.sources.objects.arrays import HeldReader
@@ -35,20 +35,20 @@ _FEWEST_READERS = 2
 _IDLE_SECONDS = 10
 
 
-def gpu_for(feed: Feed | None) -> TrustedBackend | None:
+def gpu_for(block_reader: BlockReader | None) -> SelfTestedBackend | None:
     """The GPU that the running task should use: the one with the values, or else its worker's."""
-    task, reader = surroundings.get(), feed and feed.reader
+    task, reader = task_context.get(), block_reader and block_reader.reader
     with device_errors():
         if task.device != "cpu" and isinstance(reader, HeldReader) and is_on_gpu(reader.values):
-            return trusted_backend(reader.values.device.id)
+            return self_tested_backend(reader.values.device.id)
         return task.gpu() if task.gpu else None
 
 
 def run_overlapped(
-    step: Step[Result], blocks: Runs, block_bytes: int, gpu: TrustedBackend | None = None
+    step: Step[Result], blocks: RangeSet, block_bytes: int, gpu: SelfTestedBackend | None = None
 ) -> list[Result]:
     """Call `step` for each block, and return the results. After a failure no other block begins."""
-    task = surroundings.get()
+    task = task_context.get()
 
     def unless_stopped(workspace: Workspace, block: int) -> Result:
         if task.is_stopped():
@@ -62,7 +62,7 @@ def run_overlapped(
 
 
 def _run_on_cpu(
-    step: Step[Result], blocks: Runs, block_bytes: int, task: Surroundings
+    step: Step[Result], blocks: RangeSet, block_bytes: int, task: TaskContext
 ) -> list[Result]:
     count = min(_CPU_THREADS, blocks.count, max(_CPU_BYTES // max(block_bytes, 1), 1))
     waiting, results = list(blocks)[::-1], []
@@ -101,7 +101,7 @@ def gpu_threads(cores: int) -> int:
 class _GpuPipeline:
     """The threads, pinned buffers and streams that keep one GPU busy, for all tasks at once."""
 
-    def __init__(self, backend: TrustedBackend, cores: int) -> None:
+    def __init__(self, backend: SelfTestedBackend, cores: int) -> None:
         self._backend, self._reading = backend, threading.Semaphore(max(cores, _FEWEST_READERS))
         self._staging = GpuStaging(backend.gpu)
         self._ring = PinnedRing(backend.gpu, _PINNED_BYTES)
@@ -109,7 +109,7 @@ class _GpuPipeline:
         self._room, self._reserved = threading.Condition(), 0
 
     def run(
-        self, step: Step[Result], blocks: Runs, block_bytes: int, task: Surroundings
+        self, step: Step[Result], blocks: RangeSet, block_bytes: int, task: TaskContext
     ) -> list[Result]:
         failed = threading.Event()
 
@@ -152,7 +152,7 @@ class _Resources:
 
     def __init__(self) -> None:
         self._idle: list[Workspace] = []
-        self._pipelines: dict[tuple[TrustedBackend, int], _GpuPipeline] = {}
+        self._pipelines: dict[tuple[SelfTestedBackend, int], _GpuPipeline] = {}
         self._lock, self._tasks = threading.Lock(), 0
         self._timer: threading.Timer | None = None
 
@@ -181,7 +181,7 @@ class _Resources:
             with self._lock:
                 self._idle.append(workspace)
 
-    def pipeline(self, backend: TrustedBackend, cores: int) -> _GpuPipeline:
+    def pipeline(self, backend: SelfTestedBackend, cores: int) -> _GpuPipeline:
         with self._lock, device_errors():
             if (backend, cores) not in self._pipelines:
                 self._pipelines[backend, cores] = _GpuPipeline(backend, cores)

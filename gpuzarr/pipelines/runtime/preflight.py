@@ -23,7 +23,7 @@ from gpuzarr.format.header import Header
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.storage.protocol import Folder, Listing, join
 
-_MOST_LANDMARKS = 4
+_MOST_SENTINELS = 4
 _MOST_NAMED = 8
 # A GPU may have to compile its kernels first.
 _PATIENCE_SECONDS = 600
@@ -38,7 +38,7 @@ class GpuUse(enum.Enum):
     ALWAYS = enum.auto()
 
 
-class Landmark(NamedTuple):
+class Sentinel(NamedTuple):
     """An object that shows that a source is within reach."""
 
     folder: Listing
@@ -46,7 +46,7 @@ class Landmark(NamedTuple):
     size: int | None
 
 
-class Fitness(NamedTuple):
+class WorkerStatus(NamedTuple):
     name: str
     fault: str | None = None
     """Why it cannot take part."""
@@ -58,8 +58,8 @@ class Fitness(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Checkup:
-    landmarks: tuple[Landmark, ...]
+class Preflight:
+    sentinels: tuple[Sentinel, ...]
     gpu_use: GpuUse
     headers: tuple[Header, ...]
     """One for each set of kernels that the job needs."""
@@ -67,34 +67,34 @@ class Checkup:
     version: str = field(default_factory=_find_version)
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def fitness(self, worker: Any) -> Fitness:
+    def status(self, worker: Any) -> WorkerStatus:
         """Found once for each job."""
-        known = _fitness_by_worker(self.job)
+        known = _status_by_worker(self.job)
         if worker.address not in known:
             known[worker.address] = self._examine(worker)
         return known[worker.address]
 
-    def revise(self, worker: Any, fitness: Fitness) -> None:
+    def revise(self, worker: Any, status: WorkerStatus) -> None:
         """Replace what was found, for the rest of the job."""
-        _fitness_by_worker(self.job)[worker.address] = fitness
+        _status_by_worker(self.job)[worker.address] = status
 
-    def _examine(self, worker: Any) -> Fitness:
+    def _examine(self, worker: Any) -> WorkerStatus:
         name = worker_name(worker)
         if fault := _version_fault(_find_version(), self.version) or self._source_fault():
-            return Fitness(name, fault)
+            return WorkerStatus(name, fault)
         if self.gpu_use is GpuUse.NEVER or not self.headers:
-            return Fitness(name)
+            return WorkerStatus(name)
         if self.gpu_use is GpuUse.IF_OWN and not has_own_gpu(worker):
-            return Fitness(name)
+            return WorkerStatus(name)
         fault = self._gpu_fault()
         if fault and self.gpu_use is GpuUse.ALWAYS:
-            return Fitness(name, f"cannot use a GPU ({fault})")
-        return Fitness(name, None, not fault, fault, None if fault else _own_cores())
+            return WorkerStatus(name, f"cannot use a GPU ({fault})")
+        return WorkerStatus(name, None, not fault, fault, None if fault else _own_cores())
 
     def _source_fault(self) -> str | None:
         from gpuzarr.backends.native import cpu_module
 
-        for folder, key, size in self.landmarks:
+        for folder, key, size in self.sentinels:
             place = join(folder.location, key)
             try:
                 entry = folder.stat(key)
@@ -113,19 +113,19 @@ class Checkup:
 
     def _gpu_fault(self) -> str | None:
         """Starts compiling and testing the kernels. It waits only if no CPU may step in later."""
-        from gpuzarr.backends.cuda.self_tested import trusted_backend
+        from gpuzarr.backends.cuda.self_tested import self_tested_backend
 
         try:
-            trusted_backend().prepare(self.headers, compare=self.compares)
+            self_tested_backend().prepare(self.headers, compare=self.compares)
             for header in self.headers if self.gpu_use is GpuUse.ALWAYS else ():
-                trusted_backend().tested_for(header)
+                self_tested_backend().tested_for(header)
         except Exception as error:  # CuPy's have no other base in common
             return str(error) or type(error).__name__
         return None
 
 
 @lru_cache(maxsize=16)
-def _fitness_by_worker(job: str) -> dict[str, Fitness]:
+def _status_by_worker(job: str) -> dict[str, WorkerStatus]:
     """Workers may be threads of one process."""
     return {}
 
@@ -134,26 +134,26 @@ def _own_cores() -> tuple[str, frozenset[int]]:
     return socket.gethostname(), frozenset(os.sched_getaffinity(0))
 
 
-def most_sharing_cores(workers: Iterable[Fitness]) -> int:
+def most_sharing_cores(workers: Iterable[WorkerStatus]) -> int:
     """The largest number of GPU workers that may all run on one core."""
     places = [worker.cores for worker in workers if worker.cores]
     counts = Counter((machine, core) for machine, cores in places for core in cores)
     return max(counts.values(), default=1)
 
 
-def landmarks_of(sources: Iterable[Source]) -> tuple[Landmark, ...]:
+def sentinels_of(sources: Iterable[Source]) -> tuple[Sentinel, ...]:
     found = []
     for source in sources:
         objects: list[tuple[Listing, str]] = [(file.folder, file.name) for file in source.files]
-        objects += [array.landmark for array in source.arrays if array.landmark]
+        objects += [array.sentinel for array in source.arrays if array.sentinel]
         with os_errors(f"cannot read {source.name}"):
-            for folder, key in objects[:: -(-len(objects) // _MOST_LANDMARKS) or 1]:
+            for folder, key in objects[:: -(-len(objects) // _MOST_SENTINELS) or 1]:
                 if entry := folder.stat(key):
-                    found.append(Landmark(folder, key, entry.size))
+                    found.append(Sentinel(folder, key, entry.size))
     return tuple(found)
 
 
-def examine_all(client: Any, checkup: Checkup) -> list[Fitness]:
+def examine_all(client: Any, preflight: Preflight) -> list[WorkerStatus]:
     """Raises JobError, naming each that cannot take part."""
     answers = client.run(_find_version, on_error="return")
     versions = {f"worker {at}": v for at, v in answers.items() if not isinstance(v, OSError)}
@@ -161,11 +161,11 @@ def examine_all(client: Any, checkup: Checkup) -> list[Fitness]:
         versions["the scheduler"] = client.run_on_scheduler(_find_version)
     except ImportError:
         versions["the scheduler"] = None
-    faults = {name: _version_fault(found, checkup.version) for name, found in versions.items()}
-    _refuse(faults, f"install gpuzarr {checkup.version} on every node")
-    found = _ask_all(client, checkup.fitness)
+    faults = {name: _version_fault(found, preflight.version) for name, found in versions.items()}
+    _refuse(faults, f"install gpuzarr {preflight.version} on every node")
+    found = _ask_all(client, preflight.status)
     remedy = "mend them, or leave them out of the cluster"
-    _refuse({f"worker {fitness.name}": fitness.fault for fitness in found}, remedy)
+    _refuse({f"worker {status.name}": status.fault for status in found}, remedy)
     return found
 
 
@@ -173,10 +173,10 @@ def check_target(client: Any, target: Folder, permit: str) -> None:
     """Each worker writes an object beside the job's permit, as it will write its drafts."""
     found = _ask_all(client, partial(_try_target, target, permit))
     remedy = "use storage that all workers share, and may write"
-    _refuse({f"worker {fitness.name}": fitness.fault for fitness in found}, remedy)
+    _refuse({f"worker {status.name}": status.fault for status in found}, remedy)
 
 
-def _try_target(target: Folder, permit: str, worker: Any) -> Fitness:
+def _try_target(target: Folder, permit: str, worker: Any) -> WorkerStatus:
     fault, place = None, target.location
     try:
         if target.stat(permit) is None:
@@ -185,25 +185,27 @@ def _try_target(target: Folder, permit: str, worker: Any) -> Fitness:
             target.write(f"{permit}-{uuid.uuid4().hex}", [b"trial"], permit)
     except (OSError, GPUZarrError) as error:
         fault = f"cannot write the target {place} ({getattr(error, 'strerror', 0) or error})"
-    return Fitness(worker_name(worker), fault)
+    return WorkerStatus(worker_name(worker), fault)
 
 
-def _ask_all(client: Any, question: Callable[[Any], Fitness]) -> list[Fitness]:
+def _ask_all(client: Any, question: Callable[[Any], WorkerStatus]) -> list[WorkerStatus]:
     """A worker that cannot be reached has left, or soon will, and does no harm."""
     answers = client.run(_answer, question, on_error="return")
     return [
-        answer if isinstance(answer, Fitness) else Fitness(address, f"failed its check ({answer})")
+        answer
+        if isinstance(answer, WorkerStatus)
+        else WorkerStatus(address, f"failed its check ({answer})")
         for address, answer in answers.items()
         if not isinstance(answer, OSError)
     ]
 
 
-async def _answer(question: Callable[[Any], Fitness], dask_worker: Any) -> Fitness:
+async def _answer(question: Callable[[Any], WorkerStatus], dask_worker: Any) -> WorkerStatus:
     """In a thread, so that the worker goes on answering its scheduler."""
     try:
         return await asyncio.wait_for(asyncio.to_thread(question, dask_worker), _PATIENCE_SECONDS)
     except TimeoutError:
-        return Fitness(worker_name(dask_worker), "hangs on the storage or its GPU")
+        return WorkerStatus(worker_name(dask_worker), "hangs on the storage or its GPU")
 
 
 def _version_fault(found: object, wanted: str) -> str | None:

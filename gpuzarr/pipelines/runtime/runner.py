@@ -13,8 +13,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from gpuzarr.errors import GPUZarrError, JobError
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.calls import Call, Outcome, Task, outcome_of
 from gpuzarr.pipelines.runtime.progress import progress_of
 from gpuzarr.pipelines.runtime.workers import Workers
@@ -28,12 +28,12 @@ _FETCHED_AT_ONCE = 32
 
 
 class Assignment(NamedTuple):
-    """`work(feed, blocks)`, to be done in ranges of blocks."""
+    """`work(block_reader, blocks)`, to be done in ranges of blocks."""
 
     tag: Any
-    work: Callable[[Feed, Runs], Any]
-    feed: Feed
-    blocks: Runs
+    work: Callable[[BlockReader, RangeSet], Any]
+    block_reader: BlockReader
+    blocks: RangeSet
 
 
 def task_blocks(
@@ -73,11 +73,11 @@ class Runner:
 
     def run_blocks(
         self, label: str, assignments: Sequence[Assignment], *, minor: bool = False
-    ) -> Iterator[tuple[tuple[Any, Runs], Any]]:
+    ) -> Iterator[tuple[tuple[Any, RangeSet], Any]]:
         """Yields ((tag, blocks), result) for each range, in any order."""
-        total = sum(a.blocks.count * a.feed.block_bytes for a in assignments)
+        total = sum(a.blocks.count * a.block_reader.block_bytes for a in assignments)
         self.workers.choose_gpus()
-        if any(a.blocks and not a.feed.is_held for a in assignments):
+        if any(a.blocks and not a.block_reader.is_held for a in assignments):
             self.workers.start()
         self._pass = Pass(self._profiler, label, self.workers.known) if self._profiler else None
         try:
@@ -126,36 +126,38 @@ class Runner:
 
     def _ranges(self, assignments: Sequence[Assignment], total: int) -> Iterator[Task]:
         remaining = total
-        for tag, work, feed, blocks in assignments:
-            numbers, is_graph = iter(blocks), isinstance(feed.reader, DaskReader)
+        for tag, work, block_reader, blocks in assignments:
+            numbers, is_graph = iter(blocks), isinstance(block_reader.reader, DaskReader)
             while True:
                 threads, on_gpus = self.workers.thread_count(), self.workers.has_gpu_workers
-                count = task_blocks(total, remaining, threads, feed.block_bytes, on_gpus=on_gpus)
-                taken = Runs.of(itertools.islice(numbers, 1 if is_graph else count))
+                count = task_blocks(
+                    total, remaining, threads, block_reader.block_bytes, on_gpus=on_gpus
+                )
+                taken = RangeSet.of(itertools.islice(numbers, 1 if is_graph else count))
                 if not taken:
                     break
-                weight = taken.count * feed.block_bytes
+                weight = taken.count * block_reader.block_bytes
                 remaining -= weight
-                yield Task((tag, taken), work, (taken,), weight, feed, feed.is_held)
+                yield Task((tag, taken), work, (taken,), weight, block_reader, block_reader.is_held)
 
     def _submit(self, task: Task, key: tuple[str, int]) -> Any:
         if not task.is_local:
             self.workers.start()
-        client, checkup = self.workers.client, self.workers.checkup
+        client, preflight = self.workers.client, self.workers.preflight
         spans = self._pass.spans_a_task if self._pass else None
         if task.is_local or client is None:
-            here = self.workers.surroundings(is_local=True)._replace(stopped=self._stopped)
+            here = self.workers.task_context(is_local=True)._replace(stopped=self._stopped)
             return self._threads.submit(Call(task, here, None, spans))
-        there = self.workers.surroundings(is_local=False)
+        there = self.workers.task_context(is_local=False)
         try:
-            if task.feed and isinstance(task.feed.reader, DaskReader):
+            if task.block_reader and isinstance(task.block_reader.reader, DaskReader):
                 [block] = task.arguments[0]
-                graph = task.feed.reader.graph(task.feed.blocks.region(block))
-                bare = task._replace(feed=replace(task.feed, reader=None))  # type: ignore[arg-type]
+                graph = task.block_reader.reader.graph(task.block_reader.blocks.region(block))
+                bare = task._replace(block_reader=replace(task.block_reader, reader=None))  # type: ignore[arg-type]
                 return client.submit(
-                    Call(bare, there, checkup, spans), client.compute(graph), key=key
+                    Call(bare, there, preflight, spans), client.compute(graph), key=key
                 )
-            return client.submit(Call(task, there, checkup, spans), key=key)
+            return client.submit(Call(task, there, preflight, spans), key=key)
         except Exception as error:  # in some versions, a closed client raises no narrower kind
             raise JobError(f"cannot send a task to the cluster: {error}") from error
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gpuzarr.errors import JobError, UnreadableSourceError, os_errors
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.pipelines.runtime.calls import Task
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.sources.core.protocol import Inventory, Origin, Source, SourceArray
@@ -25,9 +25,9 @@ _BATCH = 1 << 16
 
 @dataclass
 class Survey:
-    occupied: Runs = field(default_factory=Runs)
+    occupied: RangeSet = field(default_factory=RangeSet)
     """The blocks with anything stored."""
-    stored: Runs | None = field(default_factory=Runs)
+    stored: RangeSet | None = field(default_factory=RangeSet)
     """The source's own pieces. None if they are too scattered to list, or all there."""
     stamps: dict[int, int] = field(default_factory=dict)
     """For each bucket, a sum of its objects' hashes, which no order changes."""
@@ -60,23 +60,27 @@ class Survey:
         self.links |= other.links if len(self.links) < _MAX_LINKS else set()
 
 
-def bucket_of(block: int, blocks: Pieces) -> int:
+def bucket_of(block: int, blocks: RegularGrid) -> int:
     return block // -(-blocks.count // BUCKETS)
 
 
-def blocks_in(buckets: Sequence[int], blocks: Pieces) -> Runs:
+def blocks_in(buckets: Sequence[int], blocks: RegularGrid) -> RangeSet:
     size = -(-blocks.count // BUCKETS)
-    return Runs(tuple(min(edge * size, blocks.count) for edge in Runs.of(buckets).edges))
+    return RangeSet(tuple(min(edge * size, blocks.count) for edge in RangeSet.of(buckets).edges))
 
 
 def survey_arrays(
-    runner: Runner, source: Source, arrays: Sequence[tuple[SourceArray, Pieces]], *, strict: bool
+    runner: Runner,
+    source: Source,
+    arrays: Sequence[tuple[SourceArray, RegularGrid]],
+    *,
+    strict: bool,
 ) -> list[Survey]:
     """Each array comes with its blocks. If `strict`, a store that has lost objects is an error."""
     surveys, tasks = [], []
     for index, (array, blocks) in enumerate(arrays):
         if array.inventory is None:
-            surveys.append(Survey(Runs.span(0, blocks.count), None))
+            surveys.append(Survey(RangeSet.span(0, blocks.count), None))
             continue
         surveys.append(Survey())
         label = source.label(array.path)
@@ -106,14 +110,14 @@ def survey_arrays(
 
 
 def _list(
-    label: str, inventory: Inventory, parts: Sequence[str], blocks: Pieces, strict: bool
+    label: str, inventory: Inventory, parts: Sequence[str], blocks: RegularGrid, strict: bool
 ) -> Survey:
     total, batch = Survey(), Survey()
     occupied: set[int] = set()
     stored: set[int] = set()
 
     def flush() -> Survey:
-        batch.occupied, batch.stored = Runs.of(occupied), Runs.of(stored)
+        batch.occupied, batch.stored = RangeSet.of(occupied), RangeSet.of(stored)
         total.merge(batch)
         occupied.clear()
         stored.clear()

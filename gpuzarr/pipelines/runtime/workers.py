@@ -14,7 +14,7 @@ from typing import Any
 from gpuzarr.backends.choice import check_device
 from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.backends.cuda.gpu import current_gpu
-from gpuzarr.backends.cuda.self_tested import TrustedBackend, trusted_backend
+from gpuzarr.backends.cuda.self_tested import SelfTestedBackend, self_tested_backend
 from gpuzarr.cluster.clients import (
     asking,
     check_client,
@@ -28,15 +28,15 @@ from gpuzarr.cluster.launchers.local import LocalCluster, check_dashboard
 from gpuzarr.errors import UsageError
 from gpuzarr.format.header import Header
 from gpuzarr.format.settings import check_count
-from gpuzarr.pipelines.runtime.calls import THIS_PROCESS, Surroundings
+from gpuzarr.pipelines.runtime.calls import THIS_PROCESS, TaskContext
 from gpuzarr.pipelines.runtime.preflight import (
-    Checkup,
-    Fitness,
     GpuUse,
+    Preflight,
+    WorkerStatus,
     check_target,
     examine_all,
-    landmarks_of,
     most_sharing_cores,
+    sentinels_of,
 )
 from gpuzarr.sources.core.protocol import Origin, Source
 from gpuzarr.sources.objects.arrays import DaskReader
@@ -52,7 +52,7 @@ _POLL_SECONDS = 0.25
 def require_device(device: str | None, client: Any) -> None:
     """Refuse the device "cuda" before any work, if this machine is to do it and has no GPU."""
     if check_device(device) == "cuda" and client is None:
-        trusted_backend()
+        self_tested_backend()
 
 
 def decoding_headers(store: Source) -> list[Header]:
@@ -106,7 +106,7 @@ class Workers:
         self._sources, self._headers, self._progress = sources, tuple(headers), progress
         self.device, self._device = check_device(device), device if headers else "cpu"
         self._gpus: list[str] | None = None
-        self._own_gpu: Callable[[], TrustedBackend] | None = None
+        self._own_gpu: Callable[[], SelfTestedBackend] | None = None
         self._own_gpu_fault: str | None = None
         self._gpu_workers, self._compares = 1, compares
         self._cluster: LocalCluster | GpuCluster | None = None
@@ -115,8 +115,8 @@ class Workers:
         self._exposed: str | None = None
         self.client, self.is_users = client, client is not None
         self.own_threads = count or usable_cores()
-        self.checkup: Checkup | None = None
-        self.known: dict[str, Fitness] = {}
+        self.preflight: Preflight | None = None
+        self.known: dict[str, WorkerStatus] = {}
         self.starting_seconds = 0.0
 
     def choose_gpus(self, *, alone: bool = False) -> None:
@@ -131,27 +131,27 @@ class Workers:
         self._gpus = visible_gpus() if is_wanted and not self.is_users else []
         is_one = alone or (self._count or len(self._gpus)) == 1
         if self._gpus and (not self._wants_cluster or (is_one and self._dashboard is None)):
-            self.use_gpu(gpu := partial(trusted_backend, current_gpu()))
+            self.use_gpu(gpu := partial(self_tested_backend, current_gpu()))
             with contextlib.suppress(RuntimeError):  # the first task meets it again, and reports it
                 gpu().prepare(self._headers, compare=self._compares)
         elif is_asked:
-            self._own_gpu = trusted_backend  # for the arrays that this process holds
+            self._own_gpu = self_tested_backend  # for the arrays that this process holds
 
-    def use_gpu(self, gpu: Callable[[], TrustedBackend]) -> None:
+    def use_gpu(self, gpu: Callable[[], SelfTestedBackend]) -> None:
         """Have this process do all the work, on the GPU that `gpu` gives."""
         self._gpus, self._wants_cluster, self._own_gpu = [], False, gpu
 
-    def surroundings(self, *, is_local: bool) -> Surroundings:
+    def task_context(self, *, is_local: bool) -> TaskContext:
         """What a task needs to know, if it runs in this process or else on the cluster."""
         if is_local:
-            return Surroundings(self._own_gpu, self.device)
-        return Surroundings(None, self.device, self._gpu_workers)
+            return TaskContext(self._own_gpu, self.device)
+        return TaskContext(None, self.device, self._gpu_workers)
 
-    def note(self, worker: Fitness) -> None:
+    def note(self, worker: WorkerStatus) -> None:
         """Take in what a task has found out about its worker."""
         if worker.name == THIS_PROCESS.name and worker.gpu_fault:
             self._own_gpu, self._own_gpu_fault = None, worker.gpu_fault
-        elif self.checkup and (worker.gpu_fault or worker.name not in self.known):
+        elif self.preflight and (worker.gpu_fault or worker.name not in self.known):
             self.known[worker.name] = worker
 
     @property
@@ -161,25 +161,27 @@ class Workers:
     def start(self) -> None:
         """Start or check the cluster. Call it before any task that this process need not do."""
         self.choose_gpus()
-        if self.checkup or not (self.is_users or self._wants_cluster):
+        if self.preflight or not (self.is_users or self._wants_cluster):
             return
         start = time.perf_counter()
         gpu_use = {"cpu": GpuUse.NEVER, "cuda": GpuUse.ALWAYS}.get(self._device or "")
         if self.is_users:
-            checkup = Checkup(landmarks_of(self._sources), gpu_use or GpuUse.IF_OWN, self._headers)
+            preflight = Preflight(
+                sentinels_of(self._sources), gpu_use or GpuUse.IF_OWN, self._headers
+            )
             self._wait_for_any()
             self._exposed = exposed_address(self.client)
         else:
             has_gpus = self._start_cluster()
-            checkup = Checkup(
+            preflight = Preflight(
                 (), gpu_use or (GpuUse.IF_SOUND if has_gpus else GpuUse.NEVER), self._headers
             )
-        checkup = replace(checkup, compares=self._compares)
-        if self.is_users or checkup.gpu_use is not GpuUse.NEVER:
+        preflight = replace(preflight, compares=self._compares)
+        if self.is_users or preflight.gpu_use is not GpuUse.NEVER:
             with asking():
-                self.known = {worker.name: worker for worker in examine_all(self.client, checkup)}
+                self.known = {worker.name: worker for worker in examine_all(self.client, preflight)}
         self._gpu_workers = most_sharing_cores(self.known.values())
-        self.checkup, self.starting_seconds = checkup, time.perf_counter() - start
+        self.preflight, self.starting_seconds = preflight, time.perf_counter() - start
 
     def check_target(self, target: Folder, permit: str) -> None:
         self.start()
@@ -215,7 +217,7 @@ class Workers:
     def keep_alive(self) -> None:
         if self._cluster:
             self._cluster.keep_alive()
-        if self.checkup:
+        if self.preflight:
             check_connected(self.client)
 
     def close(self) -> None:

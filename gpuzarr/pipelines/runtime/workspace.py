@@ -18,8 +18,8 @@ from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.format.header import Header
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.regular_grid import Pieces, Region, cut, shape_of, whole
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.indexing.regular_grid import Region, RegularGrid, cut, shape_of, whole
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.profiling.profile import ENCODE, MEASURE, READ
 from gpuzarr.profiling.timings import Recorder
 from gpuzarr.sources.core.protocol import aligned_bytes, carve
@@ -70,24 +70,30 @@ class Workspace:
     def drop_buffers(self) -> None:
         self._buffer = self._chunk = np.empty(0, np.uint8)
 
-    def read(self, feed: Feed, region: Region) -> Array:
+    def read(self, block_reader: BlockReader, region: Region) -> Array:
         """Read a region. The values last until the next call."""
-        nbytes = math.prod(shape_of(region)) * feed.dtype.itemsize
+        nbytes = math.prod(shape_of(region)) * block_reader.dtype.itemsize
         try:
             with self.timed(READ, nbytes, self._reading):
-                return feed.read(region, None if feed.is_held else self._scratch(nbytes))
+                return block_reader.read(
+                    region, None if block_reader.is_held else self._scratch(nbytes)
+                )
         except BaseException:
             self.drop_buffers()
             raise
 
-    def strips(self, feed: Feed, block: int, unit: Shape) -> Iterator[tuple[Region, Array]]:
+    def strips(
+        self, block_reader: BlockReader, block: int, unit: Shape
+    ) -> Iterator[tuple[Region, Array]]:
         """Read a block in parts of whole units, each small enough to stay in the cache."""
-        for region in cut(feed.blocks.region(block), feed.strip(unit)):
-            yield region, self.read(feed, region)
+        for region in cut(block_reader.blocks.region(block), block_reader.strip(unit)):
+            yield region, self.read(block_reader, region)
 
-    def decoded_strips(self, feed: Feed, block: int, unit: Shape) -> Iterator[tuple[Region, Array]]:
+    def decoded_strips(
+        self, block_reader: BlockReader, block: int, unit: Shape
+    ) -> Iterator[tuple[Region, Array]]:
         """The same, for values that are wanted on the host. A GPU decodes them if it can."""
-        return self.strips(feed, block, unit)
+        return self.strips(block_reader, block, unit)
 
     def _scratch(self, nbytes: int) -> Any:
         if self._buffer.size < nbytes:
@@ -132,7 +138,7 @@ def widest(ranges: Iterable[Extremes]) -> Extremes:
 
 def chunks_of(values: Array, shape: Shape, fill: Array) -> Iterator[Array]:
     """Cut values into chunks, in C order. Those at the edge are padded, as Zarr pads them."""
-    for region in Pieces(values.shape, shape).regions():
+    for region in RegularGrid(values.shape, shape).regions():
         piece = values[(*region, ...)]
         if piece.shape != shape:
             piece, part = np.full(shape, fill, fill.dtype), to_host(piece)

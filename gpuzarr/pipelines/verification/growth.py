@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuzarr.errors import UnreadableSourceError, os_errors
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import overlap, whole
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.survey import survey_arrays
 from gpuzarr.pipelines.verification.metadata import Change
@@ -53,12 +53,14 @@ def examine_growth(
     return found
 
 
-def _examine(store: Source, array: StoredArray, inventory: ZarrInventory, stored: Runs) -> Growth:
+def _examine(
+    store: Source, array: StoredArray, inventory: ZarrInventory, stored: RangeSet
+) -> Growth:
     assert array.record
     grid, pieces = array.record.grid, inventory.pieces
-    old = renumbered(Runs.span(0, int(np.prod(grid))), grid, pieces.counts)
-    added = Runs.span(0, pieces.count) - old
-    lost = Runs.of(_emptied(inventory, added - stored))
+    old = renumbered(RangeSet.span(0, int(np.prod(grid))), grid, pieces.counts)
+    added = RangeSet.span(0, pieces.count) - old
+    lost = RangeSet.of(_emptied(inventory, added - stored))
     absent, name = added - stored - lost, f"/{array.path}"
 
     is_confirmed = store.consolidated.get(array.path, {}).get("shape") == list(array.shape)
@@ -80,7 +82,7 @@ def _examine(store: Source, array: StoredArray, inventory: ZarrInventory, stored
     return Growth([join(array.path, inventory.keys.key(number)) for number in lost], changes)
 
 
-def _emptied(inventory: ZarrInventory, absent: Runs) -> Iterator[int]:
+def _emptied(inventory: ZarrInventory, absent: RangeSet) -> Iterator[int]:
     """Yield those whose folder is there and empty. Zarr makes one only to put an object in it."""
     if isinstance(inventory.folder, LocalFolder):
         for number in itertools.islice(absent, _MOST_LOOKED_FOR):
@@ -89,11 +91,11 @@ def _emptied(inventory: ZarrInventory, absent: Runs) -> Iterator[int]:
                 yield number
 
 
-def _edge_has_values(store: Source, array: StoredArray, stored: Runs) -> bool:
+def _edge_has_values(store: Source, array: StoredArray, stored: RangeSet) -> bool:
     """Return whether the objects at the array's old edge hold any but fill values beyond it."""
     assert array.inventory
     pieces, every = array.inventory.pieces, whole(array.shape)
-    feed = Feed.of(store.label(array.path), array, pieces)
+    block_reader = BlockReader.of(store.label(array.path), array, pieces)
     fill = fill_of(array.fill_value, array.dtype)
     for axis, (before, step) in enumerate(zip(array.written_shape, pieces.piece, strict=True)):
         stop = min(-(-before // step) * step, array.shape[axis])
@@ -102,7 +104,7 @@ def _edge_has_values(store: Source, array: StoredArray, stored: Runs) -> bool:
             stored.__contains__, pieces.overlapping(strip) if stop > before else ()
         ):
             with contextlib.suppress(UnreadableSourceError):  # damage is reported with the rest
-                values = feed.read(overlap(pieces.region(number), strip))
+                values = block_reader.read(overlap(pieces.region(number), strip))
                 if np.any((values != fill) & ((values == values) | (fill == fill))):
                     return True
     return False

@@ -14,10 +14,10 @@ import numpy as np
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.errors import UsageError, import_extra, os_errors
 from gpuzarr.format.elements import is_float
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region
-from gpuzarr.pipelines.measures.comparison import HISTOGRAM_BINS, Tally, as_reals, mask_of
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.measures.comparison import HISTOGRAM_BINS, ErrorStats, as_reals, mask_of
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.storage.locations import Location, check_apart
 from gpuzarr.text import printable
 
@@ -32,12 +32,12 @@ _SUFFIXES = (".png", ".pdf", ".svg", ".jpg")
 class Picture(NamedTuple):
     name: str
     axis_names: Sequence[str | None] | None
-    original: Feed
-    decoded: Feed
-    blocks: Runs
+    original: BlockReader
+    decoded: BlockReader
+    blocks: RangeSet
     """Those with values in them."""
     keep: tuple[float, ...]
-    tally: Tally
+    stats: ErrorStats
 
 
 def check_plot(path: Location, places: Iterable[str]) -> None:
@@ -64,7 +64,7 @@ def draw(
     from matplotlib.figure import Figure
 
     pictures.sort(key=lambda picture: -math.prod(picture.original.blocks.shape))
-    chosen = [picture for picture in pictures if picture.tally.bound][:_MOST_ARRAYS] or pictures[:1]
+    chosen = [picture for picture in pictures if picture.stats.bound][:_MOST_ARRAYS] or pictures[:1]
     rows = list(first_rows[:_MOST_ARRAYS])
     rows += (partial(_draw_row, picture) for picture in chosen)
     if not rows:
@@ -104,8 +104,8 @@ def _draw_row(picture: Picture, row: Any) -> None:
     region, spanned = _window(picture)
     lengths = [region[axis].stop - region[axis].start for axis in spanned] or [1]
     original, decoded = (
-        _masked(to_host(feed.read(region)).reshape(lengths), picture.keep)
-        for feed in (picture.original, picture.decoded)
+        _masked(to_host(block_reader.read(region)).reshape(lengths), picture.keep)
+        for block_reader in (picture.original, picture.decoded)
     )
     index = ", ".join(
         f"{cut.start}:{cut.stop}" if axis in spanned else str(cut.start)
@@ -113,10 +113,10 @@ def _draw_row(picture: Picture, row: Any) -> None:
     )
     names = picture.axis_names or [None] * len(region)
     labels = [f"index along {printable(names[axis] or f'axis {axis}')}" for axis in spanned]
-    limit = picture.tally.bound or picture.tally.max_error or 1.0
+    limit = picture.stats.bound or picture.stats.max_error or 1.0
     ends = np.percentile(original.compressed(), [0.5, 99.5]) if original.count() else (0, 1)
     errors, meaning = decoded - original, "decoded - original"
-    if picture.tally.is_pointwise:
+    if picture.stats.is_pointwise:
         errors, meaning = (
             errors / np.where(original == 0, 1, abs(original)),
             f"({meaning}) / |original|",
@@ -140,10 +140,10 @@ def _draw_row(picture: Picture, row: Any) -> None:
         axes.set(title=title, xlabel=labels[-1] if labels else "")
         for axis in (axes.xaxis, axes.yaxis)[: len(lengths)]:
             _label_indices(axis)
-    if len(spanned) < 2 and picture.tally.bound:
+    if len(spanned) < 2 and picture.stats.bound:
         for edge in (-limit, limit):
             row[2].axhline(edge, **LIMIT_LINE)
-    _draw_histogram(picture.tally, limit, row[3])
+    _draw_histogram(picture.stats, limit, row[3])
 
 
 def _label_indices(axis: Any) -> None:
@@ -161,16 +161,16 @@ def _masked(values: Array, keep: tuple[float, ...]) -> Any:
     return np.ma.array(reals.astype(float), mask=mask_of(reals, keep))
 
 
-def _draw_histogram(tally: Tally, limit: float, axes: Any) -> None:
-    if tally.bound:
-        axes.stairs(tally.histogram, np.linspace(-limit, limit, HISTOGRAM_BINS + 1), fill=True)
+def _draw_histogram(stats: ErrorStats, limit: float, axes: Any) -> None:
+    if stats.bound:
+        axes.stairs(stats.histogram, np.linspace(-limit, limit, HISTOGRAM_BINS + 1), fill=True)
         for edge in (-limit, limit):
             axes.axvline(edge, **LIMIT_LINE)
         axes.set_xticks([-limit, 0, limit], [f"{-limit:.4g}", "0", f"{limit:.4g}"])
-        largest = tally.max_share if tally.is_pointwise else tally.max_error
+        largest = stats.max_share if stats.is_pointwise else stats.max_error
         title = f"all errors\nlargest {largest:.4g}, bound {limit:.4g}"
     else:
-        axes.bar(["exact", "changed"], [tally.counted - tally.over_bound, tally.over_bound])
+        axes.bar(["exact", "changed"], [stats.counted - stats.over_bound, stats.over_bound])
         title = "all values"
-    meaning = "error, as a share of the value" if tally.is_pointwise else "error"
-    axes.set(title=title, xlabel=meaning if tally.bound else "", ylabel="number of values")
+    meaning = "error, as a share of the value" if stats.is_pointwise else "error"
+    axes.set(title=title, xlabel=meaning if stats.bound else "", ylabel="number of values")

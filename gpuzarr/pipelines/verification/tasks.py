@@ -9,15 +9,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from gpuzarr.backends.arrays import Array, to_host
-from gpuzarr.backends.cuda.self_tested import TrustedBackend
+from gpuzarr.backends.cuda.self_tested import SelfTestedBackend
 from gpuzarr.errors import UnreadableSourceError, os_errors
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region, cut, describe, within
-from gpuzarr.pipelines.measures.comparison import Tally
-from gpuzarr.pipelines.measures.masks import Mask, add_to_tally
+from gpuzarr.pipelines.measures.comparison import ErrorStats
+from gpuzarr.pipelines.measures.masks import Mask, add_to_stats
 from gpuzarr.pipelines.measures.outliers import sample_of
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.gpu_workspace import GpuWorkspace
 from gpuzarr.pipelines.runtime.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.runtime.workspace import Workspace
@@ -28,7 +28,7 @@ from gpuzarr.storage.shards import index_bytes, index_fault
 
 @dataclass
 class Findings:
-    tally: Tally
+    stats: ErrorStats
     objects: int = 0
     missing: list[str] = field(default_factory=list)
     damaged: dict[str, str] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Findings:
     """A few values of the source, if the bound is absolute."""
 
     def merge(self, other: Findings) -> None:
-        self.tally.merge(other.tally)
+        self.stats.merge(other.stats)
         self.objects += other.objects
         self.missing += other.missing
         self.damaged |= other.damaged
@@ -51,7 +51,7 @@ class Findings:
 @dataclass(frozen=True)
 class Checker:
     path: str
-    decoded: Feed
+    decoded: BlockReader
     portion: Shape
     """What is decoded at once."""
     inventory: ZarrInventory | None
@@ -64,9 +64,9 @@ class Checker:
     mask: Mask = field(default_factory=Mask)
 
     def new_findings(self) -> Findings:
-        return Findings(Tally(self.bound, self.with_histogram, self.is_pointwise))
+        return Findings(ErrorStats(self.bound, self.with_histogram, self.is_pointwise))
 
-    def check(self, _: Feed, blocks: Runs) -> list[Findings]:
+    def check(self, _: BlockReader, blocks: RangeSet) -> list[Findings]:
         """Decode each block."""
 
         def step(workspace: Workspace, block: int) -> Findings:
@@ -74,7 +74,7 @@ class Checker:
 
         return run_overlapped(step, blocks, self.decoded.block_bytes, self._gpu(self.decoded))
 
-    def compare(self, source: Feed, blocks: Runs) -> list[Findings]:
+    def compare(self, source: BlockReader, blocks: RangeSet) -> list[Findings]:
         """Decode each block, and measure it against the source's."""
 
         def step(workspace: Workspace, block: int) -> Findings:
@@ -84,8 +84,8 @@ class Checker:
         gpu = self._gpu(source)
         return run_overlapped(step, blocks, source.block_bytes * (1 if gpu else 2), gpu)
 
-    def _gpu(self, feed: Feed) -> TrustedBackend | None:
-        return gpu_for(feed) if self.decoded.streams else None
+    def _gpu(self, block_reader: BlockReader) -> SelfTestedBackend | None:
+        return gpu_for(block_reader) if self.decoded.streams else None
 
     def _block(self, workspace: Workspace, block: int, original: Array | None) -> Findings:
         findings, region = self.new_findings(), self.decoded.blocks.region(block)
@@ -97,12 +97,12 @@ class Checker:
             findings.samples += sample_of(original, region, self.decoded.blocks.shape)
         is_whole = not (findings.missing or findings.damaged)
         if is_whole and isinstance(workspace, GpuWorkspace):
-            tally = self._tally_on_gpu(workspace, region, original)
-            if tally and not tally.faults:
-                return replace(findings, tally=tally)
+            stats = self._stats_on_gpu(workspace, region, original)
+            if stats and not stats.faults:
+                return replace(findings, stats=stats)
         original = None if original is None else to_host(original)
         for key, whole in sound.items():
-            faults = findings.tally.faults
+            faults = findings.stats.faults
             for part in cut(whole, self.portion):
                 try:
                     decoded = self.decoded.read(part)
@@ -111,25 +111,25 @@ class Checker:
                     break
                 if original is not None:
                     ours = original[within(part, region)]
-                    add_to_tally(findings.tally, ours, decoded, self.keep, self.mask)
-            findings.differing += [key] * (findings.tally.faults > faults)
+                    add_to_stats(findings.stats, ours, decoded, self.keep, self.mask)
+            findings.differing += [key] * (findings.stats.faults > faults)
         return findings
 
-    def _tally_on_gpu(
+    def _stats_on_gpu(
         self, workspace: GpuWorkspace, region: Region, original: Array | None
-    ) -> Tally | None:
+    ) -> ErrorStats | None:
         """Decode and compare a whole block at once. Returns None if it does not decode."""
 
-        def compare(ours: Array | None, theirs: Array) -> Tally:
-            tally = self.new_findings().tally
+        def compare(ours: Array | None, theirs: Array) -> ErrorStats:
+            stats = self.new_findings().stats
             if ours is not None:
-                add_to_tally(tally, ours, theirs, self.keep, self.mask)
-            return tally
+                add_to_stats(stats, ours, theirs, self.keep, self.mask)
+            return stats
 
-        total = self.new_findings().tally
+        total = self.new_findings().stats
         try:
-            for tally in workspace.inspect_decoded(self.decoded, region, original, compare):
-                total.merge(tally)
+            for stats in workspace.inspect_decoded(self.decoded, region, original, compare):
+                total.merge(stats)
         except UnreadableSourceError:
             return None
         return total

@@ -10,14 +10,14 @@ from gpuzarr.errors import JobError, UsageError
 from gpuzarr.format.elements import element_of, is_element, is_float
 from gpuzarr.format.rounding import round_nearest
 from gpuzarr.format.settings import Settings
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.pipelines.measures.masks import mask_for_array
 from gpuzarr.pipelines.measures.outliers import outlier_warnings
 from gpuzarr.pipelines.planning.conventions import missing_values
 from gpuzarr.pipelines.planning.layout import plan_layout, portion
 from gpuzarr.pipelines.planning.plan import field_name
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
 from gpuzarr.pipelines.runtime.survey import survey_arrays
 from gpuzarr.pipelines.verification.details import compare_details
@@ -46,9 +46,9 @@ class Pair:
     original: SourceArray | None
     checker: Checker
     findings: Findings
-    feed: Feed
+    block_reader: BlockReader
     """The original's, if there is one."""
-    blocks: Runs = Runs()  # noqa: RUF009 (it is immutable)
+    blocks: RangeSet = RangeSet()  # noqa: RUF009 (it is immutable)
 
     @property
     def is_sound(self) -> bool:
@@ -94,7 +94,9 @@ class Verification:
         ]
         _choose_blocks(runner, self.store, self._origin, self.pairs)
         assignments = [
-            Assignment(p, p.checker.compare if p.original else p.checker.check, p.feed, p.blocks)
+            Assignment(
+                p, p.checker.compare if p.original else p.checker.check, p.block_reader, p.blocks
+            )
             for p in self.pairs
         ]
         for (pair, _), results in runner.run_blocks("Verifying", assignments):
@@ -105,7 +107,7 @@ class Verification:
             if growth := growths.get(pair.stored.path):
                 pair.findings.missing += growth.lost
                 self._note(growth.changes)
-            _tally_unstored(pair)
+            _count_unstored(pair)
             self._problems += _problems(pair)
             self.warnings += _outlier_warnings(self.store, pair)
 
@@ -183,11 +185,11 @@ def _pair(
     with_histogram: bool,
 ) -> Pair:
     layout = plan_layout(original or stored, stored.chunks, stored.shards, sharded=False)
-    decoded = feed = Feed.of(store.label(stored.path), stored, layout.blocks)
+    decoded = block_reader = BlockReader.of(store.label(stored.path), stored, layout.blocks)
     mask = mask_for_array(original or stored)
     keep = [*stored.codec_settings.get("keep", ()), *missing_values(stored), *mask.fills]
     if origin and original:
-        feed = Feed.of(origin.label(original.path), original, layout.blocks)
+        block_reader = BlockReader.of(origin.label(original.path), original, layout.blocks)
         keep += missing_values(original)
     settings = stored.codec_settings if is_float(stored.dtype) else {}
     if is_float(stored.dtype) and stored.zarr_format == 3:
@@ -206,62 +208,66 @@ def _pair(
         "pointwise_error" in settings,
         mask=mask,
     )
-    return Pair(stored, original, checker, checker.new_findings(), feed)
+    return Pair(stored, original, checker, checker.new_findings(), block_reader)
 
 
 def _choose_blocks(runner: Runner, store: Source, origin: Source | None, pairs: list[Pair]) -> None:
     """Those that either side has, or that the store should have."""
-    arrays = [(pair.stored, pair.feed.blocks) for pair in pairs]
+    arrays = [(pair.stored, pair.block_reader.blocks) for pair in pairs]
     for pair, survey in zip(pairs, survey_arrays(runner, store, arrays, strict=False), strict=True):
         pair.blocks, inventory = survey.occupied, pair.stored.inventory
         if inventory and survey.required_found < inventory.required.count:
-            pair.blocks |= _blocks_with(inventory.required, inventory.pieces, pair.feed.blocks)
+            pair.blocks |= _blocks_with(
+                inventory.required, inventory.pieces, pair.block_reader.blocks
+            )
     compared = [(pair, pair.original) for pair in pairs if pair.original]
     if origin is None:
         return
-    arrays_of_origin = [(original, pair.feed.blocks) for pair, original in compared]
+    arrays_of_origin = [(original, pair.block_reader.blocks) for pair, original in compared]
     surveys = survey_arrays(runner, origin, arrays_of_origin, strict=True)
     for (pair, original), survey in zip(compared, surveys, strict=True):
         pair.blocks |= survey.occupied
         strays = survey.not_carried(field_name(origin, original))
         origin.not_carried += strays
         origin.not_held += strays
-        pair.feed = Feed.of(pair.feed.label, original, pair.feed.blocks, survey.stored)
+        pair.block_reader = BlockReader.of(
+            pair.block_reader.label, original, pair.block_reader.blocks, survey.stored
+        )
 
 
-def _blocks_with(numbers: Runs, pieces: Pieces, blocks: Pieces) -> Runs:
+def _blocks_with(numbers: RangeSet, pieces: RegularGrid, blocks: RegularGrid) -> RangeSet:
     if numbers.count >= pieces.count:
-        return Runs.span(0, blocks.count)
-    return Runs.of(b for n in numbers for b in blocks.overlapping(pieces.region(n)))
+        return RangeSet.span(0, blocks.count)
+    return RangeSet.of(b for n in numbers for b in blocks.overlapping(pieces.region(n)))
 
 
-def _tally_unstored(pair: Pair) -> None:
+def _count_unstored(pair: Pair) -> None:
     """Where neither side has anything, the fill values stand for all."""
-    if pair.original is None or pair.blocks.count == pair.feed.blocks.count:
+    if pair.original is None or pair.blocks.count == pair.block_reader.blocks.count:
         return
-    regions = map(pair.feed.blocks.region, pair.blocks)
+    regions = map(pair.block_reader.blocks.region, pair.blocks)
     read = sum(math.prod(axis.stop - axis.start for axis in region) for region in regions)
     fills = (fill_of(array.fill_value, array.dtype) for array in (pair.original, pair.stored))
     ours, theirs = fills
-    pair.findings.tally.add(ours, theirs, pair.checker.keep, math.prod(pair.stored.shape) - read)
+    pair.findings.stats.add(ours, theirs, pair.checker.keep, math.prod(pair.stored.shape) - read)
 
 
 def _problems(pair: Pair) -> Iterator[str]:
-    findings, tally, name = pair.findings, pair.findings.tally, f"/{pair.stored.path}"
+    findings, stats, name = pair.findings, pair.findings.stats, f"/{pair.stored.path}"
     yield from (f"{key} is missing" for key in sorted(findings.missing))
     yield from (f"{key} is damaged: {cause}" for key, cause in sorted(findings.damaged.items()))
     where = f", first in {min(findings.differing)}" if findings.differing else ""
-    if tally.over_bound:
-        share = " of their size" * tally.is_pointwise
-        what = f"are off by more than {tally.bound:.6g}{share}" if tally.bound else "are not exact"
-        yield f"{tally.over_bound} values of {name} {what}{where}"
-    if tally.mask_changes:
-        yield f"{tally.mask_changes} values of {name} have gained, lost or changed a mask{where}"
+    if stats.over_bound:
+        share = " of their size" * stats.is_pointwise
+        what = f"are off by more than {stats.bound:.6g}{share}" if stats.bound else "are not exact"
+        yield f"{stats.over_bound} values of {name} {what}{where}"
+    if stats.mask_changes:
+        yield f"{stats.mask_changes} values of {name} have gained, lost or changed a mask{where}"
 
 
 def _outlier_warnings(store: Source, pair: Pair) -> Iterator[str]:
-    checker, tally = pair.checker, pair.findings.tally
-    name, extremes = field_name(store, pair.stored), (tally.least, tally.most)
+    checker, stats = pair.checker, pair.findings.stats
+    name, extremes = field_name(store, pair.stored), (stats.least, stats.most)
     samples = pair.findings.samples if pair.stored.is_bound_from_range else []
     return outlier_warnings(name, samples, extremes, checker.bound, checker.keep, checker.mask)
 
@@ -271,22 +277,28 @@ def _is_drawn(pair: Pair) -> bool:
 
 
 def _picture(pair: Pair) -> Picture:
-    name = pair.stored.path or pair.feed.label.rpartition("/")[2]
+    name = pair.stored.path or pair.block_reader.label.rpartition("/")[2]
     checker, axes = pair.checker, pair.stored.dimension_names
     return Picture(
-        name, axes, pair.feed, checker.decoded, pair.blocks, checker.keep, pair.findings.tally
+        name,
+        axes,
+        pair.block_reader,
+        checker.decoded,
+        pair.blocks,
+        checker.keep,
+        pair.findings.stats,
     )
 
 
 def _array_verdict(pair: Pair) -> ArrayVerdict:
-    findings, tally = pair.findings, pair.findings.tally
+    findings, stats = pair.findings, pair.findings.stats
     missing, damaged, differing = (
         tuple(sorted(keys)) for keys in (findings.missing, findings.damaged, findings.differing)
     )
     verdict = ArrayVerdict(
         pair.stored.path,
-        None if tally.is_pointwise else tally.bound,
-        tally.bound if tally.is_pointwise else None,
+        None if stats.is_pointwise else stats.bound,
+        stats.bound if stats.is_pointwise else None,
         findings.objects,
         missing,
         damaged,
@@ -296,11 +308,11 @@ def _array_verdict(pair: Pair) -> ArrayVerdict:
         return verdict
     return replace(
         verdict,
-        max_error=tally.max_error,
-        max_pointwise_error=tally.max_share if tally.is_pointwise else None,
-        rmse=tally.rmse,
-        psnr=tally.psnr,
-        over_bound=tally.over_bound,
-        masked=tally.masked,
-        mask_changes=tally.mask_changes,
+        max_error=stats.max_error,
+        max_pointwise_error=stats.max_share if stats.is_pointwise else None,
+        rmse=stats.rmse,
+        psnr=stats.psnr,
+        over_bound=stats.over_bound,
+        masked=stats.masked,
+        mask_changes=stats.mask_changes,
     )

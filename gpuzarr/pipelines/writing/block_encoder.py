@@ -17,7 +17,7 @@ from gpuzarr.format.elements import DType
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.regular_grid import Pieces, Region
+from gpuzarr.indexing.regular_grid import Region, RegularGrid
 from gpuzarr.pipelines.planning.layout import Layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan
 from gpuzarr.pipelines.runtime.workspace import Stream, Workspace, chunks_of
@@ -33,7 +33,7 @@ _EMPTY_SHARE, _EMPTY_HEADER = 16, 2048
 
 
 @dataclass(frozen=True)
-class Packer:
+class BlockEncoder:
     path: str
     keys: Keys
     layout: Layout
@@ -42,13 +42,13 @@ class Packer:
     fill_value: Any
 
     @classmethod
-    def of(cls, array: ArrayPlan, zarr_format: int) -> Packer:
+    def of(cls, array: ArrayPlan, zarr_format: int) -> BlockEncoder:
         keys = Keys(array.layout.objects, "c" if zarr_format == 3 else "", "/")
         return cls(array.path, keys, array.layout, array.dtype, array.settings, array.fill_value)
 
     @cached_property
-    def shard_chunks(self) -> Pieces | None:
-        return Pieces(self.layout.shards, self.layout.chunks) if self.layout.shards else None
+    def shard_chunks(self) -> RegularGrid | None:
+        return RegularGrid(self.layout.shards, self.layout.chunks) if self.layout.shards else None
 
     def objects_in(self, block: int) -> Iterator[int]:
         return self.layout.objects.overlapping(self.layout.blocks.region(block))
@@ -56,7 +56,7 @@ class Packer:
     def key(self, number: int) -> str:
         return join(self.path, self.keys.key(number))
 
-    def pack(
+    def encode(
         self, workspace: Workspace, block: int, strips: Iterable[tuple[Region, Array]]
     ) -> dict[int, Sequence[Stream]]:
         """Encode one block. Returns the parts of each object in it, by the object's number."""

@@ -19,7 +19,7 @@ from gpuzarr.profiling.profiler import Profiler
 from gpuzarr.storage.locations import Location
 
 
-def carry_out(job: Job, target: str, label: str, *, dry_run: bool = False) -> Report:
+def run_job(job: Job, target: str, label: str, *, dry_run: bool = False) -> Report:
     plan = job.plan
     report, warnings = planned(plan, target), [*plan.warnings, *name_warnings(target)]
     if dry_run:

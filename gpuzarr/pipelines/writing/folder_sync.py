@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gpuzarr.errors import os_errors
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.runtime.calls import Task
 from gpuzarr.pipelines.runtime.runner import Runner
-from gpuzarr.pipelines.writing.block_encoder import Packer
+from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.state import ArrayState
 from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.protocol import Folder
@@ -27,15 +27,15 @@ def settle_objects(runner: Runner, target: Folder, arrays: Sequence[ArrayState])
 
     def tasks() -> Iterator[Task]:
         for array, objects in written:
-            is_local = array.feed.is_held or objects.count <= _OBJECTS_A_TASK
+            is_local = array.block_reader.is_held or objects.count <= _OBJECTS_A_TASK
             for part in objects.split(_OBJECTS_A_TASK):
-                arguments = (target, array.unsettled_writer.packer, part)
+                arguments = (target, array.unsettled_writer.encoder, part)
                 yield Task(None, _settle, arguments, part.count, is_local=is_local)
 
     for _ in runner.run("Syncing", tasks(), sum(o.count for _, o in written), minor=True):
         pass
 
 
-def _settle(target: Folder, packer: Packer, objects: Runs) -> None:
+def _settle(target: Folder, encoder: BlockEncoder, objects: RangeSet) -> None:
     with os_errors(f"cannot write {target.location}"):
-        target.settle(*map(packer.key, objects))
+        target.settle(*map(encoder.key, objects))

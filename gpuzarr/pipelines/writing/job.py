@@ -14,13 +14,13 @@ from dataclasses import replace
 
 from gpuzarr.errors import JobError, UnreadableSourceError, os_errors
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan, digest
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.survey import Survey, survey_arrays
-from gpuzarr.pipelines.writing.block_encoder import Packer
+from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.folder_sync import settle_objects
 from gpuzarr.pipelines.writing.journal import ArrayJournal, Journal
-from gpuzarr.pipelines.writing.resume import Earlier, take_up
+from gpuzarr.pipelines.writing.resume import Earlier, resume_from
 from gpuzarr.pipelines.writing.state import ArrayState, measure_ranges, write_blocks
 from gpuzarr.pipelines.writing.target import OtherContentError, Target
 from gpuzarr.pipelines.writing.tasks import ArrayWriter
@@ -67,7 +67,9 @@ class Job:
                     self.runner.workers.start()
             files, surveys = self._survey()
             self._start_afresh(files, surveys)
-            if earlier and (change := take_up(self.runner, self.arrays, self._journal, earlier)):
+            if earlier and (
+                change := resume_from(self.runner, self.arrays, self._journal, earlier)
+            ):
                 if not self._overwrite:
                     raise OtherContentError(
                         f"the source {self.plan.source.name} has changed since "
@@ -116,10 +118,10 @@ class Job:
 
     def _fresh_state(self, array: ArrayPlan, survey: Survey) -> ArrayState:
         label, target = self.plan.source.label(array.path), self._target
-        feed = Feed.of(label, array.source, array.layout.blocks, survey.stored)
-        packer = Packer.of(array, self.plan.zarr_format)
-        writer = ArrayWriter(packer, target.folder, target.lock.permit)
-        return ArrayState(array, survey, feed, writer, ArrayJournal(survey.stamps))
+        block_reader = BlockReader.of(label, array.source, array.layout.blocks, survey.stored)
+        encoder = BlockEncoder.of(array, self.plan.zarr_format)
+        writer = ArrayWriter(encoder, target.folder, target.lock.permit)
+        return ArrayState(array, survey, block_reader, writer, ArrayJournal(survey.stamps))
 
     def _write(self, label: str) -> None:
         try:

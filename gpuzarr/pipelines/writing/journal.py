@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpuzarr.errors import JobError
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.runtime.workspace import Extremes
 
 _VERSION = 1
@@ -16,7 +16,7 @@ _VERSION = 1
 @dataclass
 class ArrayJournal:
     stamps: dict[int, int] = field(default_factory=dict)
-    measured: Runs = field(default_factory=Runs)
+    measured: RangeSet = field(default_factory=RangeSet)
     extremes: dict[int, Extremes] = field(default_factory=dict)
     """Of the measured blocks, by bucket."""
     abs_error: float | None = None
@@ -59,7 +59,7 @@ class Journal:
 def _array(stamps: Any, measured: Any, extremes: Any, abs_error: Any) -> ArrayJournal:
     return ArrayJournal(
         {int(bucket): stamp for bucket, stamp in stamps.items()},
-        Runs(tuple(measured)),
+        RangeSet(tuple(measured)),
         {int(bucket): ends and tuple(ends) for bucket, ends in extremes.items()},
         abs_error,
     )

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.runtime.calls import Task
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
 from gpuzarr.pipelines.runtime.survey import blocks_in
@@ -27,7 +27,7 @@ _BLOCKS_A_SEARCH = 256
 _SPOT_CHECKS = {Origin.STAMPED: 2, Origin.UNSTAMPED: 8, Origin.HELD: 0}
 
 
-def take_up(
+def resume_from(
     runner: Runner, arrays: Sequence[ArrayState], journal: Journal, earlier: Earlier
 ) -> str | None:
     """Brings the arrays and the journal up to date, or says how the source differs."""
@@ -50,50 +50,52 @@ def take_up(
     assignments = []
     for (array, doubtful), blocks in zip(doubts, begun, strict=True):
         compared = blocks & doubtful | blocks.spread(_SPOT_CHECKS[array.plan.source.origin])
-        assignments.append(Assignment(None, array.writer.first_difference, array.feed, compared))
+        assignments.append(
+            Assignment(None, array.writer.first_difference, array.block_reader, compared)
+        )
     for _, key in runner.run_blocks("Comparing", assignments, minor=True):
         if key:
             return f"{key} is not what it now gives, or is damaged"
     return None
 
 
-def _recall(array: ArrayState, journal: Journal, earlier: Earlier) -> Runs | None:
+def _recall(array: ArrayState, journal: Journal, earlier: Earlier) -> RangeSet | None:
     """Returns the blocks that a repair may have changed, or None if nothing excuses a change."""
-    path, blocks = array.plan.path, array.feed.blocks
+    path, blocks = array.plan.path, array.block_reader.blocks
     if isinstance(earlier, dict):
         array.journal.abs_error = earlier[path].abs_error if array.has_range_error else None
-        return Runs() if earlier[path].source == array.source_digest(journal) else None
+        return RangeSet() if earlier[path].source == array.source_digest(journal) else None
     old, new = earlier.arrays[path], array.survey.stamps
     buckets = [
         bucket for bucket in {*new, *old.stamps} if new.get(bucket) != old.stamps.get(bucket)
     ]
     same_files = earlier.files == journal.files
-    changed = blocks_in(buckets, blocks) if same_files else Runs.span(0, blocks.count)
+    changed = blocks_in(buckets, blocks) if same_files else RangeSet.span(0, blocks.count)
     array.journal = journal.arrays[path] = replace(old, stamps=new)
     journal.read_failed &= not changed  # the repair has been made
     return changed if earlier.read_failed or not changed else None
 
 
-def _forget_measures(array: ArrayState, doubtful: Runs) -> None:
+def _forget_measures(array: ArrayState, doubtful: RangeSet) -> None:
     if doubtful:
-        blocks, journal = array.feed.blocks, array.journal
+        blocks, journal = array.block_reader.blocks, array.journal
         stale = [bucket for bucket in journal.extremes if blocks_in([bucket], blocks) & doubtful]
         journal.measured -= blocks_in(stale, blocks)
         for bucket in stale:
             del journal.extremes[bucket]
 
 
-def _find(runner: Runner, candidates: Sequence[tuple[ArrayState, Runs]]) -> list[Runs]:
+def _find(runner: Runner, candidates: Sequence[tuple[ArrayState, RangeSet]]) -> list[RangeSet]:
     """Notes the blocks that are done, and returns those that have any object."""
 
     def searches() -> Iterator[Task]:
         for index, (array, blocks) in enumerate(candidates):
             numbers, find = iter(blocks), array.unsettled_writer.find
-            is_local = array.feed.is_held or blocks.count <= _BLOCKS_A_SEARCH
-            while taken := Runs.of(itertools.islice(numbers, _BLOCKS_A_SEARCH)):
+            is_local = array.block_reader.is_held or blocks.count <= _BLOCKS_A_SEARCH
+            while taken := RangeSet.of(itertools.islice(numbers, _BLOCKS_A_SEARCH)):
                 yield Task(index, find, (taken,), taken.count, is_local=is_local)
 
-    begun, total = [Runs() for _ in candidates], sum(blocks.count for _, blocks in candidates)
+    begun, total = [RangeSet() for _ in candidates], sum(blocks.count for _, blocks in candidates)
     for index, found in runner.run("Checking", searches(), total, minor=True):
         array = candidates[index][0]
         array.done |= found.whole_blocks

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.measures.masks import unmasked_extremes, with_mask_kept
 from gpuzarr.pipelines.planning.plan import ArrayPlan, digest
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
 from gpuzarr.pipelines.runtime.survey import Survey, bucket_of
 from gpuzarr.pipelines.runtime.workspace import Extremes, extremes_of, widest
@@ -28,10 +28,10 @@ _CHECKPOINT_SECONDS = 5
 class ArrayState:
     plan: ArrayPlan
     survey: Survey
-    feed: Feed
+    block_reader: BlockReader
     unsettled_writer: ArrayWriter
     journal: ArrayJournal
-    done: Runs = field(default_factory=Runs)
+    done: RangeSet = field(default_factory=RangeSet)
     found_objects: int = 0
     written_objects: int = 0
     nbytes: int = 0
@@ -41,9 +41,9 @@ class ArrayState:
     backends: set[str] = field(default_factory=set)
 
     @property
-    def needed(self) -> Runs:
+    def needed(self) -> RangeSet:
         """The blocks that the target will have."""
-        every = Runs.span(0, self.feed.blocks.count)
+        every = RangeSet.span(0, self.block_reader.blocks.count)
         return self.survey.occupied if self.plan.omits_unstored else every
 
     @property
@@ -53,9 +53,9 @@ class ArrayState:
     @property
     def unstored_extremes(self) -> Extremes:
         """Blocks that are not read hold the fill value, which may count towards the range."""
-        if not self.plan.settings or self.needed.count == self.feed.blocks.count:
+        if not self.plan.settings or self.needed.count == self.block_reader.blocks.count:
             return None
-        fill = fill_of(self.feed.fill_value, self.plan.dtype)
+        fill = fill_of(self.block_reader.fill_value, self.plan.dtype)
         return unmasked_extremes(extremes_of, fill, self.plan.settings, self.plan.mask)
 
     @property
@@ -80,10 +80,10 @@ class ArrayState:
 
     @property
     def writer(self) -> ArrayWriter:
-        packer = replace(self.unsettled_writer.packer, settings=self.settled.settings)
+        encoder = replace(self.unsettled_writer.encoder, settings=self.settled.settings)
         return replace(
             self.unsettled_writer,
-            packer=packer,
+            encoder=encoder,
             mask=self.plan.mask,
             is_resuming=self.found_objects > 0,
         )
@@ -106,7 +106,7 @@ def measure_ranges(
         Assignment(
             a,
             partial(tasks.measure, settings, a.plan.mask, a.plan.layout.chunks),
-            a.feed,
+            a.block_reader,
             a.needed - a.journal.measured,
         )
         for a in arrays
@@ -117,7 +117,7 @@ def measure_ranges(
         extremes = array.journal.extremes
         for block, ends, samples in results:
             array.samples += samples
-            bucket = bucket_of(block, array.feed.blocks)
+            bucket = bucket_of(block, array.block_reader.blocks)
             extremes[bucket] = widest([extremes.get(bucket), ends])
         array.journal.measured |= blocks
         if checkpoint and time.monotonic() > saved + _CHECKPOINT_SECONDS:
@@ -127,7 +127,7 @@ def measure_ranges(
 
 def write_blocks(runner: Runner, arrays: Sequence[ArrayState], label: str) -> None:
     """Those that are not done yet."""
-    assignments = [Assignment(a, a.writer.write, a.feed, a.needed - a.done) for a in arrays]
+    assignments = [Assignment(a, a.writer.write, a.block_reader, a.needed - a.done) for a in arrays]
     for (array, _), written in runner.run_blocks(label, assignments):
         array.written_objects += written.objects
         array.nbytes += written.nbytes

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from gpuzarr.errors import JobError, UsageError
-from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.pipelines.planning.plan import Plan
 from gpuzarr.pipelines.writing.journal import Journal
 from gpuzarr.pipelines.writing.lock import Lock
@@ -191,7 +191,7 @@ class Target:
                 )
 
 
-def _has_changed(folder: Folder, record: Record, objects: Pieces, zarr_format: int) -> bool:
+def _has_changed(folder: Folder, record: Record, objects: RegularGrid, zarr_format: int) -> bool:
     """Return whether the job's objects no longer suit an array.
 
     They still do after an append, unless that has put values into objects of the job's own.

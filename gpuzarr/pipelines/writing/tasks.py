@@ -11,14 +11,14 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError, os_errors
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region
 from gpuzarr.pipelines.measures.masks import Mask, unmasked_extremes
 from gpuzarr.pipelines.measures.outliers import sample_of
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.overlap import Step, gpu_for, run_overlapped
 from gpuzarr.pipelines.runtime.workspace import Extremes, Workspace, extremes_of, widest
-from gpuzarr.pipelines.writing.block_encoder import Packer
+from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.profiling.profile import WRITE
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.shards import index_bytes, index_fault
@@ -29,8 +29,8 @@ Result = TypeVar("Result")
 class Found(NamedTuple):
     """Objects that an earlier run has written."""
 
-    whole_blocks: Runs
-    begun_blocks: Runs
+    whole_blocks: RangeSet
+    begun_blocks: RangeSet
     objects: int
     nbytes: int
 
@@ -52,89 +52,89 @@ class Measured(NamedTuple):
 
 
 def measure(
-    settings: Settings, mask: Mask, unit: Shape, feed: Feed, blocks: Runs
+    settings: Settings, mask: Mask, unit: Shape, block_reader: BlockReader, blocks: RangeSet
 ) -> list[Measured]:
     """Find the range of each block."""
 
     def step(workspace: Workspace, block: int) -> Measured:
         find, found, samples = partial(workspace.extremes, unit=unit), [], []
-        for region, values in workspace.strips(feed, block, unit):
+        for region, values in workspace.strips(block_reader, block, unit):
             found.append(unmasked_extremes(find, values, settings, mask))
-            samples += sample_of(values, region, feed.blocks.shape)
+            samples += sample_of(values, region, block_reader.blocks.shape)
         return Measured(block, widest(found), samples)
 
-    return run_overlapped(step, blocks, feed.block_bytes, gpu_for(feed))
+    return run_overlapped(step, blocks, block_reader.block_bytes, gpu_for(block_reader))
 
 
 @dataclass(frozen=True)
 class ArrayWriter:
     """Writes the objects of one array, and finds those that an earlier run has written."""
 
-    packer: Packer
+    encoder: BlockEncoder
     target: Folder
     permit: str = ""
     is_resuming: bool = False
     mask: Mask = field(default_factory=Mask)
 
-    def _run(self, step: Step[Result], feed: Feed, blocks: Runs) -> list[Result]:
+    def _run(self, step: Step[Result], block_reader: BlockReader, blocks: RangeSet) -> list[Result]:
         """A GPU takes part if there are streams to encode, or else to decode."""
-        gpu = gpu_for(feed) if self.packer.settings or feed.streams else None
-        return run_overlapped(step, blocks, feed.block_bytes, gpu)
+        gpu = gpu_for(block_reader) if self.encoder.settings or block_reader.streams else None
+        return run_overlapped(step, blocks, block_reader.block_bytes, gpu)
 
     def _strips(
-        self, workspace: Workspace, feed: Feed, block: int
+        self, workspace: Workspace, block_reader: BlockReader, block: int
     ) -> Iterator[tuple[Region, Array]]:
-        read = workspace.strips if self.packer.settings else workspace.decoded_strips
-        return read(feed, block, self.packer.layout.chunks)
+        read = workspace.strips if self.encoder.settings else workspace.decoded_strips
+        return read(block_reader, block, self.encoder.layout.chunks)
 
-    def find(self, blocks: Runs) -> Found:
+    def find(self, blocks: RangeSet) -> Found:
         whole_blocks, begun_blocks = [], []
         sizes: list[int] = []
         with os_errors(f"cannot read {self.target.location}"):
             for block in blocks:
-                found = [self._size_if_whole(n) for n in self.packer.objects_in(block)]
+                found = [self._size_if_whole(n) for n in self.encoder.objects_in(block)]
                 sizes += filter(None, found)
                 whole_blocks += [block] * all(found)
                 begun_blocks += [block] * any(found)
-        return Found(Runs.of(whole_blocks), Runs.of(begun_blocks), len(sizes), sum(sizes))
+        return Found(RangeSet.of(whole_blocks), RangeSet.of(begun_blocks), len(sizes), sum(sizes))
 
-    def first_difference(self, feed: Feed, blocks: Runs) -> str | None:
+    def first_difference(self, block_reader: BlockReader, blocks: RangeSet) -> str | None:
         """The key of an object that is not what the source gives now. Writes nothing."""
 
         def step(workspace: Workspace, block: int) -> str | None:
-            strips = self._strips(workspace, feed, block)
-            for number, parts in self.packer.pack(workspace, block, strips).items():
-                key = self.packer.key(number)
+            strips = self._strips(workspace, block_reader, block)
+            for number, parts in self.encoder.encode(workspace, block, strips).items():
+                key = self.encoder.key(number)
                 if self._size_if_whole(number) and self.target.read(key) != b"".join(parts):
                     return key
             return None
 
         with os_errors(f"cannot read {self.target.location}"):
-            return next(filter(None, self._run(step, feed, blocks)), None)
+            return next(filter(None, self._run(step, block_reader, blocks)), None)
 
-    def write(self, feed: Feed, blocks: Runs) -> Written:
+    def write(self, block_reader: BlockReader, blocks: RangeSet) -> Written:
         seen: list[Extremes] = []
-        is_coded = bool(self.packer.settings or feed.streams)
+        is_coded = bool(self.encoder.settings or block_reader.streams)
 
         def watched(workspace: Workspace, block: int) -> Iterator[tuple[Region, Array]]:
-            for region, values in self._strips(workspace, feed, block):
+            for region, values in self._strips(workspace, block_reader, block):
                 seen.append(self._enough_extremes(values, widest(seen[-1:])))
                 yield region, values
 
         def step(workspace: Workspace, block: int) -> tuple[int, int, str | None]:
             sizes = []
-            for number, parts in self.packer.pack(
+            for number, parts in self.encoder.encode(
                 workspace, block, watched(workspace, block)
             ).items():
                 if not (self.is_resuming and self._size_if_whole(number)):
                     sizes.append(sum(map(len, parts)))
                     with workspace.timed(WRITE, sizes[-1]):
-                        self.target.write(self.packer.key(number), parts, self.permit)
+                        self.target.write(self.encoder.key(number), parts, self.permit)
             return len(sizes), sum(sizes), workspace.backend_name if is_coded else None
 
         with os_errors(f"cannot write {self.target.location}"):
             try:
-                objects, nbytes, names = zip(*self._run(step, feed, blocks), strict=True)
+                objects, nbytes, names = zip(*self._run(step, block_reader, blocks), strict=True)
                 return Written(sum(objects), sum(nbytes), names[0], widest(seen))
             except FileNotFoundError:
                 if self.target.stat(self.permit):
@@ -145,7 +145,7 @@ class ArrayWriter:
         )
 
     def _size_if_whole(self, number: int) -> int | None:
-        key, chunks = self.packer.key(number), self.packer.shard_chunks
+        key, chunks = self.encoder.key(number), self.encoder.shard_chunks
         entry = self.target.stat(key)
         if not entry or not entry.size:
             return None
@@ -156,10 +156,10 @@ class ArrayWriter:
         return entry.size
 
     def _enough_extremes(self, values: Array, seen: Extremes) -> Extremes:
-        settings = self.packer.settings
+        settings = self.encoder.settings
         if not settings or not settings.abs_error:
             return None
-        corner = values[(*map(slice, self.packer.layout.chunks), ...)]
+        corner = values[(*map(slice, self.encoder.layout.chunks), ...)]
         for part in (corner, values):
             if seen and seen[1] - seen[0] > settings.abs_error:
                 break

@@ -19,7 +19,7 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError
 from gpuzarr.format.elements import DType, element_of, is_element
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.regular_grid import Pieces, Region
+from gpuzarr.indexing.regular_grid import Region, RegularGrid
 from gpuzarr.sources.core.protocol import Reader, Scratch, Source, SourceArray, fill_of
 
 TABLE = "table"
@@ -178,7 +178,7 @@ def _column(source: Source, array: SourceArray, path: str, fields: tuple[str, ..
         fill_is_default=array.fill_is_default,
         dimension_names=names and names + (None,) * len(further),
         lossy_step=array.lossy_step,
-        landmark=array.landmark,
+        sentinel=array.sentinel,
     )
 
 
@@ -206,7 +206,7 @@ def _stored_regions(array: SourceArray) -> Iterator[Region]:
     for axis in reversed(range(len(piece))):
         room = max(_SCANNED_VALUES // math.prod(piece), 1)
         piece[axis] *= max(min(room, -(-array.shape[axis] // piece[axis])), 1)
-    return Pieces(array.shape, tuple(piece)).regions()
+    return RegularGrid(array.shape, tuple(piece)).regions()
 
 
 def column_paths(source: Source) -> Iterator[str]:

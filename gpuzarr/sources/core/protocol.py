@@ -14,8 +14,8 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces, Region
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import Region, RegularGrid
 from gpuzarr.sources.core.capacity import check_depth
 from gpuzarr.sources.core.names import safe_name
 from gpuzarr.storage.details import Details
@@ -46,10 +46,10 @@ class Inventory(Protocol):
     """Lists the pieces of an array that are stored. The others read as its fill value."""
 
     @property
-    def pieces(self) -> Pieces: ...
+    def pieces(self) -> RegularGrid: ...
 
     @property
-    def required(self) -> Runs:
+    def required(self) -> RangeSet:
         """Those that are known to have been written."""
 
     def parts(self) -> Sequence[str]:
@@ -93,7 +93,7 @@ class SourceArray:
     """Whether gpuzarr has named its axes, so that the names are no sign of NetCDF."""
     lossy_step: str | None = None
     """A codec or filter that has rounded the values already."""
-    landmark: tuple[Listing, str] | None = None
+    sentinel: tuple[Listing, str] | None = None
     """An object that whoever reads it must see, as chunks that are out of reach read as fill."""
 
     @property

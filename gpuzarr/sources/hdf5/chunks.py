@@ -19,7 +19,15 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.regular_grid import Pieces, Region, describe, overlap, shape_of, whole, within
+from gpuzarr.indexing.regular_grid import (
+    Region,
+    RegularGrid,
+    describe,
+    overlap,
+    shape_of,
+    whole,
+    within,
+)
 from gpuzarr.sources.core import decoders
 from gpuzarr.sources.core.decoders import Decoder, decode_part
 from gpuzarr.sources.core.protocol import Scratch, carve, fill_of
@@ -63,7 +71,7 @@ class Hdf5ChunkReader:
     name: str | bytes
     home: File
     """The file that holds the chunks, which an external link may have led to."""
-    pieces: Pieces
+    pieces: RegularGrid
     dtype: DType
     filters: tuple[Decoder, ...]
     """In the order of encoding."""
@@ -132,7 +140,7 @@ class Hdf5ChunkReader:
 
 
 @lru_cache(maxsize=16)
-def _index(file: File, name: str | bytes, pieces: Pieces, token: UUID) -> tuple[Array, Array]:
+def _index(file: File, name: str | bytes, pieces: RegularGrid, token: UUID) -> tuple[Array, Array]:
     """The rising numbers of the stored chunks, and the offset, size and filter mask of each.
 
     A last row stands for no chunk. HDF5's look-up of one chunk's place would walk them all.
@@ -181,7 +189,7 @@ def chunk_reader(
         return None
     if is_small and all(import_h5py().h5z.filter_avail(code) for code, *_ in filters):
         return None
-    pieces, dtype = Pieces(dataset.shape, dataset.chunks), np.dtype(dataset.dtype.str)
+    pieces, dtype = RegularGrid(dataset.shape, dataset.chunks), np.dtype(dataset.dtype.str)
     return Hdf5ChunkReader(file, name, home, pieces, dtype, tuple(steps), fill)
 
 

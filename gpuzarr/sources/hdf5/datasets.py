@@ -13,8 +13,8 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces, Region, cut, overlap, shape_of, whole, within
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import Region, RegularGrid, cut, overlap, shape_of, whole, within
 from gpuzarr.sources.core.protocol import Reader, Scratch, carve, fill_of
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.sources.hdf5.chunks import can_list_chunks, chunk_reader
@@ -136,8 +136,8 @@ def _mappings(home: File, dataset: Any) -> Iterator[tuple[Region, Link]]:
 class Hdf5Inventory:
     file: File
     name: str | bytes
-    pieces: Pieces
-    required: Runs = Runs()  # noqa: RUF009 (it is immutable)
+    pieces: RegularGrid
+    required: RangeSet = RangeSet()  # noqa: RUF009 (it is immutable)
 
     def parts(self) -> Sequence[str]:
         return [""]
@@ -190,6 +190,6 @@ def inventory_for(
 ) -> Hdf5Inventory | None:
     if not dataset.chunks or dtype_of(dataset.id.get_type()).shape or not can_list_chunks(dataset):
         return None
-    pieces = Pieces(shape, dataset.chunks)
+    pieces = RegularGrid(shape, dataset.chunks)
     is_sparse = dataset.id.get_num_chunks() < pieces.count
     return Hdf5Inventory(file, name, pieces) if is_sparse else None

@@ -15,8 +15,8 @@ from gpuzarr.format.elements import DType, is_element
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import check_settings
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces, Region, overlap, shape_of, within
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import Region, RegularGrid, overlap, shape_of, within
 from gpuzarr.sources.core.protocol import Scratch, carve, fill_of
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.storage.local import LocalFolder
@@ -36,7 +36,7 @@ _FEW_OBJECTS = 4096
 class Keys:
     """The names of an array's objects: its shards, or else its chunks."""
 
-    pieces: Pieces
+    pieces: RegularGrid
     prefix: str
     """"c", or empty for the names of format 2."""
     separator: str
@@ -61,10 +61,10 @@ class Keys:
 class ZarrInventory:
     folder: Listing
     keys: Keys
-    required: Runs
+    required: RangeSet
 
     @property
-    def pieces(self) -> Pieces:
+    def pieces(self) -> RegularGrid:
         return self.keys.pieces
 
     def parts(self) -> Sequence[str]:

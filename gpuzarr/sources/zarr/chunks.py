@@ -15,7 +15,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.regular_grid import Pieces, Region, overlap, shape_of, within
+from gpuzarr.indexing.regular_grid import Region, RegularGrid, overlap, shape_of, within
 from gpuzarr.sources.core import decoders
 from gpuzarr.sources.core.decoders import Decoder, decode_part
 from gpuzarr.sources.core.protocol import Scratch, carve, fill_of
@@ -90,7 +90,7 @@ class ZarrChunkReader:
         if entry is None or self.index_location is None:
             yield outer, entry and self._bytes(key, 0, entry.size or 0)
             return
-        places = Pieces(self.keys.pieces.piece, self.chunks)
+        places = RegularGrid(self.keys.pieces.piece, self.chunks)
         index = self._index(key, entry.size or 0, places.count)
         for number in places.overlapping(within(wanted, outer)[:-1]):  # type: ignore[arg-type]
             axes = zip(places.region(number), outer, strict=True)

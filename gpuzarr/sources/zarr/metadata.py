@@ -17,8 +17,8 @@ from gpuzarr.codecs.batched.chunked_array import ChunkedArray
 from gpuzarr.errors import JobError
 from gpuzarr.format.elements import is_element
 from gpuzarr.format.tiling import Shape
-from gpuzarr.indexing.range_set import Runs
-from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.sources.core.attributes import (
     DIMENSIONS,
     FILL,
@@ -115,7 +115,7 @@ class StoredArray(SourceArray):
         """How many chunks a shard has, if it ends in an index of the usual kind."""
         if not (self.shards and self.chunks) or _index_location(self.steps) != "end":
             return None
-        return Pieces(self.shards, self.chunks).count
+        return RegularGrid(self.shards, self.chunks).count
 
     @property
     def codec_settings(self) -> Mapping[str, Any]:
@@ -137,7 +137,9 @@ def describe_array(
     keys, record, inventory = _keys(array, document), read_record(folder), None
     is_bound_from_range = bool(record and record.abs_error)
     if keys is not None:
-        written = renumbered(record.objects, record.grid, keys.pieces.counts) if record else Runs()
+        written = (
+            renumbered(record.objects, record.grid, keys.pieces.counts) if record else RangeSet()
+        )
         inventory = ZarrInventory(folder, keys, written)
     lossy = (step.name for step in steps if step.is_lossy)
     reader = _reader(folder, array, document, keys, steps)
@@ -206,12 +208,12 @@ def _attributes(array: Any) -> tuple[dict[str, Any], tuple[str | None, ...] | No
 def _keys(array: Any, document: Mapping[str, Any]) -> Keys | None:
     """None for a grid or names that are not the usual ones."""
     if document["zarr_format"] == 2:
-        pieces = Pieces(array.shape, array.chunks)
+        pieces = RegularGrid(array.shape, array.chunks)
         return Keys(pieces, "", document.get("dimension_separator") or ".")
     encoding = array.metadata.chunk_key_encoding
     if document["chunk_grid"]["name"] != "regular" or encoding.name not in ("default", "v2"):
         return None
-    pieces = Pieces(array.shape, tuple(document["chunk_grid"]["configuration"]["chunk_shape"]))
+    pieces = RegularGrid(array.shape, tuple(document["chunk_grid"]["configuration"]["chunk_shape"]))
     return Keys(pieces, "c" if encoding.name == "default" else "", encoding.separator)
 
 
@@ -228,7 +230,7 @@ def _reader(
         if reader := _direct_reader(folder, array, document, keys, inner, location):
             return reader
     if keys and location == "start":
-        return IndexFirstReader(array, folder, keys, Pieces(array.shards, array.chunks).count)
+        return IndexFirstReader(array, folder, keys, RegularGrid(array.shards, array.chunks).count)
     settings = next((step.settings for step in steps if step.name == "gpuzarr"), None)
     if keys and settings is not None and (chunked := ChunkedArray.of(array, folder)):
         return StreamReader(array, chunked, settings)

@@ -64,8 +64,8 @@ def _add_node(
                 has_metadata(folder, ".zattrs")  # checks its size, as Zarr will read it
             array = describe_array(folder, path, document, origin)
             source.warnings += [f"{source.label(path)} {change}" for change in array.changes]
-            landmark = None if origin is Origin.HELD else (folder, name)
-            source.arrays.append(dataclasses.replace(array, landmark=landmark))
+            sentinel = None if origin is Origin.HELD else (folder, name)
+            source.arrays.append(dataclasses.replace(array, sentinel=sentinel))
             return
         attributes = document.get("attributes") if name == "zarr.json" else _load(folder, ".zattrs")
         source.groups[path] = dict(attributes or {})

@@ -12,7 +12,7 @@ import gpuzarr
 from gpuzarr.format.grid import make_grid
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings
-from gpuzarr.indexing.regular_grid import Pieces, whole
+from gpuzarr.indexing.regular_grid import RegularGrid, whole
 from gpuzarr.pipelines.inspection.estimate import estimate
 from gpuzarr.pipelines.measures import outliers
 from gpuzarr.pipelines.measures.masks import Mask, unmasked_extremes, with_mask_kept
@@ -186,7 +186,7 @@ def test_ordinary_fields_have_no_outliers(kind, error, tmp_path, target):
 def test_the_sample_is_small_however_the_array_is_cut(shape):
     values = np.arange(np.prod(shape, dtype=int), dtype="f4").reshape(shape)
     [sample] = outliers.sample_of(values, whole(shape), shape)
-    regions = Pieces(shape, tuple(n // 3 + 1 for n in shape)).regions()
+    regions = RegularGrid(shape, tuple(n // 3 + 1 for n in shape)).regions()
     parts = [part for r in regions for part in outliers.sample_of(values[(*r, ...)], r, shape)]
     np.testing.assert_array_equal(np.sort(np.concatenate(parts)), sample)
     assert min(values.size, 2000) <= sample.size <= 8192

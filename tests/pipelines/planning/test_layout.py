@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuzarr.indexing.regular_grid import Pieces
+from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.pipelines.planning.layout import plan_layout, rereads
 from gpuzarr.sources.core.protocol import SourceArray
 
@@ -76,6 +76,6 @@ def test_small_shards_are_read_together_from_a_large_chunk():
 @given(st.lists(st.tuples(*[st.integers(1, 12)] * 3), min_size=1, max_size=3))
 def test_rereads_are_counted_right(axes):
     shape, native, block = map(tuple, zip(*axes, strict=True))
-    chunks = Pieces(shape, native)
-    reads = sum(len(list(chunks.overlapping(r))) for r in Pieces(shape, block).regions())
+    chunks = RegularGrid(shape, native)
+    reads = sum(len(list(chunks.overlapping(r))) for r in RegularGrid(shape, block).regions())
     assert rereads(array_of(shape, chunks=native), block) == pytest.approx(reads / chunks.count)

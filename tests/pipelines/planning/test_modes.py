@@ -13,7 +13,7 @@ import zarr
 
 import gpuzarr
 from gpuzarr.cli.main import main
-from gpuzarr.pipelines.measures.comparison import Tally
+from gpuzarr.pipelines.measures.comparison import ErrorStats
 from tests.support import awkward
 from tests.support.checks import assert_same_bits
 
@@ -119,9 +119,9 @@ def test_fields_and_recipes_take_the_new_settings(tmp_path, target):
     ],
 )
 def test_a_pointwise_bound_is_judged_exactly(original, decoded, over):
-    tally = Tally(0.125, is_pointwise=True)
-    tally.add(np.array([original], "f8"), np.array([decoded], "f8"), ())
-    assert tally.over_bound == over
+    stats = ErrorStats(0.125, is_pointwise=True)
+    stats.add(np.array([original], "f8"), np.array([decoded], "f8"), ())
+    assert stats.over_bound == over
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")

@@ -6,8 +6,8 @@ import pytest
 import gpuzarr
 from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.pipelines.runtime import overlap, workers
-from gpuzarr.pipelines.runtime.block_reader import Feed
-from gpuzarr.pipelines.runtime.preflight import Fitness, most_sharing_cores
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
+from gpuzarr.pipelines.runtime.preflight import WorkerStatus, most_sharing_cores
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.storage.local import LocalFolder
 from tests.support import awkward
@@ -78,7 +78,7 @@ def test_shards_are_written_straight_from_pinned_memory(emulated, source, target
 
 def test_as_many_threads_read_as_there_are_cores(emulated, source, target, monkeypatch):
     settings, together = many_blocks(source), threading.Barrier(4, timeout=60)
-    read, reading, counts = Feed.read, set(), []
+    read, reading, counts = BlockReader.read, set(), []
 
     def gathered(*arguments):
         reading.add(threading.get_ident())
@@ -91,7 +91,7 @@ def test_as_many_threads_read_as_there_are_cores(emulated, source, target, monke
             reading.remove(threading.get_ident())
 
     monkeypatch.setattr("gpuzarr.pipelines.runtime.calls.usable_cores", lambda: 4)
-    monkeypatch.setattr(Feed, "read", gathered)
+    monkeypatch.setattr(BlockReader, "read", gathered)
     gpuzarr.compress_store(source, target, device="cuda", **settings)
     assert max(counts) == 4
 
@@ -172,7 +172,7 @@ def test_a_full_gpu_that_was_not_asked_for_gives_way_to_the_cpu(
     ],
 )
 def test_gpu_workers_share_the_cores_that_they_have_in_common(places, expected):
-    assert most_sharing_cores(Fitness("", cores=place) for place in places) == expected
+    assert most_sharing_cores(WorkerStatus("", cores=place) for place in places) == expected
 
 
 def test_batches_shrink_when_the_gpu_runs_out_of_memory(emulated, source, target, tmp_path):

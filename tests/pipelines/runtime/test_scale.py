@@ -9,7 +9,7 @@ from distributed import Future
 from zarr.storage import LocalStore, WrapperStore
 
 import gpuzarr
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.workspace import Workspace
 from gpuzarr.storage.local import LocalFolder
 from tests.support import awkward
@@ -99,6 +99,6 @@ def test_reading_encoding_and_writing_overlap(source, target, monkeypatch):
 
     gate(LocalFolder, "write", 1)
     gate(Workspace, "encode", 2)
-    gate(Feed, "read", 3)
+    gate(BlockReader, "read", 3)
     gpuzarr.compress_store(np.load(source), target, abs_error=1, shards=(1, 64, 96), workers=1)
     assert waits == [True, True]

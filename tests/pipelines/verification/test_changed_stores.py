@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpuzarr
-from gpuzarr.indexing.range_set import Runs
+from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.export.decompress import decompress_store
 from gpuzarr.storage.record import renumbered
 from tests.support import awkward
@@ -61,7 +61,7 @@ def test_objects_keep_their_places_in_any_other_grid(data):
     numbers = data.draw(st.sets(st.integers(0, math.prod(old) - 1)))
     places = [np.unravel_index(number, old) for number in numbers]
     kept = [int(np.ravel_multi_index(p, new)) for p in places if np.less(p, new).all()]
-    assert renumbered(Runs.of(numbers), old, new) == Runs.of(kept)
+    assert renumbered(RangeSet.of(numbers), old, new) == RangeSet.of(kept)
 
 
 @pytest.mark.parametrize(("axis", "is_old"), [("t", False), ("x", False), ("x", True)])

@@ -11,7 +11,7 @@ import zarr
 import gpuzarr
 from gpuzarr.cli.main import main
 from gpuzarr.format.elements import named_dtype
-from gpuzarr.pipelines.measures.comparison import Tally
+from gpuzarr.pipelines.measures.comparison import ErrorStats
 from tests.support import awkward
 
 
@@ -144,9 +144,9 @@ def test_a_store_that_zarr_wrote_is_checked_as_far_as_it_can_be(target):
 
 @pytest.mark.parametrize(("original", "over"), [(-1e-30, 1), (0, 0), (1e-30, 0)])
 def test_an_error_that_rounds_to_the_bound_is_judged_exactly(original, over):
-    tally = Tally(1.0)
-    tally.add(np.array([original, -original], "f8"), np.array([1.0, -1.0]), ())
-    assert tally.over_bound == 2 * over
+    stats = ErrorStats(1.0)
+    stats.add(np.array([original, -original], "f8"), np.array([1.0, -1.0]), ())
+    assert stats.over_bound == 2 * over
 
 
 @pytest.mark.parametrize("shape", [(), (500,), (500, 3), (64, 96), (2, 9, 30, 40)])

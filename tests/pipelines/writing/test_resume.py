@@ -11,7 +11,7 @@ import zarr
 
 import gpuzarr
 from gpuzarr.cli.main import main
-from gpuzarr.pipelines.runtime.block_reader import Feed
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.writing import lock, state, tasks
 from gpuzarr.storage.local import LocalFolder
 from tests.support import awkward
@@ -213,7 +213,7 @@ def test_a_repair_does_not_excuse_a_change_to_what_is_done(tmp_path, target):
 
 
 def test_measuring_resumes_too(source, target, monkeypatch):
-    starts, read = [], Feed.read
+    starts, read = [], BlockReader.read
 
     def spy(self, region, scratch=None):
         if region[0].start == 36 and 36 not in starts:
@@ -222,7 +222,7 @@ def test_measuring_resumes_too(source, target, monkeypatch):
         starts.append(region[0].start)
         return read(self, region, scratch)
 
-    monkeypatch.setattr(Feed, "read", spy)
+    monkeypatch.setattr(BlockReader, "read", spy)
     with pytest.raises(KeyboardInterrupt):
         gpuzarr.compress_store(source, target, **SETTINGS)
     gpuzarr.compress_store(source, target, **SETTINGS)

@@ -11,11 +11,10 @@ import pytest
 import zarr
 
 import gpuzarr
-from gpuzarr.backends.cuda import self_tested as trust
+from gpuzarr.backends.cuda import self_tested
 from gpuzarr.cluster.clients import exposed_address
 from gpuzarr.errors import JobError
-from gpuzarr.pipelines.runtime import preflight as checkup
-from gpuzarr.pipelines.runtime import workers
+from gpuzarr.pipelines.runtime import preflight, workers
 from gpuzarr.storage.local import LocalFolder
 from tests.cluster.processes import NO_HTTP, PYTHON, running
 from tests.support.stores import contents
@@ -49,8 +48,8 @@ def odd_one(client, monkeypatch):
         monkeypatch.setattr(LocalFolder, method, altered)
         return address
 
-    watch(checkup.Checkup, "_examine")
-    watch(checkup, "_try_target")
+    watch(preflight.Preflight, "_examine")
+    watch(preflight, "_try_target")
     return alter
 
 
@@ -158,9 +157,9 @@ def test_a_worker_whose_cupy_cannot_compile_uses_its_cpu(
     def compile_kernel(*_):
         raise Exception("cannot open cuda_fp16.h")  # as CuPy's CompileException is
 
-    monkeypatch.setattr(trust, "_backends", {})
+    monkeypatch.setattr(self_tested, "_backends", {})
     monkeypatch.setattr(emulated.ndarray, "__setitem__", compile_kernel)
-    monkeypatch.setattr(checkup, "has_own_gpu", lambda worker: True)
+    monkeypatch.setattr(preflight, "has_own_gpu", lambda worker: True)
     report = gpuzarr.compress_store(source, target, abs_error=1, client=client)
     assert [name[:3] for name in report.backends] == ["cpu"]
     [warning] = report.warnings
