@@ -10,6 +10,7 @@ from gpuzarr.backends.choice import choose_backend
 from gpuzarr.backends.cuda import launch
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings
+from gpuzarr.format.tiling import Tiling
 from tests.backends.test_cuda import outcome
 from tests.emulator.library import SCHEDULES
 from tests.format.test_assembled_spans import ALLOWED, FORBIDDEN
@@ -73,6 +74,24 @@ def test_masks_gaps_ragged_edges_and_raw_tiles_in_one_span(cupy, dtype):
     for settings in ({"abs_error": 1e-3}, {"lossless": True}, {"pointwise_error": 1e-3}):
         size = assert_matches_cpu(cupy, array, settings | {"mode": "dense"})
         assert size < len(gpuzarr.compress(array, **settings))
+
+
+@pytest.mark.small
+@pytest.mark.parametrize(
+    "tile_shape", [(1, 9, 1), (3, 5, 2), (1, 6, 7), (3, 4, 8), (1, 6, 9), (3, 1, 17), (1, 1, 43)]
+)
+def test_rows_that_end_anywhere_in_a_group_give_the_cpus_bytes(cupy, tile_shape):
+    """The last tile along each axis is cut short."""
+    array = awkward.field((5, 11, 45))[:, :, : 3 * tile_shape[2] + 1].copy()
+    header = make_header(array.shape, array.dtype, Settings(abs_error=1e-3, mode="dense"))
+    header = replace(header, tiling=Tiling((1, 1, 0), tile_shape))
+    gpu, cpu = choose_backend("cuda", None), choose_backend("cpu", None)
+    [expected], [stream] = cpu.encode(header, [array]), gpu.encode(header, [gpu.place(array)])
+    assert stream.get().tobytes() == expected
+    body = np.frombuffer(expected, "u4", offset=len(header.encoded))
+    assert body[header.index_words] == 3  # the first span is dense
+    decoded = gpuzarr.decompress(stream).get()
+    assert decoded.tobytes() == gpuzarr.decompress(expected).tobytes()
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "c8", ">c16"])

@@ -5,6 +5,7 @@ and its operands. An instruction on uniform registers, such as UIADD3, does the 
 """
 
 import operator
+from fractions import Fraction
 
 import numpy as np
 
@@ -262,6 +263,7 @@ def convert_real(r, flags, target, source):
 @does("I2F", "I2FP")
 def to_real(r, flags, target, source):
     exact = r.pair(source) if "U64" in flags else _integer(r, flags, source)
+    exact = r.pair(source).view("i8") if "S64" in flags else exact
     real = exact.astype("f8" if "F64" in flags else "f4")
     r.set_real(target, np.where(("RP" in flags) & (real < exact), np.nextafter(real, np.inf), real))
 
@@ -276,8 +278,28 @@ def to_integer(r, flags, target, source):
 
 @does("MUFU")
 def reciprocal(r, flags, target, source):
+    if flags == ["RCP64H"]:  # from and to the high word of a float64
+        r.set(target, (1 / (r.word(source) << 32).view("f8")).view("u8") >> 32)
+        return
     assert flags == ["RCP"]
     r.set_real(target, 1 / r.real(source, "f4"))
+
+
+def _define_fused(name, dtype):
+    """Only the division of float64 has these, and it uses FFMA just to test a range."""
+
+    @does(name)
+    def fused_multiply_add(r, flags, target, *sources):
+        assert not flags
+        a, b, c = (r.real(source, dtype).astype("f8") for source in sources)
+        result = a * b + c
+        for lane in np.flatnonzero(r.active & np.isfinite(result)):
+            result[lane] = Fraction(a[lane]) * Fraction(b[lane]) + Fraction(c[lane])
+        r.set_real(target, result.astype(dtype))
+
+
+_define_fused("FFMA", "f4")
+_define_fused("DFMA", "f8")
 
 
 @does("R2UR")

@@ -25,6 +25,8 @@ class Instruction(NamedTuple):
 class Kernel(NamedTuple):
     instructions: list
     labels: dict
+    high_words: list
+    """The upper 64 bits of each instruction, which say what it waits for."""
 
 
 def disassemble(cubin):
@@ -36,18 +38,20 @@ def disassemble(cubin):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()
-        text = subprocess.check_output([program, "-c", "-gi", file.name], text=True)
+        text = subprocess.check_output([program, "-c", "-gi", "-hex", file.name], text=True)
 
     kernels, lines, follows_code = {}, (), True
     for line in text.splitlines():
         if found := re.match(r"\.text\.(\w+):", line):
-            kernel = kernels[found[1]] = Kernel([], {})
+            kernel = kernels[found[1]] = Kernel([], {}, [])
         elif found := re.match(r"(\S+):", line):
             if kernels:
                 kernel.labels[f"`({found[1]})"] = len(kernel.instructions)
         elif found := re.search(r'//## File "(.*?)", line (\d+)', line):
             lines = (*(() if follows_code else lines), (Path(found[1]).name, int(found[2])))
             follows_code = False
+        elif found := re.fullmatch(r"\s+/\* (0x\w{16}) \*/\s*", line):
+            kernel.high_words.append(int(found[1], 16))
         elif found := _INSTRUCTION.match(line):
             name, *flags = found[2].split(".")
             operands = re.findall(r"[^,\s]+", found[3].replace(".reuse", ""))

@@ -12,6 +12,7 @@ from itertools import product
 import numpy as np
 
 from tests.benchmarks.sass.arithmetic import OPERATIONS
+from tests.benchmarks.sass.listing import INSTRUCTION_BYTES
 from tests.benchmarks.sass.registers import LANES, Registers
 
 _FIRST_PARAMETER = 0x210
@@ -22,7 +23,12 @@ _ACCESSES = {"LDS", "LDG", "STS", "STG", "ATOMS", "ATOMG", "REDG"}
 
 
 def launch(kernel, blocks, threads, arguments):
-    """Run a kernel, and return how often warps issued each of its instructions, by position.
+    """Run a kernel, and return how often warps issued each of its instructions, by position."""
+    return Counter(trace(kernel, blocks, threads, arguments))
+
+
+def trace(kernel, blocks, threads, arguments):
+    """Run a kernel, and return the position of each instruction that a warp issued, in order.
 
     `arguments` has the bytes of each.
     """
@@ -30,7 +36,7 @@ def launch(kernel, blocks, threads, arguments):
     for argument in arguments:
         constants += bytes(-len(constants) % min(len(argument), 8)) + argument
     constants = np.frombuffer(constants, "u4").astype("u8")
-    issued = Counter()
+    issued = []
     for x, y in product(*map(range, blocks)):
         shared = np.full(_SHARED_BYTES, 0xA5, "u1")
         warps = []
@@ -86,7 +92,7 @@ class _Warp:
         r = self._registers
         while lanes.any():
             guard, name, flags, operands, _ = self._kernel.instructions[position]
-            self._issued[position] += 1
+            self._issued.append(position)
             r.active = lanes & r.test(guard)
             if name == "BRA" and "DIV" in flags:
                 assert (lanes == self._alive).all(), "a warp-wide operation by part of a warp"
@@ -95,6 +101,14 @@ class _Warp:
                 if taken.any():
                     self._ready.append((self._kernel.labels[operands[-1]], taken))
                 lanes = lanes & ~taken
+            elif name == "CALL":
+                self._ready.append((self._kernel.labels[operands[-1]], r.active))
+                lanes = lanes & ~r.active
+            elif name == "RET":
+                targets = r.word(operands[0]) // INSTRUCTION_BYTES
+                for target in np.unique(targets[r.active]).tolist():
+                    self._ready.append((target, r.active & (targets == target)))
+                lanes = lanes & ~r.active
             elif name == "EXIT":
                 lanes, self._alive = lanes & ~r.active, self._alive & ~r.active
             elif name == "BSSY":
@@ -121,6 +135,8 @@ class _Warp:
 
     def _access(self, name, flags, operands):
         r = self._registers
+        if "INC" in flags:
+            flags, operands = ["ADD"], [*operands, "0x1"]
         size = next((_SIZES[flag] for flag in flags if flag in _SIZES), 4)
         is_signed = bool({"S8", "S16", "S32", "S64"} & set(flags))
         parts = range(-(-size // 4))
