@@ -33,7 +33,7 @@ def check_deflate(level: Any, file_format: str) -> int:
     """Returns a level of deflate from 1 to 9, or 0 for none, and refuses anything else."""
     if level is None:
         return 0
-    if isinstance(level, bool) or not isinstance(level, numbers.Integral) or not 0 <= level <= 9:
+    if isinstance(level, bool) or not isinstance(level, numbers.Integral) or level not in range(10):
         raise UsageError(f"deflate must be a level from 0 to 9, not {level!r}")
     if level and file_format not in ("hdf5", "netcdf"):
         raise UsageError(f"deflate is for HDF5 and NetCDF files, not for {file_format}")

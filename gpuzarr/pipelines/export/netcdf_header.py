@@ -146,7 +146,7 @@ def _is_same(
     if original.kind == CHAR:
         [text] = original.value
         forms = (text.replace(b"\0", b""), text.partition(b"\0")[0])
-        return values.get(name) in map(as_text, forms) if name in values else name == FILL
+        return values.get(name) in [*map(as_text, forms)] if name in values else name == FILL
     if original.kind == STRING:
         texts = list(map(as_text, original.value))
         return values.get(name) in (texts, *texts[: len(texts) == 1])

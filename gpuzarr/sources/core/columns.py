@@ -107,7 +107,7 @@ def has_a_form(dtype: DType) -> bool:
 
 def _varying(dtype: DType) -> Any:
     """What each value is a sequence of, as h5py notes it on the type. None for other types."""
-    return (dtype.metadata or {}).get("vlen")
+    return dtype.metadata.get("vlen") if dtype.metadata else None
 
 
 def _field(dtype: DType, fields: tuple[str, ...]) -> tuple[DType, Shape]:
