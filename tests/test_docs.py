@@ -15,7 +15,7 @@ from tests.support.awkward import field
 from tests.support.toolchain import ROOT
 
 PAGES = [
-    ROOT / "README.md",
+    *sorted(ROOT.glob("*.md")),
     *sorted(ROOT.glob("docs/*.md")),
     *sorted(ROOT.glob("*/README.md")),
     *sorted(ROOT.glob("codecs/**/*.md")),
