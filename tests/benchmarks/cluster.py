@@ -54,7 +54,7 @@ async def serve(file):
 def tasks_for(workers):
     count, remaining = 0, TOTAL
     while remaining > 0:
-        remaining -= SHARD * run.task_blocks(TOTAL, remaining, workers, SHARD)
+        remaining -= SHARD * run.task_blocks(TOTAL, remaining, workers, SHARD, on_gpus=True)
         count += 1
     return count
 
