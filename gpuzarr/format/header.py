@@ -7,7 +7,7 @@ import struct
 import sys
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import pairwise
 
@@ -20,9 +20,9 @@ from gpuzarr.format.rounding import round_nearest
 from gpuzarr.format.settings import MAX_KEEP, Settings
 from gpuzarr.format.tiling import Shape, Tiling, choose_tiling
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """The newest that this release reads. A stream is written in the oldest that can hold it."""
-# No header of this version is longer, so one copy from a GPU is enough.
+# No header of these versions is longer, so one copy from a GPU is enough.
 USUAL_HEADER_BYTES = 1024
 
 _MAGIC = b"\x89GPZ"
@@ -63,6 +63,11 @@ class Header:
     def mode(self) -> str:
         """The name of its mode."""
         return self.coding.name
+
+    @property
+    def oldest_version(self) -> int:
+        """The first version of the format that has all that this header uses."""
+        return self.coding.version
 
     @cached_property
     def dtype(self) -> DType:
@@ -164,7 +169,7 @@ def make_header(
         if len(keep) > MAX_KEEP:
             raise UsageError(f"at most {MAX_KEEP} values can be kept, counting the fill value")
     coding = MODE_BY_NAME[settings.mode]
-    return Header(
+    header = Header(
         element=element,
         shape=shape,
         tiling=choose_tiling(shape),
@@ -179,6 +184,7 @@ def make_header(
         version=coding.version,
         rounds=rounds,
     )
+    return replace(header, version=header.oldest_version)
 
 
 def read_header(first_bytes: Callable[[int], bytes], stream_bytes: int) -> Header:
@@ -264,7 +270,7 @@ def _check_capacity(header: Header) -> None:
 
 def _is_consistent(header: Header) -> bool:
     element = header.element
-    if header.version < header.coding.version or not header.tiling.is_valid(len(header.shape)):
+    if header.version != header.oldest_version or not header.tiling.is_valid(len(header.shape)):
         return False
     if math.prod(filter(None, header.shape)) * element.itemsize > sys.maxsize:
         return False
