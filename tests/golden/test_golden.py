@@ -130,10 +130,10 @@ def test_a_pickled_array_loads_with_its_values_and_bound(name):
 def test_a_chunk_of_a_later_format_asks_for_an_upgrade(tmp_path):
     copy = shutil.copytree(FOLDER / "zarr3" / "abs", tmp_path / "abs")
     stream = bytearray((copy / "c.0.0").read_bytes())
-    struct.pack_into("<H", stream, 4, 2)
+    struct.pack_into("<H", stream, 4, 3)
     (copy / "c.0.0").write_bytes(reseal(bytes(stream)))
     for index in (..., (0, slice(2))):
-        with pytest.raises(gpuzarr.GPUZarrError, match=r"format version 2.*upgrade gpuzarr"):
+        with pytest.raises(gpuzarr.GPUZarrError, match=r"format version 3.*upgrade gpuzarr"):
             zarr.open_array(copy, mode="r")[index]
 
 
