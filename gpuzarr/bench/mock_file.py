@@ -14,7 +14,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.bench import fields
 from gpuzarr.indexing.regular_grid import RegularGrid
-from gpuzarr.storage.local import LocalFolder
+from gpuzarr.storage.locations import folder_at
 
 _BLOCK_BYTES = 64 << 20
 _FEWEST_BLOCKS = 8
@@ -62,7 +62,8 @@ class MockFile:
         self, buffers: Sequence[Array], then: Callable[[int], object] | None = None
     ) -> None:
         """Read every block, with a thread for each buffer, and then call `then` with its index."""
-        folder, start = LocalFolder(self.path.parent), self.path.stat().st_size - self.nbytes
+        folder = folder_at(self.path.parent, "source")
+        start = self.path.stat().st_size - self.nbytes
 
         def read(thread: int, block: int) -> None:
             span = start + block * self.block.nbytes, buffers[thread].data

@@ -1,12 +1,11 @@
-"""Knows a source by its content, whatever its name."""
+"""Opens a path, a URL or a Python object as a `Source`. A file's content decides its format."""
 
 from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from gpuzarr.errors import JobError, UsageError, os_errors
 from gpuzarr.format.elements import DType
@@ -14,20 +13,16 @@ from gpuzarr.format.tiling import Shape
 from gpuzarr.sources.core.capacity import check_array
 from gpuzarr.sources.core.columns import restate_for_zarr
 from gpuzarr.sources.core.protocol import Origin, Source
-from gpuzarr.sources.flat import netcdf3, npy, raw
-from gpuzarr.sources.hdf5 import tree as hdf5
+from gpuzarr.sources.core.source_format import Content, first_match
+from gpuzarr.sources.flat import raw
+from gpuzarr.sources.formats import FORMATS, outer_format_of, outer_formats
 from gpuzarr.sources.objects.arrays import add_object
 from gpuzarr.sources.snapshots import finding, rereading
 from gpuzarr.sources.snapshots.gadget.labels import check_blocks, check_used
-from gpuzarr.storage.locations import File, StorageOptions, file_at, folder_at
+from gpuzarr.storage.locations import File, StorageOptions, exists, file_at, folder_at
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.record import JOURNAL, is_node, unfinished_parent
 
-_MAGICS = {"npy": (npy.MAGIC,), "netcdf3": netcdf3.MAGICS, "zip": (b"PK\x03\x04",)}
-_READERS: dict[str | None, Callable[[Source, File], None]] = {
-    "npy": npy.add_npy,
-    "netcdf3": netcdf3.add_netcdf3,
-}
 # What people often have instead, by its first bytes.
 _OTHER_FORMATS = {
     b"\x1f\x8b": "compressed with gzip: unpack it first",
@@ -62,9 +57,11 @@ def open_source(
     with os_errors(f"cannot read {source.name}"):
         place = folder_at(given, "source", storage_options) if is_location else None
         file = place and file_at(place)
-        if file:
-            _add_file(source, file, _as_named(source.name, file), layout)
-        elif place and not Path(place.location).exists() and not any(place.children()):
+        if file and layout:
+            _add_raw(source, file, *layout)
+        elif file:
+            _add_file(source, file)
+        elif place and not exists(place):
             _add_stem(source, place)
         elif layout:
             raise UsageError(f"a shape and dtype are for a raw file, which {source.name} is not")
@@ -85,44 +82,36 @@ def open_source(
     return source
 
 
-def format_of(file: File) -> str | None:
-    with file.open() as stream:
-        start = stream.read(finding.START_BYTES)
-        known = (name for name, magic in _MAGICS.items() if start.startswith(magic))
-        found = next(known, None) or ("hdf5" if hdf5.is_hdf5(stream, file.size) else None)
-        return found or finding.binary_format(start)
-
-
 def _as_named(name: str, file: File) -> File:
     """The other files of a snapshot lie beside a symbolic link, not beside what it leads to."""
     path = Path(name).expanduser()
     return File(folder_at(path.parent, "source"), path.name) if path.is_symlink() else file
 
 
-def _add_file(source: Source, file: File, named: File, layout: tuple[Shape, DType] | None) -> None:
-    found = format_of(file)
-    if found in finding.BINARY_FORMATS:
-        if not layout:
-            finding.BINARY_FORMATS[found][1](source, named)
-            return
-        found = None  # raw values may begin like these by chance
-    elif found == "hdf5" and not layout:
-        finding.add_hdf5_file(source, file, named)
-        return
-    source.files.append(file)
-    if layout and found:
-        raise UsageError(f"{source.name} is a {found} file, so give no shape and dtype")
-    if layout:
-        raw.add_raw(source, file, *layout)
-    elif found == "zip":
-        from gpuzarr.sources.zarr.stores import add_zip
-
-        add_zip(source, file)
+def _add_file(source: Source, file: File) -> None:
+    found = first_match(FORMATS, file, source.name)
+    if found is None:
+        _refuse(source, file)
+    named = _as_named(source.name, file)
+    if found.content is Content.ARRAYS:
+        source.files.append(file)
+        found.add(source, file)
     else:
-        _READERS.get(found, _refuse)(source, file)
+        finding.add_set(source, found, named)
+    if found.note_siblings:
+        found.note_siblings(source, named)
 
 
-def _refuse(source: Source, file: File) -> None:
+def _add_raw(source: Source, file: File, shape: Shape, dtype: DType) -> None:
+    found = outer_format_of(file)
+    # Raw values may begin like a snapshot's header by chance.
+    if found and found.content is Content.ARRAYS:
+        raise UsageError(f"{source.name} is a {found.name} file, so give no shape and dtype")
+    source.files.append(file)
+    raw.add_raw(source, file, shape, dtype)
+
+
+def _refuse(source: Source, file: File) -> NoReturn:
     with file.open() as stream:
         start = stream.read(32)
     for magic, verdict in _OTHER_FORMATS.items():
@@ -130,23 +119,24 @@ def _refuse(source: Source, file: File) -> None:
             raise JobError(f"{source.name} is {verdict}")
     if not start:
         raise JobError(f"{source.name} is empty")
+    *names, last = "Zarr", *(found.name for found in outer_formats())
     raise JobError(
-        f"{source.name} is in no format that gpuzarr knows (Zarr, HDF5, NetCDF, .npy, Gadget, "
-        "Tipsy or GenericIO): "
+        f"{source.name} is in no format that gpuzarr knows ({', '.join(names)} or {last}): "
         "if it is raw binary, give its --shape and --dtype"
     )
 
 
 def _add_stem(source: Source, place: Folder) -> None:
     parent, stem = next(place.parents(), None), place.location.rpartition("/")[2]
-    if not (parent and finding.add_from_folder(source, parent, stem)):
+    if not (parent and finding.add_from_folder(source, parent, FORMATS, stem)):
         raise UsageError(f"the source {source.name} does not exist")
 
 
 def _add_folder(source: Source, folder: Folder) -> None:
     if parent := unfinished_parent(folder):
         raise JobError(f"{source.name} lies in {parent.location}, which is unfinished")
-    if not (is_node(folder) or folder.stat(JOURNAL)) and finding.add_from_folder(source, folder):
+    is_store = is_node(folder) or folder.stat(JOURNAL)
+    if not is_store and finding.add_from_folder(source, folder, FORMATS):
         source.folders.append(folder.location)
         return
     from gpuzarr.sources.zarr.tree import add_zarr

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import itertools
 import os
 import shutil
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from gpuzarr.errors import TargetHeldError
 from gpuzarr.storage.protocol import Entry, Parts
 
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
@@ -26,10 +28,14 @@ _PARTS_A_CALL = 1024  # IOV_MAX, on Linux and macOS
 class LocalFolder:
     path: Path
     request_bytes: int = 32 << 10
+    needs_settling = True
 
     @property
     def location(self) -> str:
         return str(self.path)
+
+    def local_path(self, key: str = "") -> Path:
+        return self.path / key
 
     def child(self, key: str) -> LocalFolder:
         return LocalFolder(Path(os.path.realpath(self.path / key)))
@@ -118,6 +124,27 @@ class LocalFolder:
         finally:
             draft.unlink(missing_ok=True)
 
+    @contextlib.contextmanager
+    def staged_file(self, key: str) -> Iterator[Path]:
+        """Give a locked draft beside the file, and rename it once it is whole and synced."""
+        final = self.path / key
+        final.parent.mkdir(parents=True, exist_ok=True)
+        # The name is fixed, so that what a killed job left is used again, and does not pile up.
+        draft = final.with_name(f".{final.name}.gpuzarr-unfinished")
+        flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+        with os.fdopen(os.open(draft, flags, 0o666), "r+b") as file:
+            if not _lock_draft(file, draft):
+                raise TargetHeldError(str(final))
+            try:
+                file.truncate(0)
+                yield draft
+                sync(draft)
+                draft.replace(final)
+            except BaseException:
+                draft.unlink(missing_ok=True)
+                raise
+        sync(final.parent)
+
     def settle(self, *keys: str) -> None:
         for folder in dict.fromkeys(folder for key in keys for folder in Path(key).parents):
             sync(self.path / folder)
@@ -143,6 +170,18 @@ def sync(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def _lock_draft(file: BinaryIO, draft: Path) -> bool:
+    """Lock the open draft. Return False if another job has it."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # some cluster file systems have no locks
+    # A job that ended between the opening and the locking has made this file its result.
+    return draft.exists() and os.path.samestat(draft.stat(), os.fstat(file.fileno()))
 
 
 def _write_all(descriptor: int, parts: Parts) -> None:

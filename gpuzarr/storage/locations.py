@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,11 +11,20 @@ from urllib.parse import unquote
 
 from gpuzarr.errors import UsageError
 from gpuzarr.storage.local import LocalFolder
-from gpuzarr.storage.protocol import Folder, join
+from gpuzarr.storage.protocol import Folder, Listing, join
 from gpuzarr.storage.s3 import S3Folder
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
+
+SCHEMES: dict[str, Callable[[str, Mapping[str, Any]], Folder]] = {
+    "s3": S3Folder,
+}
+"""The class of `Folder` for each scheme of URL, under the name that fsspec gives the scheme.
+
+It is called with what follows "://", less any "/" at either end, and with the storage options.
+"""
+_ALIASES = {"s3a": "s3"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,11 @@ class File:
         entry = self.folder.stat(self.name)
         return entry.stamp if entry else ""
 
+    @property
+    def local_path(self) -> Path | None:
+        """Its path on a file system, or None if it lies elsewhere."""
+        return self.folder.local_path(self.name)
+
     def open(self) -> BinaryIO:
         return self.folder.open(self.name)
 
@@ -44,12 +58,35 @@ class File:
 def folder_at(location: Location, role: str, options: StorageOptions = None) -> Folder:
     text = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
     scheme, is_url, rest = text.partition("://")
-    if is_url and scheme in ("s3", "s3a") and rest.strip("/"):
-        return S3Folder(rest.strip("/"), dict(options or {}))
+    if is_url and rest.strip("/") and (make := SCHEMES.get(_ALIASES.get(scheme, scheme))):
+        return make(rest.strip("/"), dict(options or {}))
     if not text or (is_url and scheme != "file"):
-        raise UsageError(f"the {role} must be a path or an s3://bucket/key URL, not {location!r}")
+        urls = " or ".join(f"{name}://bucket/key" for name in SCHEMES)
+        raise UsageError(f"the {role} must be a path or an {urls} URL, not {location!r}")
     path = Path(unquote(rest) if is_url else text).expanduser()
     return LocalFolder(Path(os.path.realpath(path)))
+
+
+def fsspec_location(protocols: str | Iterable[str], path: str) -> str | None:
+    """Return the location of a path in an fsspec file system, or None for an unknown scheme."""
+    names = {protocols} if isinstance(protocols, str) else set(protocols)
+    if "file" in names:
+        return folder_at(Path(path), "source").location
+    for scheme in names & SCHEMES.keys():
+        return folder_at(f"{scheme}://{path.removeprefix(f'{scheme}://')}", "source").location
+    return None
+
+
+def as_local_folder(listing: Listing) -> Folder | None:
+    """Return the listing as a folder if it lies on a file system, where small reads are cheap."""
+    path = listing.local_path()
+    return None if path is None else LocalFolder(path)
+
+
+def exists(place: Folder) -> bool:
+    """Return whether a place has any content, or is anything on a file system, however empty."""
+    path = place.local_path()
+    return (path is not None and path.exists()) or any(place.children())
 
 
 def file_at(place: Folder) -> File | None:

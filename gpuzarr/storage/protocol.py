@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -28,6 +30,12 @@ class Listing(Protocol):
     def location(self) -> str:
         """An absolute path with links resolved, or a URL."""
 
+    def local_path(self, key: str = "") -> Path | None:
+        """Return the key's path on a file system, or None if the objects lie elsewhere.
+
+        The path need not exist. With no key, it is that of the folder itself.
+        """
+
     def child(self, key: str) -> Self: ...
 
     def read(self, key: str, last: int | None = None) -> bytes | None:
@@ -51,6 +59,10 @@ class Folder(Listing, Protocol):
     def request_bytes(self) -> int:
         """One more request costs as much as reading this many more bytes."""
 
+    @property
+    def needs_settling(self) -> bool:
+        """Whether a written object may be lost in a power cut until `settle` is called."""
+
     def parents(self) -> Iterator[Self]:
         """Nearest first."""
 
@@ -72,6 +84,13 @@ class Folder(Listing, Protocol):
 
         Raises FileNotFoundError once the folder of the object `permit` has been deleted. That
         stops the workers of a job that has ended, or lost its lock.
+        """
+
+    def staged_file(self, key: str) -> AbstractContextManager[Path]:
+        """Give an empty local file, which becomes the object if the `with` block ends well.
+
+        It serves writers that seek, such as HDF5. After an error the old object stays as it was.
+        Raises TargetHeldError if it can tell that another job is writing the same object.
         """
 
     def settle(self, *keys: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import itertools
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -33,10 +34,14 @@ class S3Folder:
     options: Mapping[str, Any]
     """For s3fs."""
     request_bytes: int = 1 << 20
+    needs_settling = False
 
     @property
     def location(self) -> str:
         return f"s3://{self.path}"
+
+    def local_path(self, key: str = "") -> None:
+        return None
 
     def child(self, key: str) -> S3Folder:
         return replace(self, path=join(self.path, key))
@@ -134,6 +139,13 @@ class S3Folder:
     def _require(self, permit: str) -> None:
         if self.stat(permit) is None:
             raise FileNotFoundError(errno.ENOENT, permit)
+
+    @contextlib.contextmanager
+    def staged_file(self, key: str) -> Iterator[Path]:
+        """Give a temporary file, and upload it once it is whole."""
+        with tempfile.NamedTemporaryFile(prefix="gpuzarr-") as scratch:
+            yield Path(scratch.name)
+            self.upload(scratch.name, key)
 
     def upload(self, path: str, key: str) -> None:
         part_bytes = max(_PART_BYTES, -(-Path(path).stat().st_size // _MAX_PARTS))

@@ -26,6 +26,9 @@ class StoreListing:
     def location(self) -> str:
         return join(str(self.store), self.path)
 
+    def local_path(self, key: str = "") -> None:
+        return None
+
     def child(self, key: str) -> StoreListing:
         return replace(self, path=join(self.path, key))
 

@@ -34,7 +34,8 @@ from gpuzarr.profiling.profile import IDLE
 from gpuzarr.profiling.profiler import Profiler
 from gpuzarr.sources.core.protocol import aligned_bytes
 from gpuzarr.sources.opening import open_source
-from gpuzarr.storage.local import LocalFolder
+from gpuzarr.storage.locations import folder_at
+from gpuzarr.storage.protocol import Folder
 
 _DEFAULT_BYTES = 4 << 30
 # PCIe 5 x16, and the aim for the fast kernels on an H100.
@@ -65,7 +66,7 @@ class _Simulation:
         gpu, jobs = StandInGpu(speeds, streams), list[float]()
         buffers = [aligned_bytes(mock.block.nbytes) for _ in range(usable_cores())]
         read = partial(mock.read_all, buffers)
-        write = partial(_write_alone, LocalFolder(loose), streams, mock.blocks)
+        write = partial(_write_alone, folder_at(loose, "target"), streams, mock.blocks)
 
         def run() -> None:
             jobs.append(self._compress(gpu, store))
@@ -108,11 +109,11 @@ class _Simulation:
         workers = Workers([source], device="cuda", headers=kernel_headers(plan))
         workers.use_gpu(lambda: gpu)
         with Runner(workers, profiler=profiler) as runner:
-            job = Job(plan, Target(LocalFolder(store)), runner, overwrite=False)
+            job = Job(plan, Target(folder_at(store, "target")), runner, overwrite=False)
             return run_job(job, str(store), "Compressing").seconds or 0.0
 
 
-def _write_alone(folder: LocalFolder, streams: list[bytes], count: int) -> None:
+def _write_alone(folder: Folder, streams: list[bytes], count: int) -> None:
     """Write as many shards as the job does, on as many threads."""
     folder.create("permit/own", b"")
     threads = gpu_threads(usable_cores())

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import math
-import os
-import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
-from gpuzarr.errors import TargetHeldError, UsageError, os_errors
+from gpuzarr.errors import UsageError, os_errors
 from gpuzarr.format.elements import DType
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import whole
@@ -33,12 +29,13 @@ from gpuzarr.pipelines.writing.report import Report, planned
 from gpuzarr.sources.core.protocol import fill_of
 from gpuzarr.sources.core.strided import c_strides
 from gpuzarr.sources.flat.npy import header_for
+from gpuzarr.sources.formats import HDF5, NETCDF3, NPY, outer_format_of
 from gpuzarr.sources.hdf5.files import import_h5py
-from gpuzarr.sources.opening import format_of
-from gpuzarr.storage.local import sync
-from gpuzarr.storage.locations import check_apart, file_at
+from gpuzarr.storage.locations import check_apart, exists, file_at
 from gpuzarr.storage.protocol import Folder
-from gpuzarr.storage.s3 import S3Folder
+
+# What a file may be, if one of each format is to replace it. None stands for no known format.
+_REPLACEABLE = {"raw": (None,), "npy": (NPY,), "hdf5": (HDF5,), "netcdf": (HDF5, NETCDF3)}
 
 
 @dataclass(frozen=True)
@@ -97,7 +94,7 @@ def write_file(
                 joined,
                 [Survey(RangeSet.span(0, joined.arrays[0].layout.blocks.count), None)],
             )
-        with _draft_of(place) as draft:
+        with place.staged_file("") as draft:
             lay_out = lay_out_netcdf if file_format == "netcdf" else lay_out_hdf5
             places = (
                 _lay_out_single(plan, draft, file_format)
@@ -171,14 +168,13 @@ def _check_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) 
         if first.dtype.hasobject:
             raise UsageError(f"{file_format} files cannot hold text of varying length: use HDF5")
     file = file_at(place)
-    if file is None and (Path(place.location).exists() or any(place.children())):
+    if file is None and exists(place):
         raise UsageError(f"the target {place.location} is no plain file: choose another name")
     if file and not overwrite:
         raise UsageError(
             f"the target {place.location} exists: choose another, or ask to overwrite it"
         )
-    kinds: dict[str, list[str | None]] = {"raw": [None], "netcdf": ["hdf5", "netcdf3"]}
-    if file and file.size and format_of(file) not in kinds.get(file_format, [file_format]):
+    if file and file.size and outer_format_of(file) not in _REPLACEABLE[file_format]:
         raise UsageError(
             f"the target {place.location} is no {file_format} file: choose another name"
         )
@@ -193,40 +189,3 @@ def _lay_out_single(plan: Plan, draft: Path, file_format: str) -> dict[str, int]
     if array.attributes or array.source.dimension_names or any(plan.source.groups.values()):
         plan.not_carried.append(f"attributes and dimension names: {file_format} files have none")
     return {array.path: len(header)}
-
-
-@contextlib.contextmanager
-def _draft_of(place: Folder) -> Iterator[Path]:
-    """An empty file, which takes the target's name if the block ends well."""
-    if isinstance(place, S3Folder):
-        with tempfile.NamedTemporaryFile(prefix="gpuzarr-") as scratch:
-            yield Path(scratch.name)
-            place.upload(scratch.name, "")
-        return
-    final = Path(place.location)
-    final.parent.mkdir(parents=True, exist_ok=True)
-    # The name is fixed, so that what a killed job left is used again, and does not pile up.
-    draft = final.with_name(f".{final.name}.gpuzarr-unfinished")
-    with os.fdopen(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666), "r+b") as file:
-        if not _take(file, draft):
-            raise TargetHeldError(str(final))
-        try:
-            file.truncate(0)
-            yield draft
-            sync(draft)
-            draft.replace(final)
-        except BaseException:
-            draft.unlink(missing_ok=True)
-            raise
-    sync(final.parent)
-
-
-def _take(file: BinaryIO, draft: Path) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        pass  # some cluster file systems have no locks
-    # A job that ended between the opening and the locking has made this file its result.
-    return draft.exists() and os.path.samestat(draft.stat(), os.fstat(file.fileno()))

@@ -23,7 +23,6 @@ from gpuzarr.pipelines.verification.metadata import Change
 from gpuzarr.sources.core.protocol import Source, fill_of
 from gpuzarr.sources.zarr.arrays import ZarrInventory
 from gpuzarr.sources.zarr.metadata import StoredArray
-from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.protocol import join
 from gpuzarr.storage.record import renumbered
 from gpuzarr.text import counted
@@ -84,10 +83,10 @@ def _examine(
 
 def _emptied(inventory: ZarrInventory, absent: RangeSet) -> Iterator[int]:
     """Yield those whose folder is there and empty. Zarr makes one only to put an object in it."""
-    if isinstance(inventory.folder, LocalFolder):
+    if root := inventory.folder.local_path():
         for number in itertools.islice(absent, _MOST_LOOKED_FOR):
-            folder = (inventory.folder.path / inventory.keys.key(number)).parent
-            if folder.is_dir() and not any(LocalFolder(folder).children()):
+            folder = (root / inventory.keys.key(number)).parent
+            if folder.is_dir() and not any(folder.iterdir()):
                 yield number
 
 

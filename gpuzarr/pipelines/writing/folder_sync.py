@@ -10,7 +10,6 @@ from gpuzarr.pipelines.runtime.calls import Task
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.state import ArrayState
-from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.protocol import Folder
 
 _OBJECTS_A_TASK = 1024
@@ -21,7 +20,7 @@ def settle_objects(runner: Runner, target: Folder, arrays: Sequence[ArrayState])
 
     Until then a power cut can only lose a whole object, which a resumed job writes again.
     """
-    if not isinstance(target, LocalFolder):
+    if not target.needs_settling:
         return
     written = [(array, array.plan.layout.objects_in(array.needed)) for array in arrays]
 

@@ -87,8 +87,8 @@ class Lock:
             self._target.delete(self._run)
         with contextlib.suppress(OSError):
             self._target.delete(key)
-            if "://" not in self._target.location:
-                Path(self._target.location, WORK_FOLDER).rmdir()
+            if work := self._target.local_path(WORK_FOLDER):
+                work.rmdir()
 
     def _locks(self) -> list[str]:
         names = [name for name, _ in self._target.child(WORK_FOLDER).children()]

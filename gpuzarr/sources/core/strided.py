@@ -13,7 +13,6 @@ from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region, shape_of
 from gpuzarr.sources.core.protocol import Scratch, aligned_bytes, carve
-from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File
 
 # What is read with its gaps, and then copied into place, is read this many requests' worth at once.
@@ -50,7 +49,7 @@ class StridedReader:
         return values
 
     def run_bytes(self, shape: Shape) -> int:
-        if self.fortran_order or not isinstance(self.file.folder, LocalFolder):
+        if self.fortran_order or self.file.local_path is None:
             return 0
         run = self.dtype.itemsize
         for length, stride in zip(shape[::-1], self.strides[::-1], strict=True):

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from gpuzarr.errors import JobError, import_extra
-from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File, file_at, folder_at
 
 _PAUSE_LOCK = threading.RLock()
@@ -51,8 +50,8 @@ def _collector_paused() -> Iterator[None]:
 def opened(file: File) -> Iterator[Any]:
     h5py = import_h5py()
     with contextlib.ExitStack() as stack:
-        handle: Any = file.location
-        if not isinstance(file.folder, LocalFolder):
+        handle: Any = str(file.local_path)
+        if file.local_path is None:
             stack.enter_context(_collector_paused())
             handle = stack.enter_context(file.open())
         yield stack.enter_context(_open(h5py, handle))
@@ -70,7 +69,7 @@ def _open(h5py: Any, handle: Any) -> Any:
 
 def home_of(file: File, node: Any) -> File:
     """The file that holds a node, which an external link may have led to."""
-    is_local = isinstance(file.folder, LocalFolder)
+    is_local = file.local_path is not None
     return (is_local and file_at(folder_at(node.file.filename, "source"))) or file
 
 
@@ -79,8 +78,8 @@ def files_of(file: File, dataset: Any) -> list[File]:
     home = home_of(file, dataset)
     if not (dataset.is_virtual or dataset.external):
         return [home]
-    if not isinstance(file.folder, LocalFolder):
-        raise JobError(f"{dataset.name} lies in other files, which HDF5 cannot reach on S3")
+    if file.local_path is None:
+        raise JobError(f"{dataset.name} lies in other files, which HDF5 cannot reach in a bucket")
     files = [home]
     for name, *_ in dataset.external or ():
         files.append(_other_file(dataset, name, [os.environ.get("HDF5_EXTFILE_PREFIX", "")]))

@@ -41,7 +41,6 @@ from gpuzarr.sources.hdf5.files import NO_LOCK, files_of, import_h5py, opened
 from gpuzarr.sources.hdf5.netcdf4 import Conventions
 from gpuzarr.sources.hdf5.netcdf4_details import add_netcdf_details
 from gpuzarr.sources.hdf5.types import dtype_of, type_text
-from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -245,8 +244,8 @@ def _members(
             yield _Member(inner, None, group, places[name], is_link=True)
             continue
         # Through a file object, HDF5 takes any other file for this one.
-        if kind == h5l.TYPE_EXTERNAL and not isinstance(file.folder, LocalFolder):
-            source.leave_out(f"the link {shown} to another file", "HDF5 follows none on S3")
+        if kind == h5l.TYPE_EXTERNAL and file.local_path is None:
+            source.leave_out(f"the link {shown} to another file", "HDF5 follows none in a bucket")
             continue
         try:
             node = group[name]

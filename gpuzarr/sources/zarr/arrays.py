@@ -19,9 +19,8 @@ from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, overlap, shape_of, within
 from gpuzarr.sources.core.protocol import Scratch, carve, fill_of
 from gpuzarr.sources.core.strided import StridedReader
-from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File
-from gpuzarr.storage.protocol import Entry, Listing, join
+from gpuzarr.storage.protocol import Entry, Folder, Listing, join
 from gpuzarr.storage.record import METADATA_FILES, RECORD
 from gpuzarr.storage.shards import index_bytes, index_fault
 
@@ -154,7 +153,7 @@ class IndexFirstReader(ZarrReader):
 class RawChunkReader:
     """For uncompressed chunks on a file system. Zarr would take twice as long over them."""
 
-    folder: LocalFolder
+    folder: Folder
     keys: Keys
     dtype: DType
     """As stored."""

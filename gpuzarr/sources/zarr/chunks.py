@@ -20,7 +20,7 @@ from gpuzarr.sources.core import decoders
 from gpuzarr.sources.core.decoders import Decoder, decode_part
 from gpuzarr.sources.core.protocol import Scratch, carve, fill_of
 from gpuzarr.sources.zarr.arrays import Keys
-from gpuzarr.storage.local import LocalFolder
+from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.shards import index_bytes, index_fault
 
 _ABSENT = 2**64 - 1
@@ -48,7 +48,7 @@ def decoder_for(name: str, settings: Mapping[str, Any]) -> Decoder | None:
 class ZarrChunkReader:
     """Reads an array of plain numbers on a file system, with or without shards."""
 
-    folder: LocalFolder
+    folder: Folder
     keys: Keys
     chunks: Shape
     index_location: str | None

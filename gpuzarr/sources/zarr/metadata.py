@@ -37,8 +37,8 @@ from gpuzarr.sources.zarr.arrays import (
 )
 from gpuzarr.sources.zarr.changes import changes_since
 from gpuzarr.sources.zarr.chunks import ZarrChunkReader, decoder_for
-from gpuzarr.storage.local import LocalFolder
-from gpuzarr.storage.protocol import Listing
+from gpuzarr.storage.locations import as_local_folder
+from gpuzarr.storage.protocol import Folder, Listing
 from gpuzarr.storage.record import Record, read_record, renumbered
 
 _CHECKSUMMED = ("gpuzarr", "crc32c", "crc32", "adler32", "fletcher32", "gzip", "zlib", "bz2")
@@ -225,9 +225,9 @@ def _reader(
     steps: tuple[Step, ...],
 ) -> Reader:
     location = _index_location(steps)
-    if keys and isinstance(folder, LocalFolder) and np.dtype(array.dtype).kind in "iufc":
+    if keys and (local := as_local_folder(folder)) and np.dtype(array.dtype).kind in "iufc":
         inner = steps[1:] if location else steps
-        if reader := _direct_reader(folder, array, document, keys, inner, location):
+        if reader := _direct_reader(local, array, document, keys, inner, location):
             return reader
     if keys and location == "start":
         return IndexFirstReader(array, folder, keys, RegularGrid(array.shards, array.chunks).count)
@@ -238,7 +238,7 @@ def _reader(
 
 
 def _direct_reader(
-    folder: LocalFolder,
+    folder: Folder,
     array: Any,
     document: Mapping[str, Any],
     keys: Keys,

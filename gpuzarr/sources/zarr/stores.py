@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import zipfile
-from pathlib import Path
 from typing import Any
 
 from zarr.core.sync import sync
@@ -12,8 +11,7 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore, Zip
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.sources.core.protocol import Origin, Source
 from gpuzarr.sources.zarr.tree import add_zarr
-from gpuzarr.storage.local import LocalFolder
-from gpuzarr.storage.locations import File, file_at, folder_at
+from gpuzarr.storage.locations import File, file_at, folder_at, fsspec_location
 from gpuzarr.storage.protocol import join
 from gpuzarr.storage.record import NODE_FILES, is_node
 from gpuzarr.storage.stores import StoreListing
@@ -35,10 +33,8 @@ def _place(store: Any, path: str) -> str | None:
         return folder_at(store.path, "source").location
     if isinstance(store, LocalStore):
         return folder_at(store.root / path, "source").location
-    if isinstance(store, FsspecStore) and "file" in store.fs.protocol:
-        return folder_at(Path(store.path, path), "source").location
-    if isinstance(store, FsspecStore) and "s3" in store.fs.protocol:
-        return folder_at(f"s3://{join(store.path.removeprefix('s3://'), path)}", "source").location
+    if isinstance(store, FsspecStore):
+        return fsspec_location(store.fs.protocol, join(store.path, path))
     return None
 
 
@@ -78,10 +74,10 @@ def _can_be_listed(root: StoreListing) -> bool:
 
 
 def add_zip(source: Source, file: File, path: str = "") -> None:
-    if not isinstance(file.folder, LocalFolder):
+    if file.local_path is None:
         raise JobError(f"{source.name} is a zip file, which is read from a file system alone")
     try:
-        store = sync(ZipStore.open(file.location, mode="r"))
+        store = sync(ZipStore.open(file.local_path, mode="r"))
     except zipfile.BadZipFile as error:
         raise JobError(f"{source.name} is a truncated or damaged zip file: {error}") from error
     add_zarr(source, StoreListing(store, path), Origin.STAMPED)

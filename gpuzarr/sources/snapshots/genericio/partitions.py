@@ -16,7 +16,6 @@ from gpuzarr.sources.core.concat import ColumnsReader, parts_with
 from gpuzarr.sources.core.protocol import Scratch, Source, SourceArray, carve
 from gpuzarr.sources.snapshots import counts, layout, sets
 from gpuzarr.sources.snapshots.genericio.header import (
-    MAGICS,
     GenericFile,
     Variable,
     checksum,
@@ -24,7 +23,6 @@ from gpuzarr.sources.snapshots.genericio.header import (
     is_sound,
     scan,
 )
-from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.locations import File
 
 RANKS = "Ranks"
@@ -64,7 +62,7 @@ class _BlockReader:
         return values[(slice(None), *region[1:])]
 
     def run_bytes(self, shape: Shape) -> int:
-        return shape[0] * self.variable.row_bytes * isinstance(self.files[0].folder, LocalFolder)
+        return shape[0] * self.variable.row_bytes * bool(self.files[0].local_path)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +71,6 @@ class _TableReader:
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
         return self.values[region]
-
-
-def is_genericio(start: bytes) -> bool:
-    return start.startswith(MAGICS)
 
 
 def add_genericio(source: Source, file: File) -> None:
