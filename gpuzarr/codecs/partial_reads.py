@@ -18,8 +18,8 @@ from gpuzarr.format.header import USUAL_HEADER_BYTES, Header, peek_header
 from gpuzarr.format.region import Region, check_region
 
 if TYPE_CHECKING:
+    from zarr.abc.buffer import BufferPrototype, NDBuffer
     from zarr.abc.store import ByteGetter
-    from zarr.core.buffer import BufferPrototype, NDBuffer
 
 # Each request has a cost of its own, above all on an object store.
 _MOST_REQUESTS = 16

@@ -10,8 +10,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from zarr.abc.buffer import NDBuffer
     from zarr.core.array_spec import ArraySpec
-    from zarr.core.buffer import NDBuffer
 
 
 def is_whole_chunk(selection: Any, spec: ArraySpec) -> bool:

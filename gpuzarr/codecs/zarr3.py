@@ -27,9 +27,9 @@ from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Keep, Limits, Settings
 
 if TYPE_CHECKING:
+    from zarr.abc.buffer import Buffer, NDBuffer
     from zarr.abc.store import ByteGetter, ByteSetter
     from zarr.core.array_spec import ArraySpec
-    from zarr.core.buffer import Buffer, NDBuffer
     from zarr.core.indexing import SelectorTuple
 
 

@@ -12,13 +12,13 @@ import numpy as np
 import zarr
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.buffer import cpu
-from zarr.core.sync import sync
 from zarr.storage import LocalStore, StorePath
 
 from gpuzarr.errors import CorruptStreamError
 from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.protocol import Listing, join
 from gpuzarr.storage.stores import StoreListing
+from gpuzarr.storage.zarr_private import run_sync
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -183,7 +183,7 @@ class StoreObjects:
             # No request is left running when an error is raised.
             return await asyncio.gather(*map(one, items), return_exceptions=True)
 
-        results = sync(run(), self.loop, zarr.config.get("async.timeout")) if items else []
+        results = run_sync(run(), self.loop, zarr.config.get("async.timeout")) if items else []
         for result in results:
             if isinstance(result, BaseException):
                 raise result

@@ -11,10 +11,10 @@ from typing import Any
 
 from zarr.abc.store import SuffixByteRequest
 from zarr.buffer import cpu
-from zarr.core.sync import sync
 from zarr.storage import StorePath, ZipStore
 
 from gpuzarr.storage.protocol import Entry, join
+from gpuzarr.storage.zarr_private import run_sync
 
 
 @dataclass(frozen=True)
@@ -34,25 +34,25 @@ class StoreListing:
 
     def read(self, key: str, last: int | None = None) -> bytes | None:
         wanted = None if last is None else SuffixByteRequest(last)
-        buffer = sync(self.store.get(join(self.path, key), cpu.buffer_prototype, wanted))
+        buffer = run_sync(self.store.get(join(self.path, key), cpu.buffer_prototype, wanted))
         return None if buffer is None else bytes(buffer.to_bytes())
 
     def stat(self, key: str) -> Entry | None:
         path, store = join(self.path, key), self.store
-        if not sync(store.exists(path)):
+        if not run_sync(store.exists(path)):
             return None
         if isinstance(store, ZipStore):  # its `getsize` would unpack the member
             status = store.path.stat()
             sizes = _member_sizes(store.path.resolve(), (status.st_size, status.st_mtime_ns))
             return Entry(key, sizes[path], "")
-        return Entry(key, sync(store.getsize(path)), "")
+        return Entry(key, run_sync(store.getsize(path)), "")
 
     def names(self) -> Iterator[str]:
         return filter(None, dict.fromkeys(_each(self.store.list_dir(self.path))))
 
     def children(self) -> Iterator[tuple[str, bool]]:
         for name in self.names():
-            yield name, not sync(self.store.exists(join(self.path, name)))
+            yield name, not run_sync(self.store.exists(join(self.path, name)))
 
     def walk(self) -> Iterator[Entry]:
         prefix = self.path and f"{self.path}/"
@@ -78,5 +78,5 @@ def _each(keys: AsyncIterator[str]) -> Iterator[str]:
             batch.append(key)
         return batch
 
-    while batch := sync(some()):
+    while batch := run_sync(some()):
         yield from batch

@@ -20,6 +20,11 @@ from gpuzarr.sources.core.fills import declared_fill
 from gpuzarr.sources.core.protocol import Origin, Scratch, Source, SourceArray
 from gpuzarr.sources.objects.packing import checked_values, with_sound_packing
 from gpuzarr.sources.objects.xarray_details import add_xarray_details
+from gpuzarr.sources.objects.xarray_private import (
+    encode_variables,
+    is_in_memory,
+    split_dataset,
+)
 from gpuzarr.sources.objects.xarray_text import whole_text
 from gpuzarr.sources.objects.xarray_times import as_numbers, holds_times, inherited_encoding
 from gpuzarr.storage.locations import file_at, folder_at
@@ -121,11 +126,15 @@ def _text(source: Source, path: str, values: Array) -> Array:
 
 
 def _dask_array(source: Source, path: str, array: Any) -> SourceArray:
+    from dask.array.utils import meta_from_array
+
+    from gpuzarr.sources.objects.graph_inputs import note_graph_inputs
+
     if np.isnan(array.shape).any():
         raise UsageError(f"{source.label(path)} has no known shape: call compute_chunk_sizes()")
-    if isinstance(array._meta, np.ma.MaskedArray):
+    if isinstance(meta_from_array(array), np.ma.MaskedArray):  # type: ignore[no-untyped-call]
         raise UnsupportedTypeError("a masked array would lose its mask: use dask.array.ma.filled")
-    source.folders += _places_in(array.dask)
+    note_graph_inputs(source, path, array)
     return SourceArray(
         path,
         tuple(array.shape),
@@ -136,22 +145,6 @@ def _dask_array(source: Source, path: str, array: Any) -> SourceArray:
     )
 
 
-def _places_in(graph: Any) -> list[str]:
-    """The Zarr arrays that a graph reads, as `from_zarr` and xarray put them there."""
-    from gpuzarr.sources.zarr.stores import place_of
-
-    places = []
-    for name, layer in getattr(graph, "layers", {}).items():
-        for value in layer.values() if str(name).startswith("original-") else ():
-            value = getattr(value, "value", value)
-            for _ in range(16):  # through xarray's wrappers
-                if _is(value, "zarr", "Array"):
-                    places.append(place_of(value))
-                    break
-                value = getattr(value, "array", getattr(value, "_array", None))
-    return list(filter(None, places))
-
-
 def _add_tree(source: Source, path: str, tree: Any) -> None:
     _add_dataset(source, path, tree.to_dataset(inherit=False))
     for name, child in tree.children.items():
@@ -160,15 +153,13 @@ def _add_tree(source: Source, path: str, tree: Any) -> None:
 
 def _add_dataset(source: Source, path: str, dataset: Any) -> None:
     """Encoded as xarray would store it: times as numbers, packed values as integers."""
-    from xarray import conventions
-
-    is_lazy = not all(variable._in_memory for variable in dataset.variables.values())
+    is_lazy = not all(map(is_in_memory, dataset.variables.values()))
     for encoding in (dataset.encoding, *(v.encoding for v in dataset.variables.values())):
         _note_origin(source, encoding.get("source"), is_lazy=is_lazy)
     try:
-        variables, attributes = conventions.encode_dataset_coordinates(dataset)
+        variables, attributes = split_dataset(dataset)
         given = {name: _prepared(source, path, name, variables) for name in variables}
-        variables, attributes = conventions.cf_encoder(given, attributes)
+        variables, attributes = encode_variables(given, attributes)
     except (GPUZarrError, MemoryError, OSError):
         raise
     except Exception as error:  # xarray, cftime and a graph's own code raise many kinds
@@ -204,7 +195,7 @@ def _prepared(source: Source, path: str, name: Any, variables: dict[Any, Any]) -
 
 def _lazy(variable: Any) -> Any:
     """Encoding would load a variable that is still in its file."""
-    if variable.chunks is not None or variable._in_memory or variable.dtype.kind not in "iufc":
+    if variable.chunks is not None or is_in_memory(variable) or variable.dtype.kind not in "iufc":
         return variable
     return variable.chunk("auto")
 

@@ -16,6 +16,10 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import UsageError
 from gpuzarr.sources.core.attributes import DECODING, FILL, MASKS
+from gpuzarr.sources.objects.xarray_private import (
+    decode_variable,
+    encode_variable,
+)
 
 # Unpacking multiplies and adds, so a value that came from a file may be off by this many roundings.
 _ROUNDINGS = 2
@@ -28,8 +32,6 @@ def with_sound_packing(name: str, variable: Any, notes: list[str]) -> Any:
     A dataset of several files has the encoding of the first. If samples show that this does not
     hold the values of the others, the variable is stored as it was decoded, with a note.
     """
-    from xarray import conventions
-
     variable = variable.copy(deep=False)
     encoding = variable.encoding
     fill, missing = (encoding.get(key) for key in MASKS)
@@ -45,7 +47,7 @@ def with_sound_packing(name: str, variable: Any, notes: list[str]) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of the very loss that is looked for
             for sample in _samples(variable):
-                encoded = conventions.encode_cf_variable(sample, name=name)
+                encoded = encode_variable(sample, name)
                 if (check := _check_for(name, sample, encoded)) is None:
                     break
                 check(sample.values, encoded.values)
@@ -89,9 +91,11 @@ def checked_values(name: str, given: Any, encoded: Any) -> Any:
     if given.chunks is None:
         return check(given.data, encoded.data)
     import dask.array
+    from dask.array.utils import meta_from_array
 
     map_blocks: Any = dask.array.map_blocks
-    return map_blocks(check, given.data, encoded.data, dtype=encoded.dtype, meta=encoded.data._meta)
+    meta = meta_from_array(encoded.data)  # type: ignore[no-untyped-call]
+    return map_blocks(check, given.data, encoded.data, dtype=encoded.dtype, meta=meta)
 
 
 def _check_for(name: str, given: Any, encoded: Any) -> Callable[[Array, Array], Array] | None:
@@ -124,11 +128,11 @@ def _refusal(name: str, stored: Array, value: Any, decoded: Any) -> UsageError:
 def _checked(
     name: str, attributes: dict[str, Any], masks: list[Any], given: Array, stored: Array
 ) -> Array:
-    from xarray import Variable, conventions
+    from xarray import Variable
 
     values = given.reshape(-1)
     variable = Variable("values", stored.reshape(-1), attributes)
-    decoded = conventions.decode_cf_variable(name, variable, decode_endianness=False).data
+    decoded = decode_variable(name, variable, decode_endianness=False).data
     is_masked = np.isnan(values)
     for mask in masks:
         is_masked |= values == mask

@@ -15,6 +15,10 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import UsageError
+from gpuzarr.sources.objects.xarray_private import (
+    decode_variable,
+    encode_variable,
+)
 
 TIME_UNITS = {
     "D": "days",
@@ -72,13 +76,13 @@ def _exact_encoding(variable: Any, encoding: Mapping[str, Any]) -> dict[str, Any
 
 def _encoded(name: str, variable: Any, encoding: dict[str, Any]) -> Any:
     """None if the encoding does not hold the times."""
-    from xarray import Variable, conventions
+    from xarray import Variable
 
     given = Variable(variable.dims, variable.data, variable.attrs, encoding)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of a loss of precision, which is looked for here
-            model = conventions.encode_cf_variable(given, name=name)
+            model = encode_variable(given, name=name)
     except _FAILURES:
         return None
     encoding = encoding | {k: model.attrs[k] for k in ("units", "calendar") if k in model.attrs}
@@ -101,13 +105,13 @@ def _delayed(function: Any) -> Any:
 
 
 def _numbers(encoding: dict[str, Any], dtype: Any, times: Array) -> Array:
-    from xarray import Variable, conventions
+    from xarray import Variable
 
     if not np.size(times):
         return np.empty(np.shape(times), dtype)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
-        encoded = conventions.encode_cf_variable(Variable("t", np.ravel(times), None, encoding))
+        encoded = encode_variable(Variable("t", np.ravel(times), None, encoding))
         return np.asarray(encoded.values).astype(dtype).reshape(np.shape(times))
 
 
@@ -119,7 +123,7 @@ def _holds(encoding: dict[str, Any], attributes: dict[str, Any], dtype: Any, tim
 
 
 def _decodes_to(times: Array, numbers: Array, attributes: dict[str, Any]) -> bool:
-    from xarray import Variable, coders, conventions
+    from xarray import Variable, coders
 
     if not times.size:
         return True
@@ -128,7 +132,7 @@ def _decodes_to(times: Array, numbers: Array, attributes: dict[str, Any]) -> boo
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            decoded = conventions.decode_cf_variable(
+            decoded = decode_variable(
                 "t",
                 Variable("t", numbers.ravel(), attributes),
                 decode_times=coders.CFDatetimeCoder(use_cftime=kind == "O" or None, time_unit=unit),

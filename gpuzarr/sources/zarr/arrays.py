@@ -136,14 +136,15 @@ class IndexFirstReader(ZarrReader):
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
         from zarr.abc.store import RangeByteRequest
-        from zarr.core.sync import sync
+
+        from gpuzarr.storage.zarr_private import run_sync
 
         start = RangeByteRequest(0, index_bytes(self.shard_chunks))
         for key in map(self.keys.key, self.keys.pieces.overlapping(region)):
             entry = self.folder.stat(key)
             if entry is None or entry.size is None:
                 continue
-            index = sync((self.array.store_path / key).get(byte_range=start)).to_bytes()
+            index = run_sync((self.array.store_path / key).get(byte_range=start)).to_bytes()
             if fault := index_fault(index, self.shard_chunks, entry.size, is_first=True):
                 raise OSError(f"the shard {key}: {fault}")
         return super().read(region, scratch)

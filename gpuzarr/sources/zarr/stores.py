@@ -5,8 +5,7 @@ from __future__ import annotations
 import zipfile
 from typing import Any
 
-from zarr.core.sync import sync
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, WrapperStore, ZipStore
+from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
 
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.sources.core.protocol import Origin, Source
@@ -15,17 +14,12 @@ from gpuzarr.storage.locations import File, file_at, folder_at, fsspec_location
 from gpuzarr.storage.protocol import join
 from gpuzarr.storage.record import NODE_FILES, is_node
 from gpuzarr.storage.stores import StoreListing
-
-
-def _unwrapped(store: Any) -> Any:
-    while isinstance(store, WrapperStore):
-        store = store._store
-    return store
+from gpuzarr.storage.zarr_private import run_sync, unwrapped
 
 
 def place_of(node: Any) -> str | None:
     """Where an array or group lies, if that is known."""
-    return _place(_unwrapped(node.store), node.path)
+    return _place(unwrapped(node.store), node.path)
 
 
 def _place(store: Any, path: str) -> str | None:
@@ -39,7 +33,7 @@ def _place(store: Any, path: str) -> str | None:
 
 
 def add_store(source: Source, store: Any, path: str) -> None:
-    inner = _unwrapped(store)
+    inner = unwrapped(store)
     place = _place(inner, path)
     if isinstance(inner, ZipStore) and not inner.read_only:
         # A worker would open the file again in the same mode, and so empty it.
@@ -66,7 +60,7 @@ def _can_be_listed(root: StoreListing) -> bool:
 
     Over HTTP it lists the links of a page, which need not be all that is there.
     """
-    inner = _unwrapped(root.store)
+    inner = unwrapped(root.store)
     is_http = isinstance(inner, FsspecStore) and "http" in inner.fs.protocol
     if is_http or not root.store.supports_listing:
         return False
@@ -77,7 +71,7 @@ def add_zip(source: Source, file: File, path: str = "") -> None:
     if file.local_path is None:
         raise JobError(f"{source.name} is a zip file, which is read from a file system alone")
     try:
-        store = sync(ZipStore.open(file.local_path, mode="r"))
+        store = run_sync(ZipStore.open(file.local_path, mode="r"))
     except zipfile.BadZipFile as error:
         raise JobError(f"{source.name} is a truncated or damaged zip file: {error}") from error
     add_zarr(source, StoreListing(store, path), Origin.STAMPED)
