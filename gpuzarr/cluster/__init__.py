@@ -1,4 +1,9 @@
-"""Work on many machines. Its public part is the compressed collectives, which load on first use."""
+"""Spreads work over many machines. Its public part is the collectives, which load on first use.
+
+`clients` talks to a running Dask cluster, `launchers` starts one for a job, and `collectives` sums
+arrays across ranks. It may import `profiling` and the layers below that, but nothing of `sources`
+or `pipelines`.
+"""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING

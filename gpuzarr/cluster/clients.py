@@ -1,4 +1,4 @@
-"""Reaches a cluster that the user runs."""
+"""Connects to a running Dask cluster, and asks it about its workers."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _CONNECT_SECONDS = 20
 
 
 def check_client(client: Any) -> None:
+    """Raise UsageError unless the argument is a running, synchronous `distributed.Client`."""
     distributed = sys.modules.get("distributed")
     if not (distributed and isinstance(client, distributed.Client)):
         raise UsageError(f"client must be a distributed.Client, not a {type(client).__name__}")
@@ -25,7 +26,7 @@ def check_client(client: Any) -> None:
 
 
 def default_client() -> Any:
-    """The one that Dask's own collections would use, if any."""
+    """Return the client that Dask's own collections would use, if there is one."""
     if distributed := sys.modules.get("distributed"):
         with contextlib.suppress(ValueError):
             return distributed.default_client()
@@ -34,7 +35,7 @@ def default_client() -> Any:
 
 @contextlib.contextmanager
 def connected(scheduler: str, security: Any = None) -> Iterator[Any]:
-    """To a running scheduler, by its address or its scheduler file."""
+    """Yield a client of a running scheduler, which is named by its address or its scheduler file."""
     import distributed
 
     address = _address(scheduler)
@@ -54,7 +55,7 @@ def connected(scheduler: str, security: Any = None) -> Iterator[Any]:
 
 @contextlib.contextmanager
 def asking() -> Iterator[None]:
-    """Around a question to the scheduler."""
+    """Turn any failure to reach the scheduler, inside a `with` block, into a JobError."""
     try:
         yield
     except GPUZarrError:
@@ -65,19 +66,19 @@ def asking() -> Iterator[None]:
 
 
 def check_connected(client: Any) -> None:
-    """A task that was sent while the client was closing is neither done nor cancelled."""
+    """Raise JobError if the client has closed. A task sent as it closed would never end."""
     if client.status == "closed":
         raise JobError("the scheduler has gone, or has cancelled the job")
 
 
 def thread_counts(client: Any) -> list[int]:
-    """Of each worker."""
+    """Return how many threads each worker has."""
     with asking():
         return list(client.nthreads().values())
 
 
 def exposed_address(client: Any) -> str | None:
-    """Its scheduler's, if that takes unencrypted calls from other machines.
+    """Return the scheduler's address if it takes unencrypted calls from other machines.
 
     The scheduler is asked, as one that listens on all interfaces may be reached through loopback.
     """
@@ -90,7 +91,7 @@ def exposed_address(client: Any) -> str | None:
 
 
 def _address(scheduler: str) -> str:
-    """Dask would wait long on a file that names none, and then fail with no cause."""
+    """Return a scheduler's address. Dask would wait long on a file with none, and give no cause."""
     if Path(scheduler).is_file():
         with contextlib.suppress(ValueError, KeyError, TypeError):
             return str(json.loads(Path(scheduler).read_bytes())["address"])

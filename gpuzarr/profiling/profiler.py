@@ -17,7 +17,7 @@ from gpuzarr.profiling.timings import Span, StageStats, Timings
 from gpuzarr.storage.locations import Location, contains
 from gpuzarr.text import json_of
 
-# Some 30 MB of JSON. Beyond that the trace ends, and the tallies go on.
+# Some 30 MB of JSON. Beyond that the trace ends, and the counts go on.
 _MOST_SPANS = 200_000
 _SPANS_A_TASK = 4096
 
@@ -26,11 +26,11 @@ _SPANS_A_TASK = 4096
 class _Worker:
     stage_stats: dict[str, StageStats] = field(default_factory=dict)
     tasks: list[Span] = field(default_factory=list)
-    """Of the pass that is under way. They may overlap."""
+    """Its tasks in the pass that is under way. They may overlap."""
     tracks: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
 
     def end_pass(self, seconds: float) -> list[Span]:
-        """Tallies its idle time, and returns the gaps between its tasks.
+        """Count the worker's idle time in a pass, and return the gaps between its tasks.
 
         The time before the first and after the last is one call, as clocks may differ.
         """
@@ -46,7 +46,7 @@ class _Worker:
 
 
 def check_profile_file(file: Location, places: Iterable[str]) -> None:
-    """Before the work that it is to describe. It must lie outside `places`."""
+    """Refuse, before any work, a profile's file that cannot be written or lies in `places`."""
     path = Path(file).expanduser()
     if "://" in str(file) or path.is_dir() or not path.parent.is_dir():
         raise UsageError(f"the profile {file} must be a file in an existing, local folder")
@@ -58,7 +58,7 @@ def check_profile_file(file: Location, places: Iterable[str]) -> None:
 
 
 class Profiler:
-    """Give it to collectives as `profiler`. It records the calls, bytes and time of each stage."""
+    """Records the calls, bytes and time of each stage. Give it to collectives as `profiler`."""
 
     _is_dense = False
 
@@ -67,7 +67,7 @@ class Profiler:
         self._seconds, self._spans = 0.0, 0
 
     def profile(self) -> Profile:
-        """So far. Print it for a table, and a sentence on what limits the work."""
+        """Return the profile so far. Printed, it is a table and a sentence on what limits work."""
         stage_stats = {name: worker.stage_stats for name, worker in sorted(self._workers.items())}
         return profile_of(self._seconds, stage_stats, self._is_dense)
 
@@ -105,18 +105,19 @@ class Profiler:
 
 
 def check_profiler(profiler: object) -> None:
+    """Raise UnsupportedTypeError unless the argument is a Profiler or None."""
     if not isinstance(profiler, Profiler | None):
         raise UnsupportedTypeError(f"profiler must be a Profiler, not {type(profiler).__name__}")
 
 
 class DenseProfiler(Profiler):
-    """For a job in the dense mode, which has other remedies."""
+    """Profiles a job in the dense mode, for which the advice differs."""
 
     _is_dense = True
 
 
 class Pass:
-    """What a profiler is told of one pass over the blocks, or of one collective.
+    """Tells a profiler of one pass over the blocks, or of one collective.
 
     Those of the `workers` that get no task are idle throughout.
     """
@@ -129,9 +130,11 @@ class Pass:
 
     @property
     def spans_a_task(self) -> int:
+        """How many calls the next task may keep for the trace."""
         return min(_SPANS_A_TASK, _MOST_SPANS - self._profiler._spans)
 
     def add(self, name: str, timings: Timings) -> None:
+        """Add the timings of one task, which the worker of that name ran."""
         worker = self._workers.setdefault(name, _Worker())
         for stage, stats in timings.stage_stats.items():
             worker.stage_stats.setdefault(stage, StageStats()).add(stats)
@@ -139,6 +142,7 @@ class Pass:
         self._trace(worker, "lane", timings.spans)
 
     def end(self) -> None:
+        """End the pass, and count each worker's idle time in it."""
         seconds = time.perf_counter() - self._start
         self._profiler._seconds += seconds
         for worker in self._workers.values():

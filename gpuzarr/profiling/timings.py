@@ -15,16 +15,19 @@ _BINS_AN_OCTAVE = 16
 
 @dataclass
 class StageStats:
+    """Holds the totals of one stage, and histograms of its calls' sizes and times."""
+
     calls: int = 0
     nbytes: int = 0
     seconds: float = 0.0
     queued_seconds: float = 0.0
-    """Spent waiting for a turn at it."""
+    """The time spent waiting for a turn at the stage."""
     sizes: Counter[int] = field(default_factory=Counter)
     """The calls, by the least power of two that holds their bytes."""
     latencies: Counter[int] = field(default_factory=Counter)
 
     def count(self, seconds: float, nbytes: int = 0, queued_seconds: float = 0.0) -> None:
+        """Count one call."""
         self.calls += 1
         self.nbytes += nbytes
         self.seconds += seconds
@@ -34,6 +37,7 @@ class StageStats:
             self.sizes[1 << (nbytes - 1).bit_length()] += 1
 
     def add(self, other: StageStats) -> None:
+        """Add the counts of another thread, task or worker."""
         self.calls += other.calls
         self.nbytes += other.nbytes
         self.seconds += other.seconds
@@ -42,7 +46,7 @@ class StageStats:
         self.latencies.update(other.latencies)
 
     def latency(self, share: float) -> float:
-        """The time within which that share of the calls ended."""
+        """Return the time within which that share of the calls ended."""
         wanted = share * self.calls
         for latency, calls in sorted(self.latencies.items()):
             if (wanted := wanted - calls) <= 0:
@@ -51,6 +55,8 @@ class StageStats:
 
 
 class Span(NamedTuple):
+    """One call of a stage, as a trace shows it."""
+
     stage: str
     track: int
     """Spans of one track never overlap."""
@@ -61,6 +67,8 @@ class Span(NamedTuple):
 
 
 class Timings(NamedTuple):
+    """What one task or collective has recorded."""
+
     whole: Span
     """From the recorder's start to its end."""
     stage_stats: dict[str, StageStats]
@@ -68,7 +76,7 @@ class Timings(NamedTuple):
 
 
 class Recorder:
-    """Tallies every call, from any thread, and keeps the first ones whole for a trace."""
+    """Counts every call, from any thread, and keeps the first ones whole for a trace."""
 
     def __init__(self, most_spans: int) -> None:
         self._most_spans = most_spans
@@ -97,6 +105,7 @@ class Recorder:
                 self._spans.append(Span(stage, track, self._epoch + start, seconds, nbytes))
 
     def finish(self, name: str, nbytes: int) -> Timings:
+        """Return what was recorded, with one span of that name for the whole time."""
         seconds = time.perf_counter() - self._start
         whole = Span(name, threading.get_ident(), self._epoch + self._start, seconds, nbytes)
         return Timings(whole, self._stage_stats, self._spans)

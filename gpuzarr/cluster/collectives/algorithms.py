@@ -1,4 +1,4 @@
-"""Who sends what to whom. Each function gives the steps of one rank, for one tag."""
+"""Decides which rank sends what to which. Each function gives one rank's steps, for one tag."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gpuzarr.cluster.collectives.sums import Piece
 
 
 def ring(channel: Channel, tag: int, piece: Piece) -> Steps:
-    """A piece goes round once to be summed, and its last stream once more, as it is.
+    """Sum a piece by passing it round the ranks, and then pass its last stream round as it is.
 
     Each rank sends about twice its array, however many there are.
     """
@@ -33,7 +33,7 @@ def ring(channel: Channel, tag: int, piece: Piece) -> Steps:
 
 
 def doubling(channel: Channel, tag: int, piece: Piece) -> Steps:
-    """Pairs swap their sums, at twice the distance each time. It has the fewest steps.
+    """Sum a piece in the fewest steps: pairs swap their sums, at twice the distance each time.
 
     Ranks beyond the largest power of two hand theirs to one below it, and get the result.
     """
@@ -55,7 +55,7 @@ def doubling(channel: Channel, tag: int, piece: Piece) -> Steps:
 
 
 def gather_left_out(channel: Channel, tag: int, piece: Piece) -> Steps:
-    """Round the ring."""
+    """Pass the values that no integer could hold round the ring, and add them to the sum."""
     rank, size = channel.rank, channel.size
     streams: dict[int, bytes | memoryview] = {rank: piece.left_out or b""}
     for hop in range(size - 1):
@@ -67,7 +67,7 @@ def gather_left_out(channel: Channel, tag: int, piece: Piece) -> Steps:
 def compare(
     channel: Channel, tag: int, text: str, report: Callable[[list[tuple[str, int]]], None]
 ) -> Steps:
-    """Reports the least and the greatest (text, rank), alike on every rank, in few steps."""
+    """Find the least and the greatest (text, rank) in few steps, and report them on every rank."""
     rank, size = channel.rank, channel.size
     ends = [(text, rank)] * 2
     for level in range((size - 1).bit_length()):

@@ -1,4 +1,4 @@
-"""The sum of an array over all ranks, within a bound, with the same bits on each."""
+"""Sums an array over all ranks, within an error bound and with the same bits on each."""
 
 from __future__ import annotations
 
@@ -63,6 +63,7 @@ def allreduce_on(
     algorithm: str | None = None,
     out: Any = None,
 ) -> Any:
+    """Do what `allreduce` does, on a channel that is open already."""
     is_list = isinstance(array, list | tuple)
     with channel.calling("allreduce", profiler if isinstance(profiler, Profiler) else None):
         try:
@@ -128,7 +129,7 @@ def _targets(outs: Any, arrays: Sequence[Array]) -> list[Array]:
 
 
 def _test_gpu(backend: Backend, arrays: Sequence[Array], settings: Settings) -> None:
-    """So that a faulty one fails while the other ranks can still hear of it."""
+    """Run the GPU's self-test now, so that it fails while the other ranks can still hear of it."""
     for dtype in {element_of(array.dtype).dtype for array in arrays if is_on_gpu(array)}:
         for kind in (dtype, element_of(dtype).code_dtype):
             header = make_header((0,), kind, settings)
@@ -144,7 +145,10 @@ def _description(arrays: Sequence[Array], settings: Settings, algorithm: str | N
 
 
 def _agree(channel: Channel, text: str) -> GPUZarrError | None:
-    """A text that starts with "!" is a failure, and sorts before any other."""
+    """Compare a text across the ranks, and return an error if they differ or any has failed.
+
+    A text that starts with "!" is a failure, and sorts before any other.
+    """
     ends: list[tuple[str, int]] = []
     channel.run([(_COMPARING, algorithms.compare(channel, _COMPARING, text, ends.extend))])
     (first, rank), (last, other) = ends

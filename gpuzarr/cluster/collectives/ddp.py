@@ -1,4 +1,4 @@
-"""A communication hook for PyTorch's DistributedDataParallel. PyTorch is imported on first use."""
+"""Compresses the gradients of PyTorch's DistributedDataParallel, and imports it on first use."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _LEAST_RMS, _MOST_RMS = 1e-35, 1e35
 
 
 class GradientCompression:
-    """The state of `gradient_hook`. All ranks of the group must make it together.
+    """Holds the state of `gradient_hook`. All ranks of the group must make it together.
 
         model.register_comm_hook(GradientCompression(), gradient_hook)
 
@@ -63,11 +63,11 @@ class GradientCompression:
 
     @property
     def share(self) -> float:
-        """Of the gradients so far, that came in time."""
+        """The share of the gradients so far that came in time."""
         return self._shares / self._buckets if self._buckets else 1.0
 
     def close(self) -> None:
-        """On every rank, after the last step. With a deadline, it waits for the others."""
+        """End the hook, on every rank after the last step. With a deadline, it awaits the others."""
         self._thread.shutdown()
         reducer = self._reducer
         (reducer if isinstance(reducer, DeadlineReducer) else reducer.transport).close()
@@ -112,7 +112,10 @@ class GradientCompression:
         self._shares, self._buckets = self._shares + share, self._buckets + 1
 
     def _agreed_rms(self, channel: Channel, gradients: Sequence[Any]) -> list[float]:
-        """The least bound leaves every square out of the grid, and so adds them exactly."""
+        """Return each gradient's RMS over all ranks.
+
+        The least bound leaves every square out of the grid, and so adds them exactly.
+        """
         torch = _torch()
         norms = [torch.linalg.vector_norm(g, dtype=torch.float64) for g in gradients]
         counts = np.array([max(gradient.numel(), 1) * self._ranks for gradient in gradients])
@@ -126,7 +129,10 @@ def _torch() -> Any:
 
 
 def _scaled(gradient: Any, scale: float) -> Any:
-    """Flat, as neighbours in a gradient predict nothing. Without CuPy, the CPU codes it."""
+    """Return a gradient over its scale, flat, as neighbours in it predict nothing.
+
+    Without CuPy it is moved to the host, and the CPU codes it.
+    """
     torch = _torch()
     scaled = gradient.to(torch.promote_types(gradient.dtype, torch.float32)).reshape(-1) / scale
     return scaled if not scaled.is_cuda or find_spec("cupy") else scaled.cpu()

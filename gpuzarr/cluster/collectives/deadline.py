@@ -1,4 +1,4 @@
-"""A sum of gradients that prefers a timely answer to a complete one. It has no pointwise bound."""
+"""Sums gradients, and prefers a timely answer to a complete one. It has no pointwise bound."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ import numpy as np
 from gpuzarr.api import compress, decompress
 from gpuzarr.backends.arrays import Array, as_array, is_on_gpu, to_host
 from gpuzarr.backends.choice import choose_backend
-from gpuzarr.cluster.collectives.exchange import Channel, Letter
+from gpuzarr.cluster.collectives.exchange import Channel, Received
 from gpuzarr.cluster.collectives.rotation import PIECES, Rotation
 from gpuzarr.cluster.collectives.transport import open_transport
 from gpuzarr.errors import UnsupportedTypeError, UsageError
@@ -36,14 +36,16 @@ _CLOSING = -1
 _LAYOUT = struct.Struct("8s")
 
 _Arrived = dict[tuple[int, int], memoryview]
-"""By piece and rank."""
+"""The messages of one round, by piece and rank."""
 
 
 class Reduced(NamedTuple):
+    """The result of one round of a `DeadlineReducer`."""
+
     sums: Any
     """An estimate, with the form of what was given. Ranks may have different ones."""
     share: float
-    """Of all ranks' values, this rank's among them, that came in time."""
+    """The share of all ranks' values, this rank's among them, that came in time."""
 
 
 class DeadlineReducer:
@@ -95,7 +97,7 @@ class DeadlineReducer:
         self._is_closed = False
 
     def reduce(self, arrays: Any, *, priorities: Sequence[float] | None = None) -> Reduced:
-        """Takes an array or a list. A higher priority goes first, and then an earlier place."""
+        """Sum an array or a list of them. A higher priority goes first, then an earlier place."""
         if self._is_closed:
             raise UsageError("this DeadlineReducer is closed")
         is_list = isinstance(arrays, list | tuple)
@@ -108,10 +110,10 @@ class DeadlineReducer:
             rotation = Rotation((self._seed, channel.call), self._rotate)
             with channel.timed(QUANTISE, sum(array.nbytes for array in given)):
                 tensors = [rotation.forwards(to_host(given[number])) for number in order]
-            stretches = list(_stretches([rows.shape[1] for rows in tensors]))
-            self._send(tensors, stretches, layout)
-            arrived = self._wait(PIECES * len(stretches), layout, start)
-            share = self._sum(tensors, stretches, arrived, layout)
+            segments = list(_segments([rows.shape[1] for rows in tensors]))
+            self._send(tensors, segments, layout)
+            arrived = self._wait(PIECES * len(segments), layout, start)
+            share = self._sum(tensors, segments, arrived, layout)
             sums = [None] * len(given)
             for number, rows in zip(order, tensors, strict=True):
                 with channel.timed(RESTORE, given[number].nbytes):
@@ -138,11 +140,11 @@ class DeadlineReducer:
         if kind is None:  # after a failure, the others may never get here
             self.close()
 
-    def _send(self, tensors: Sequence[Array], stretches: Sequence[_Stretch], layout: bytes) -> None:
-        """A piece has the layout, the RMS of each of its parts, and their scaled values."""
+    def _send(self, tensors: Sequence[Array], segments: Sequence[_Segment], layout: bytes) -> None:
+        """Send each piece: the layout, the RMS of each of its parts, and their scaled values."""
         channel, own = self._channel, self._rounds[self._channel.call]
-        for number, stretch in enumerate(stretches):
-            parts = [tensors[tensor][:, columns] for tensor, columns in stretch]
+        for number, segment in enumerate(segments):
+            parts = [tensors[tensor][:, columns] for tensor, columns in segment]
             scales = np.array([np.sqrt(np.mean(np.square(p, dtype="f8"))) for p in parts], "<f4")
             scales[~np.isfinite(scales) | (scales == 0)] = 1
             rows = np.concatenate([p / s for p, s in zip(parts, scales, strict=True)], axis=1)
@@ -154,7 +156,10 @@ class DeadlineReducer:
                     channel.send(peer, tag, own[tag, channel.rank])
 
     def _wait(self, pieces: int, layout: bytes, start: float) -> _Arrived:
-        """A round that is cut short counts too, so the timeout grows if most of them are."""
+        """Receive this round's pieces until all have come or the deadline has passed.
+
+        A round that is cut short counts too, so the timeout grows if most of them are.
+        """
         call, (least, most) = self._channel.call, self._timeouts
         recent = self._waits.setdefault(layout, deque(maxlen=_REMEMBERED_ROUNDS))
         timeout = min(max(_MARGIN * statistics.median(recent), least), most) if recent else most
@@ -172,19 +177,19 @@ class DeadlineReducer:
         recent.append(time.perf_counter() - start)
         return self._rounds.pop(call)
 
-    def _take(self, seconds: float | None) -> Letter | None:
-        """A late piece is dropped, and an early one kept for its own round."""
+    def _take(self, seconds: float | None) -> Received | None:
+        """Receive one message. A late piece is dropped, and an early one kept for its own round."""
         open_peers = {peer for peer, heard in self._heard.items() if heard < math.inf}
-        if letter := self._channel.receive(open_peers, seconds):
-            self._heard[letter.peer] = math.inf if letter.tag == _CLOSING else letter.call
-            if letter.tag != _CLOSING and letter.call >= self._channel.call:
-                self._rounds[letter.call][letter.tag, letter.peer] = letter.content
-        return letter
+        if received := self._channel.receive(open_peers, seconds):
+            self._heard[received.peer] = math.inf if received.tag == _CLOSING else received.call
+            if received.tag != _CLOSING and received.call >= self._channel.call:
+                self._rounds[received.call][received.tag, received.peer] = received.content
+        return received
 
     def _sum(
-        self, tensors: list[Array], stretches: Sequence[_Stretch], arrived: _Arrived, layout: bytes
+        self, tensors: list[Array], segments: Sequence[_Segment], arrived: _Arrived, layout: bytes
     ) -> float:
-        """Into `tensors`, in the ranks' order. Returns the share that arrived."""
+        """Add the pieces into `tensors`, in the ranks' order. Returns the share that arrived."""
         size, counted, wanted = self._channel.size, 0, 0
         for (_, rank), content in arrived.items():
             if content[: _LAYOUT.size] != layout:
@@ -192,8 +197,8 @@ class DeadlineReducer:
                     f"the ranks disagree: rank {rank} has other shapes, types, priorities or "
                     f"rotation than rank {self._channel.rank}"
                 )
-        for number, stretch in enumerate(stretches):
-            lengths = [columns.stop - columns.start for _, columns in stretch]
+        for number, segment in enumerate(segments):
+            lengths = [columns.stop - columns.start for _, columns in segment]
             rows, ranks = np.zeros((PIECES, sum(lengths)), "f4"), 0
             for rank in range(size):
                 pieces = [arrived.get((PIECES * number + row, rank)) for row in range(PIECES)]
@@ -204,14 +209,14 @@ class DeadlineReducer:
                     ranks += 1
             rows *= size / ranks
             ends = accumulate(lengths)
-            for (tensor, columns), length, end in zip(stretch, lengths, ends, strict=True):
+            for (tensor, columns), length, end in zip(segment, lengths, ends, strict=True):
                 tensors[tensor][:, columns] = rows[:, end - length : end]
         return counted / wanted if wanted else 1.0
 
     def _add(
         self, rows: Array, pieces: Sequence[memoryview | None], lengths: list[int], weight: float
     ) -> None:
-        """One rank's. After the rotation, the weight makes up for its lost pieces on average."""
+        """Add one rank's pieces. After the rotation, the weight makes up for lost ones on average."""
         split = _LAYOUT.size + 4 * len(lengths)
         for row, piece in zip(rows, pieces, strict=True):
             if piece is not None:
@@ -220,24 +225,24 @@ class DeadlineReducer:
                     row += decompress(bytes(piece[split:]), threads=1) * scales.repeat(lengths)
 
 
-_Stretch = list[tuple[int, slice]]
+_Segment = list[tuple[int, slice]]
 """The tensors, and their columns, that make up one set of pieces."""
 
 
-def _stretches(lengths: Sequence[int]) -> Iterator[_Stretch]:
-    stretch: _Stretch = []
+def _segments(lengths: Sequence[int]) -> Iterator[_Segment]:
+    segment: _Segment = []
     room = _PIECE_VALUES
     for tensor, length in enumerate(lengths):
         done = 0
         while done < length:
             count = min(room, length - done)
-            stretch.append((tensor, slice(done, done + count)))
+            segment.append((tensor, slice(done, done + count)))
             done, room = done + count, room - count
             if not room:
-                yield stretch
-                stretch, room = [], _PIECE_VALUES
-    if stretch:
-        yield stretch
+                yield segment
+                segment, room = [], _PIECE_VALUES
+    if segment:
+        yield segment
 
 
 def _order(arrays: Sequence[Array], priorities: Sequence[float] | None) -> list[int]:

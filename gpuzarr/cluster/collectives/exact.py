@@ -1,4 +1,4 @@
-"""Sums of a few doubles each, as if they were added exactly and then rounded."""
+"""Adds a few doubles at a time as if they were added exactly and then rounded."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from gpuzarr.backends.arrays import Array
 
 
 def exact_sums(rows: Array) -> Array:
-    """Of each column. NaN has one form, as processors differ on which they would give."""
+    """Return each column's sum. NaN has one form, as processors differ on which they would give."""
     with np.errstate(all="ignore"):
         total, lost, doubt = rows[0].copy(), np.zeros(rows.shape[1]), np.zeros(rows.shape[1])
         for row in rows[1:]:

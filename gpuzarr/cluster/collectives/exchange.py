@@ -14,13 +14,15 @@ from gpuzarr.profiling.profile import RECEIVE, SEND
 from gpuzarr.profiling.profiler import Pass, Profiler
 from gpuzarr.profiling.timings import Recorder
 
-_ENVELOPE = struct.Struct("<Qq")  # the number of the call, and a tag
+_PREFIX = struct.Struct("<Qq")  # the number of the call, and a tag
 
 Steps = Generator[int, memoryview, None]
 """Yields each rank whose next message it needs, and is sent that message."""
 
 
-class Letter(NamedTuple):
+class Received(NamedTuple):
+    """A message from another rank, with the call and the tag that it belongs to."""
+
     call: int
     tag: int
     peer: int
@@ -28,7 +30,7 @@ class Letter(NamedTuple):
 
 
 class Channel:
-    """A transport whose messages say which call they belong to, as a peer may be a call ahead."""
+    """Wraps a transport so that messages name their call, as a peer may be a call ahead."""
 
     def __init__(self, transport: Transport) -> None:
         self.transport, self.rank, self.size = transport, transport.rank, transport.size
@@ -38,6 +40,7 @@ class Channel:
 
     @contextlib.contextmanager
     def calling(self, label: str, profiler: Profiler | None) -> Iterator[None]:
+        """Number the next collective, and profile it for the length of a `with` block."""
         self.call += 1
         timing = Pass(profiler, label) if profiler else None
         recorder = self._recorder = Recorder(timing.spans_a_task) if timing else None
@@ -51,16 +54,19 @@ class Channel:
 
     @contextlib.contextmanager
     def timed(self, stage: str, nbytes: int) -> Iterator[None]:
+        """Record a `with` block as one call of a stage."""
         start = time.perf_counter()
         yield
         self._record(stage, nbytes, start)
 
     def send(self, peer: int, tag: int, *parts: Message) -> None:
-        message = b"".join([_ENVELOPE.pack(self.call, tag), *parts])
+        """Send the parts to a rank as one message of the current call."""
+        message = b"".join([_PREFIX.pack(self.call, tag), *parts])
         with self.timed(SEND, len(message)):
             self.transport.send(peer, message)
 
-    def receive(self, peers: set[int], seconds: float | None = None) -> Letter | None:
+    def receive(self, peers: set[int], seconds: float | None = None) -> Received | None:
+        """Return the next message, of any call, or None after `seconds`. One of `peers` owes one."""
         start = time.perf_counter()
         found = self.transport.receive(peers, seconds)
         if found is None:
@@ -69,12 +75,15 @@ class Channel:
             return None
         peer, message = found
         self._record(RECEIVE, len(message), start)
-        call, tag = _ENVELOPE.unpack_from(message)
-        return Letter(call, tag, peer, memoryview(message)[_ENVELOPE.size :])
+        call, tag = _PREFIX.unpack_from(message)
+        return Received(call, tag, peer, memoryview(message)[_PREFIX.size :])
 
     def run(self, pieces: Iterable[tuple[int, Steps]], window: int = 1) -> None:
-        """Each piece has its tag. While one waits, up to `window` are begun, in the same order on
-        every rank: so the earliest is under way on all of them, and none can wait for good."""
+        """Run the steps of each piece, which comes with its tag, as their messages arrive.
+
+        While one waits, up to `window` are begun, in the same order on every rank. So the earliest
+        is under way on all of them, and none can wait for good.
+        """
         unbegun = iter(pieces)
         waiting: dict[tuple[int, int], Steps] = {}
 
@@ -90,8 +99,8 @@ class Channel:
                 resume(*piece, None)
             elif not waiting:
                 return
-            elif letter := self.receive({peer for _, peer in waiting}):
-                call, tag, peer, content = letter
+            elif received := self.receive({peer for _, peer in waiting}):
+                call, tag, peer, content = received
                 if call == self.call and (tag, peer) in waiting:
                     resume(tag, waiting.pop((tag, peer)), content)
                 else:

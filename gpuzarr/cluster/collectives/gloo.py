@@ -1,4 +1,4 @@
-"""A transport over torch.distributed, in a Gloo group of its own whatever the caller's back end.
+"""Carries messages over torch.distributed, in a Gloo group of its own whatever the back end.
 
 Gloo's calls can only be waited for, and must know a message's length. So each peer has a thread
 that sends and one that receives, and a length goes before each message.
@@ -19,8 +19,8 @@ import torch.distributed as dist
 
 from gpuzarr.errors import JobError
 
-_FAREWELL = -1
-_PARTING_SECONDS = 10
+_END_OF_MESSAGES = -1
+_SHUTDOWN_SECONDS = 10
 # A thread waits for the next message for as long as the program runs.
 _NO_TIMEOUT = timedelta(days=1000)
 
@@ -28,6 +28,8 @@ _Arrival = tuple[int, memoryview | Exception | None]
 
 
 class GlooTransport:
+    """A `Transport` between the ranks of a torch.distributed group."""
+
     def __init__(self, group: Any) -> None:
         self.rank: int = group.rank()
         self.size: int = group.size()
@@ -61,7 +63,7 @@ class GlooTransport:
             self._gone[peer] = f"cannot be reached: {message}" if message else "has left"
 
     def flush(self) -> None:
-        """Its threads go on sending."""
+        """Do nothing, as its threads go on sending."""
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -69,7 +71,7 @@ class GlooTransport:
             outbox.put(None)
         for thread in self._threads:
             if thread is not threading.current_thread():  # the garbage collector may run in any
-                thread.join(_PARTING_SECONDS)
+                thread.join(_SHUTDOWN_SECONDS)
 
     def _outbox(self, peer: int) -> queue.Queue[bytes | None]:
         if peer not in self._outboxes:
@@ -86,14 +88,14 @@ class GlooTransport:
                 parts = torch.tensor([len(message)]), values
                 for work in [self._group.send([part], peer, 0) for part in parts]:
                     work.wait()
-            self._group.send([torch.tensor([_FAREWELL])], peer, 0).wait()
+            self._group.send([torch.tensor([_END_OF_MESSAGES])], peer, 0).wait()
 
     def _keep_receiving(self, peer: int) -> None:
         length = torch.zeros(1, dtype=torch.int64)
         try:
             while True:
                 self._group.recv([length], peer, 0).wait()
-                if int(length) == _FAREWELL:
+                if int(length) == _END_OF_MESSAGES:
                     break
                 message = torch.empty(int(length), dtype=torch.uint8)
                 self._group.recv([message], peer, 0).wait()

@@ -24,6 +24,8 @@ _TILE_DEPTH = 8
 
 
 class Layout:
+    """Holds the results of an allreduce, and divides its arrays into the pieces that travel."""
+
     def __init__(
         self, backend: Backend, arrays: Sequence[Array], outs: Sequence[Array] | None, ranks: int
     ) -> None:
@@ -45,7 +47,7 @@ class Layout:
             self._fuse(arrays, numbers)
 
     def pieces(self) -> Iterator[tuple[Array, Array]]:
-        """Values, and where their sum goes. Both are real, and in C order."""
+        """Yield each piece's values, and where their sum goes. Both are real, and in C order."""
         for whole in self._wholes:
             if whole[0].size:
                 values, out = map(_real, whole)
@@ -66,7 +68,10 @@ class Layout:
         self._wholes.append((values, out))
 
     def _can_fill(self, out: Array, own: Array, arrays: Sequence[Array]) -> bool:
-        """A piece is read before its own sum is written, but perhaps after another's is."""
+        """Return whether sums can go straight into `out`.
+
+        A piece is read before its own sum is written, but perhaps after another's is.
+        """
         overlaps = [array for array in arrays if may_overlap(array, out)]
         return self._is_plain(out) and (not overlaps or (len(overlaps) == 1 and out is own))
 
@@ -93,7 +98,7 @@ def _real(array: Array) -> Array:
 
 
 def _slabs(shape: Shape, ranks: int) -> tuple[Shape, int]:
-    """A shape with its first axes merged, and how many rows of that make a piece."""
+    """Return a shape with its first axes merged, and how many rows of that make a piece."""
     most = min(max(math.prod(shape) // (_PIECES_A_RANK * ranks), _SMALL_VALUES), _MOST_VALUES)
     axis = next(axis for axis in range(1, len(shape) + 1) if math.prod(shape[axis:]) <= most)
     rows = most // math.prod(shape[axis:])

@@ -1,4 +1,4 @@
-"""A transport over mpi4py. It needs no threads, as each call moves all messages on."""
+"""Carries messages over mpi4py. It needs no threads, as each call moves all messages on."""
 
 from __future__ import annotations
 
@@ -11,10 +11,12 @@ from typing import Any
 from mpi4py import MPI
 
 # A rank that waits longer than this sleeps between looks, and so leaves its core to others.
-_SPIN_SECONDS, _NAP_SECONDS = 1e-3, 5e-5
+_SPIN_SECONDS, _SLEEP_SECONDS = 1e-3, 5e-5
 
 
 class MpiTransport:
+    """A `Transport` between the ranks of an MPI communicator, on a duplicate of it."""
+
     def __init__(self, comm: Any) -> None:
         self._comm = comm.Dup()
         self.rank: int = comm.Get_rank()
@@ -57,9 +59,9 @@ class MpiTransport:
 
 
 def _pause(start: float, seconds: float) -> bool:
-    """Returns False once the time is up."""
+    """Wait a moment before the next poll. Returns False once the time is up."""
     waited = time.perf_counter() - start
     if waited >= seconds:
         return False
-    time.sleep(_NAP_SECONDS) if waited > _SPIN_SECONDS else os.sched_yield()
+    time.sleep(_SLEEP_SECONDS) if waited > _SPIN_SECONDS else os.sched_yield()
     return True

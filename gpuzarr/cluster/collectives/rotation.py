@@ -18,7 +18,7 @@ _LARGEST_BLOCK = 1024
 
 
 class Rotation:
-    """For one round. Without `rotates`, it only deals the values out."""
+    """The random rotation of one round. Without `rotates`, it only deals the values out."""
 
     def __init__(self, seed: Sequence[int], rotates: bool) -> None:
         chance, self._rotates = np.random.default_rng(seed), rotates
@@ -26,7 +26,7 @@ class Rotation:
         self._order = chance.permutation(_LARGEST_BLOCK)
 
     def forwards(self, values: Array) -> Array:
-        """A float32 row for each piece."""
+        """Rotate a tensor, and return a float32 row of it for each piece."""
         block = _block_for(values.size)
         blocks = np.zeros((-(-values.size // block), block), np.float32)
         blocks.reshape(-1)[: values.size] = values.reshape(-1)
@@ -36,6 +36,7 @@ class Rotation:
         return dealt.reshape(PIECES, blocks.size // PIECES)
 
     def backwards(self, rows: Array, count: int) -> Array:
+        """Undo `forwards`, and return the tensor's `count` values, flat."""
         block = _block_for(count)
         dealt = rows.reshape(PIECES, rows.size // block, block // PIECES)
         blocks = dealt.swapaxes(0, 1).reshape(-1, block)
@@ -51,12 +52,12 @@ class Rotation:
 
 
 def _block_for(count: int) -> int:
-    """Padding then adds at most an eighth to a tensor of 128 values or more."""
+    """Return a block length whose padding adds at most an eighth to 128 values or more."""
     return min(max(1 << max(count.bit_length() - 4, 0), PIECES), _LARGEST_BLOCK)
 
 
 def _transformed(blocks: Array) -> Array:
-    """Each row, as the product of two smaller transforms. It is its own inverse."""
+    """Apply the Hadamard transform, its own inverse, to each row, as two smaller ones."""
     first = 1 << (blocks.shape[1].bit_length() - 1) // 2
     second = blocks.shape[1] // first
     inner = (blocks.reshape(-1, second) @ _hadamard(second)).reshape(-1, first, second)

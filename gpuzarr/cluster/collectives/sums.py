@@ -1,4 +1,4 @@
-"""One piece of an allreduce on one rank: its integers, their streams, and the sum's values.
+"""Turns one piece of an allreduce into integers, adds those, and restores the sum's values.
 
 Integers add up alike in any order. A value that has no integer, as it is too large or not finite,
 is left out of them. It goes to every rank as it is, and is added there once, exactly.
@@ -28,9 +28,10 @@ Spare = dict[Header, list[Array]]
 
 
 class Piece:
-    """`values` and `out` are of real floats, in C order, in the back end's memory.
+    """Holds one rank's running sum of one piece of an allreduce.
 
-    The pieces of a call pass their arrays of integers on through `spare`, as fresh pages are slow.
+    `values` and `out` are of real floats, in C order, in the back end's memory. The pieces of a
+    call pass their arrays of integers on through `spare`, as fresh pages are slow.
     """
 
     def __init__(
@@ -52,11 +53,12 @@ class Piece:
         self._codes: Array = None
         self._total: bytes | None = None
         self.left_out: bytes | None = None
-        """A stream of this rank's values that are, with zeros for the others."""
+        """A stream of this rank's values that have no integer, with zeros for the others."""
         self.has_left_out = False
-        """On any rank that it has heard from."""
+        """Whether this rank, or any that it has heard from, has such values."""
 
     def quantise(self) -> None:
+        """Round this rank's values to integers, and set aside those that have none."""
         with self._channel.timed(QUANTISE, self._values.nbytes):
             codes = self._codes = self._empty()
             if self._backend.convert(self._grid, self._values, codes, self._limit_bits):
@@ -68,24 +70,25 @@ class Piece:
                 self.left_out, self.has_left_out = compress(rest, lossless=True, threads=1), True
 
     def message(self) -> bytes:
-        """Of its sum so far."""
+        """Return the sum so far, compressed for another rank."""
         with self._channel.timed(ENCODE, self._codes.nbytes):
             [stream] = self._backend.encode(self._header, [self._codes])
             return as_bytes(stream) + bytes([self.has_left_out])
 
     def release(self) -> None:
-        """Its integers have served."""
+        """Hand the array of integers on to a later piece."""
         self._spare.append(self._codes)
         self._codes = None
 
     def add(self, message: memoryview) -> None:
+        """Add the sum in another rank's message to this one."""
         other = self._decoded(message)
         with self._channel.timed(ADD, other.nbytes):
             self._backend.add(self._header, self._codes, other)
         self._spare.append(other)
 
     def finish(self, message: memoryview | None = None) -> None:
-        """With the whole sum, unless it has that."""
+        """Write the sum's values to `out`: those in `message` if it is given, or else its own."""
         if message is not None:
             self._codes = self._decoded(message)
         with self._channel.timed(RESTORE, self._out.nbytes):
@@ -95,7 +98,7 @@ class Piece:
         self.release()
 
     def add_left_out(self, streams: Sequence[Any]) -> None:
-        """Those of all ranks that have any, in the ranks' order."""
+        """Add the values that were set aside, from all ranks that have any, in the ranks' order."""
         with self._channel.timed(RESTORE, self._out.nbytes), np.errstate(all="ignore"):
             terms = [_sparse(decompress(stream, threads=1)) for stream in streams]
             places = np.unique(np.concatenate([where for where, _ in terms]))

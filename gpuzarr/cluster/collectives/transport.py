@@ -1,4 +1,4 @@
-"""What a collective needs of a network, and which library gives it."""
+"""Defines what a collective needs of a network, and picks the library that gives it."""
 
 from __future__ import annotations
 
@@ -21,20 +21,23 @@ class Transport(Protocol):
     def size(self) -> int: ...
 
     def send(self, peer: int, message: bytes) -> None:
-        """Return at once, and let the message travel meanwhile."""
+        """Start to send a message to a rank, and return at once."""
 
     def receive(self, peers: set[int], seconds: float | None) -> tuple[int, Message] | None:
-        """The next message and its sender, or None after that long. One of `peers` owes one."""
+        """Return the next message's sender and bytes, or None after `seconds`.
+
+        One of `peers` owes a message.
+        """
 
     def flush(self) -> None:
         """Return once all that was sent will arrive with no further call."""
 
     def close(self) -> None:
-        """Called by every rank, once all messages have been received."""
+        """Free the transport. Every rank calls this, once all messages have been received."""
 
 
 def open_transport(comm: Any) -> Transport:
-    """A channel of its own between the same ranks. All of them must call this together."""
+    """Open a new transport between a communicator's ranks, which must all call this together."""
     mpi, torch = sys.modules.get("mpi4py.MPI"), sys.modules.get("torch.distributed")
     if mpi and isinstance(comm, mpi.Intracomm):
         from gpuzarr.cluster.collectives.mpi import MpiTransport

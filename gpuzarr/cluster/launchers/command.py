@@ -1,4 +1,4 @@
-"""A cluster of many nodes for one job: a scheduler here, and workers by the user's own command."""
+"""Starts a cluster of many nodes for one job: a scheduler here, and workers by a user's command."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from gpuzarr.errors import JobError, UsageError
 # The job begins once no further worker has come for this long. Later ones join it.
 _SETTLING_SECONDS = 2.0
 _POLL_SECONDS = 0.1
-_PARTING_SECONDS = 10
+_SHUTDOWN_SECONDS = 10
 _QUIET = {"DASK_LOGGING__DISTRIBUTED": "warning"}
 
 
@@ -105,7 +105,7 @@ def _words(command: str) -> list[str]:
 
 
 def _worker_arguments(address: str, key: str, interface: str | None) -> list[str]:
-    """Those that `dask worker` and `dask cuda worker` share. Tasks bound their own memory."""
+    """Return options that suit `dask worker` and `dask cuda worker`. Tasks bound their own memory."""
     options = {
         **dict.fromkeys(("tls-ca-file", "tls-cert", "tls-key"), key),
         "protocol": "tls",
@@ -120,7 +120,7 @@ def _worker_arguments(address: str, key: str, interface: str | None) -> list[str
 
 @contextlib.contextmanager
 def _running(words: list[str], host: Host, client: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """If the command ends, so does the client, or the job would wait for workers for good."""
+    """Run the workers' command. If it ends, the client is closed, or the job would wait for good."""
     try:
         process = subprocess.Popen(
             words,
@@ -147,17 +147,17 @@ def _running(words: list[str], host: Host, client: Any) -> Iterator[subprocess.P
     try:
         yield process
         dismissed.set()
-        parting = threading.Thread(target=dismiss, daemon=True)
-        parting.start()
-        watcher.join(_PARTING_SECONDS)
+        shutdown = threading.Thread(target=dismiss, daemon=True)
+        shutdown.start()
+        watcher.join(_SHUTDOWN_SECONDS)
         host.kill()  # it would go on to tell each worker of every other's leaving, for minutes
-        parting.join(_PARTING_SECONDS)
+        shutdown.join(_SHUTDOWN_SECONDS)
     finally:
         dismissed.set()
         for number in (signal.SIGTERM, signal.SIGKILL):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, number)
-            watcher.join(_PARTING_SECONDS)
+            watcher.join(_SHUTDOWN_SECONDS)
 
 
 def _wait_for_workers(client: Any) -> None:

@@ -1,4 +1,4 @@
-"""A Dask cluster of processes on this machine, on loopback, for the length of a job."""
+"""Starts a Dask cluster of processes on this machine, on loopback, for the length of a job."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _OWN_FILES = 256
 
 
 def check_dashboard(port: int) -> None:
-    """Dask would warn, and take another port than the one that a tunnel leads to."""
+    """Refuse a dashboard that cannot have its port.
+
+    Dask would warn, and take another port than the one that a tunnel leads to.
+    """
     import_extra("bokeh", "dashboard", "the dashboard")
     try:
         socket.create_server(("127.0.0.1", port)).close()
@@ -33,9 +36,10 @@ def check_dashboard(port: int) -> None:
 
 
 class LocalCluster:
-    """`preload` names modules that the tasks will need. A `dashboard` is a port, or 0 for any.
+    """A `Cluster` with its scheduler in this process, and workers that a supervisor forks.
 
-    The workers take turns at the `gpus`, if there are any.
+    `preload` names modules that the tasks will need. A `dashboard` is a port, or 0 for any. The
+    workers take turns at the `gpus`, if there are any.
     """
 
     def __init__(
@@ -94,7 +98,7 @@ class LocalCluster:
         return str(self._cluster.dashboard_link)
 
     def keep_alive(self) -> None:
-        """Call now and then. Replaces a supervisor that was killed, and reports one that failed."""
+        """Replace a supervisor that was killed, and raise JobError for one that failed."""
         status = self._supervisor.poll()
         if status is None:
             return

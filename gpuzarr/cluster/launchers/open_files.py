@@ -1,4 +1,4 @@
-"""The limit on open files, which a scheduler meets first: it holds connections to every worker."""
+"""Raises the limit on open files, which a scheduler meets first, with its sockets to each worker."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import resource
 import sys
 
 FILES_A_WORKER = 4
-"""Its stream of tasks, its heartbeats, its nanny's, and one for the scheduler's own calls."""
+"""A worker has sockets for its tasks, its heartbeats, its nanny, and the scheduler's own calls."""
 MANY_FILES = 1 << 17
-"""For a cluster of unknown size. Some programs start slowly under a far higher limit."""
+"""The limit for a cluster of unknown size. Some programs start slowly under a far higher one."""
 
 
 def open_file_limit() -> int:

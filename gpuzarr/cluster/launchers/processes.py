@@ -1,4 +1,4 @@
-"""The processes that a job starts for its cluster."""
+"""Starts the child processes that a job's cluster needs."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ _FEW_ARENAS = {"MALLOC_ARENA_MAX": "2"}
 
 
 def worker_environment() -> dict[str, str]:
+    """Return the environment for a worker, with one thread for each numerical library."""
     return {**_FEW_ARENAS, **os.environ, **_ONE_THREAD}
 
 
 def start_module(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:
-    """It finds the modules that this process does, and has a pipe for its standard input."""
+    """Run a module in a new Python, with this one's search path and a pipe for standard input."""
     search_path = os.pathsep.join(map(os.path.abspath, sys.path))
     return subprocess.Popen(
         [sys.executable, "-P", "-m", module, *arguments],
@@ -38,13 +39,14 @@ def start_module(module: str, *arguments: str, **options: Any) -> subprocess.Pop
 
 
 def last_line(log: IO[bytes]) -> str:
+    """Return the last line of a child's log, which usually says why it failed."""
     size = os.fstat(log.fileno()).st_size
     tail = os.pread(log.fileno(), 4096, max(size - 4096, 0))
     return tail.decode(errors="replace").strip().rpartition("\n")[2]
 
 
 class Host:
-    """The running program of `scheduler.py`. It ends with this process, however that ends."""
+    """Runs `scheduler.py` in a child process, which ends with this one, however that ends."""
 
     def __init__(
         self,
@@ -78,18 +80,19 @@ class Host:
         self.dashboard_link: str = answer["dashboard"]
 
     def is_out_of_files(self) -> bool:
-        """Whether it has about all the open files that it may. It has this process's limit."""
+        """Return whether the child is near its limit on open files, which is this process's too."""
         try:
             return bool(psutil.Process(self._process.pid).num_fds() + 8 >= open_file_limit())
         except psutil.Error:
             return False
 
     def kill(self) -> None:
-        """End it and its workers at once."""
+        """End the child and its workers at once."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> None:
+        """Kill the child, and wait for it."""
         with self._process, self._log:
             self.kill()
 

@@ -22,6 +22,7 @@ GPU_TASKS = 3
 
 
 def main() -> NoReturn:
+    """Start the cluster that standard input describes, and kill it all when that closes."""
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a library prints is no answer
     try:

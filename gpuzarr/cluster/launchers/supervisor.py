@@ -22,6 +22,7 @@ _POLL_SECONDS = 0.1
 
 
 def main(modules: list[str]) -> NoReturn:
+    """Import the modules, fork the workers, and replace them until standard input closes."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the job to answer
     gc.disable()
     for module in ("distributed", *modules):
@@ -32,7 +33,7 @@ def main(modules: list[str]) -> NoReturn:
     if not order:
         os._exit(0)
     address, count, gpus = order[0], int(order[1]), order[2:]
-    lifeline, held_end = os.pipe()
+    watched_end, held_end = os.pipe()
     places: dict[int, int] = {}  # of the running workers, by process
     failed = 0
     while failed < 3 * count:
@@ -41,7 +42,7 @@ def main(modules: list[str]) -> NoReturn:
                 os.close(held_end)
                 if gpus:
                     os.environ["CUDA_VISIBLE_DEVICES"] = gpus[place % len(gpus)]
-                _work(address, lifeline)
+                _work(address, watched_end)
             places[process] = place
         if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             os._exit(0)
@@ -51,9 +52,9 @@ def main(modules: list[str]) -> NoReturn:
     os._exit(1)
 
 
-def _work(address: str, lifeline: int) -> NoReturn:
+def _work(address: str, watched_end: int) -> NoReturn:
     def end_with_supervisor() -> None:
-        os.read(lifeline, 1)
+        os.read(watched_end, 1)
         os._exit(0)
 
     try:

@@ -1,4 +1,4 @@
-"""TLS for one job. An open scheduler would run the code of anyone who can reach it."""
+"""Makes a TLS key for one job, as an open scheduler would run anyone's code."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from gpuzarr.errors import import_extra, os_errors
 
 @contextlib.contextmanager
 def job_key() -> Iterator[str]:
-    """A file with a new key and its certificate, which every member shows and alone trusts.
+    """Yield a new file with a key and its certificate, which every member shows and alone trusts.
 
     It lies in the current folder, as the workers have to see it, and only its owner can read it.
     """
@@ -32,6 +32,7 @@ def job_key() -> Iterator[str]:
 
 
 def security_of(key: str) -> Any:
+    """Return Dask's security settings for a cluster whose members all use that key file."""
     from distributed import Security
 
     roles = ("client", "scheduler", "worker")

@@ -26,7 +26,7 @@ _SLAB_VALUES = 1 << 16  # so that the temporaries stay in the cache
 
 @dataclass
 class ErrorStats:
-    """The counts and errors of the values that have been compared so far.
+    """Holds the counts and errors of the values that have been compared so far.
 
     Errors are summed in units of an absolute bound, so that no square overflows.
     """
@@ -62,7 +62,7 @@ class ErrorStats:
 
     @property
     def psnr(self) -> float | None:
-        """In dB, against the range. None if there is no error, or no range."""
+        """The peak signal-to-noise ratio in dB, or None if there is no error or no range."""
         half_range = self.most / 2 - self.least / 2
         if not (0 < self.rmse < math.inf and half_range > 0):
             return None
@@ -172,13 +172,14 @@ def find_fault(comparer: Comparer, element: Element) -> str | None:
 
 
 def as_reals(values: Array) -> Array:
-    """Floats that NumPy can do sums on. The parts of complex numbers make a last axis."""
+    """Return floats that NumPy can add. The parts of complex numbers make a last axis."""
     if values.dtype.kind == "c":
         return np.stack([values.real, values.imag], axis=-1)
     return values if values.dtype.kind == "f" else values.astype(np.float32)
 
 
 def mask_of(values: Array, keep: Sequence[float]) -> Array:
+    """Return whether each value is NaN, infinite, or one of those in `keep`."""
     masked = ~np.isfinite(values)
     with np.errstate(over="ignore"):
         for value in np.array(keep, float).astype(values.dtype):
@@ -187,7 +188,7 @@ def mask_of(values: Array, keep: Sequence[float]) -> Array:
 
 
 def _slabs(original: Array, decoded: Array) -> Iterator[tuple[Array, Array]]:
-    """Flat, and both of the decoded type in native byte order."""
+    """Yield matching flat parts of both arrays, in the decoded type and native byte order."""
     if original.size <= _SLAB_VALUES:
         dtype = decoded.dtype if decoded.dtype.hasobject else decoded.dtype.newbyteorder("=")
         yield original.astype(dtype, copy=False).ravel(), decoded.astype(dtype, copy=False).ravel()
@@ -206,7 +207,10 @@ def _differs(ours: Array, theirs: Array) -> Array:
 
 
 def _count_over(ours: Array, theirs: Array, errors: Array, bound: float) -> int:
-    """In exact arithmetic: an error that was rounded to the bound is judged by what was lost."""
+    """Count the errors over an absolute bound, in exact arithmetic.
+
+    An error that was rounded to the bound is judged by what the rounding lost.
+    """
     edge = np.abs(errors) == bound
     a, b, rounded = theirs[edge].astype(float), -ours[edge].astype(float), errors[edge]
     share = rounded - a
@@ -216,7 +220,10 @@ def _count_over(ours: Array, theirs: Array, errors: Array, bound: float) -> int:
 
 
 def _count_over_share(ours: Array, theirs: Array, shares: Array, bound: float) -> int:
-    """A changed sign counts too. Shares within rounding of the bound are judged as fractions."""
+    """Count the errors over a pointwise bound, and the changed signs.
+
+    Shares within rounding of the bound are judged as fractions.
+    """
     edge = np.abs(np.abs(shares) / bound - 1) < 2.0**-48
     wrong = (np.abs(shares) > bound) & ~edge | (np.signbit(ours) != np.signbit(theirs))
     pairs = zip(

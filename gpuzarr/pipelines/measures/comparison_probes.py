@@ -1,4 +1,4 @@
-"""Pairs of arrays on which a GPU's comparison is tested against the CPU's before it is trusted."""
+"""Makes the pairs of arrays on which a GPU's comparison is tested against the CPU's."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _SHAPE = 5, 41, 48  # more values than one block of threads takes
 
 
 class Probe(NamedTuple):
-    """An original and what stands for its decoded values. All have three axes."""
+    """An original array and a stand-in for its decoded values. Both have three axes."""
 
     name: str
     original: Array

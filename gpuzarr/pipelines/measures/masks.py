@@ -1,4 +1,4 @@
-"""The cells that NetCDF's readers mask without a declared fill value, and how they stay masked.
+"""Finds the cells that NetCDF's readers mask with no declared fill value, and keeps them masked.
 
 The rules are those of netCDF4 for Python: the format's default fill value, and whatever lies
 outside `valid_range`, or else `valid_min` and `valid_max`. They apply to the stored values, before
@@ -34,7 +34,7 @@ _PROBE_VALUES = 32
 
 @dataclass(frozen=True)
 class Mask:
-    """Which values of an array of floats are masked, besides NaN and its declared fill values."""
+    """Says which floats of an array are masked, besides NaN and its declared fill values."""
 
     fills: tuple[float, ...] = ()
     """NetCDF's default fill value, if that applies."""
@@ -42,7 +42,7 @@ class Mask:
     """The least and the greatest valid value, each exact in the array's type."""
 
     def is_invalid(self, values: Array) -> Array:
-        """Whether each value lies outside the valid range."""
+        """Return whether each value lies outside the valid range."""
         low, high = self.valid or (-math.inf, math.inf)
         return (values < low) | (values > high)
 
@@ -72,7 +72,7 @@ def _valid_range(attributes: Mapping[str, Any], dtype: DType) -> Interval | None
 
 
 def _exact(attribute: Any, dtype: DType) -> list[float]:
-    """An attribute's numbers. netCDF4 ignores text, and numbers that the type cannot hold."""
+    """Return an attribute's numbers. netCDF4 ignores text, and what the type cannot hold."""
     numbers = attribute if isinstance(attribute, list) else [attribute]
     if not all(isinstance(number, int | float) for number in numbers):
         return []
@@ -140,7 +140,7 @@ def _keeping(settings: Settings, values: Sequence[float]) -> Settings:
 
 
 def _around(end: float, dtype: DType) -> Array:
-    """An end of the range, and its nearest neighbours on both sides, which round the farthest."""
+    """Return an end of the range with its neighbours on both sides, which round the farthest."""
     values, outwards = [np.full(2, end, dtype)], np.array([-np.inf, np.inf], dtype)
     with np.errstate(over="ignore"):
         for _ in range(_PROBE_VALUES):

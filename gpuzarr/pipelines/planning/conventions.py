@@ -1,4 +1,4 @@
-"""What CF's and snapshots' conventions say of a field: whether it is exact, and what it keeps."""
+"""Reads from CF's and snapshots' conventions which fields stay exact, and what values they keep."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _COORDINATE_NAMES = {"lat", "latitude", "lon", "longitude", "time"}
 
 
 def exact_fields(source: Source) -> dict[str, str]:
-    """The paths of the floats that a general bound leaves exact, and why."""
+    """Return the paths of the floats that a general bound leaves exact, each with the reason."""
     arrays = {array.path: array for array in source.arrays if array.path}
     reasons = {path: why for path, array in arrays.items() if (why := _own_reason(array))}
     if layout.HEADER in source.groups and layout.has_particles(source):
@@ -69,7 +69,7 @@ def _own_reason(array: SourceArray) -> str | None:
 
 
 def _named(names: Any, group: str, arrays: Mapping[str, SourceArray]) -> Iterator[str]:
-    """Each is looked for in the group, and then in those above it."""
+    """Yield the paths of the arrays that an attribute names, in its group or else one above it."""
     words = names if isinstance(names, list) else str(names or "").replace(",", " ").split()
     parts = group.split("/")
     for word in map(str, words):
@@ -80,21 +80,26 @@ def _named(names: Any, group: str, arrays: Mapping[str, SourceArray]) -> Iterato
 
 
 def missing_values(array: SourceArray) -> tuple[float, ...]:
+    """Return the values that an array's attributes declare as missing."""
     return tuple(float(value) for key in MASKS for value in numbers_in(array.attributes, key))
 
 
 def box_limits(box: layout.Box) -> tuple[float, float]:
+    """Return the least and greatest coordinate of a periodic box, over all its axes."""
     return min(box.origin), max(box.ends)
 
 
 def limits_of(source: Source, array: SourceArray) -> tuple[float, float] | None:
-    """Codes that bin particles fail on one that has been rounded out of a periodic box."""
+    """Return the interval that rounding must not take an array's values out of, if any.
+
+    For positions that is the periodic box, as codes that bin particles fail on one outside it.
+    """
     box = layout.is_position(array.path, array) and layout.box_of(source)
     return box_limits(box) if box else _valid_limits(array)
 
 
 def _valid_limits(array: SourceArray) -> tuple[float, float] | None:
-    """Readers mask what lies outside the valid range, so rounding must not push a value out."""
+    """Return the valid range as limits, because readers mask a value that is rounded out of it."""
     if array.dtype.kind == "c":
         return None
     ends = list(numbers_in(array.attributes, "valid_range"))

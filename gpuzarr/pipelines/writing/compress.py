@@ -20,6 +20,7 @@ from gpuzarr.storage.locations import Location
 
 
 def run_job(job: Job, target: str, label: str, *, dry_run: bool = False) -> Report:
+    """Run a job and return its report. A `dry_run` only checks the target, and reports the plan."""
     plan = job.plan
     report, warnings = planned(plan, target), [*plan.warnings, *name_warnings(target)]
     if dry_run:
@@ -52,14 +53,14 @@ def run_job(job: Job, target: str, label: str, *, dry_run: bool = False) -> Repo
 
 
 def kernel_headers(plan: Plan) -> list[Header]:
-    """One header for each set of kernels that encoding takes."""
+    """Return one header for each set of kernels that encoding takes."""
     return distinct_headers(
         make_header(a.layout.chunks, a.dtype, a.settings) for a in plan.arrays if a.settings
     )
 
 
 def profiled(run: Callable[[], Report], profiler: Profiler, file: Location) -> Report:
-    """A job that meets its time limit needs its profile most."""
+    """Run a job and save its profile, even if it fails: one that times out needs that most."""
     try:
         report = run()
     except BaseException:

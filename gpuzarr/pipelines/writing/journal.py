@@ -1,4 +1,8 @@
-"""What an unfinished job has to remember. Which objects are done, the target itself shows."""
+"""Defines the journal, in which an unfinished job keeps what it needs to resume.
+
+It does not list the finished objects, as the target itself shows those. The names of the attributes
+here are a stored format.
+"""
 
 from __future__ import annotations
 
@@ -15,16 +19,20 @@ _VERSION = 1
 
 @dataclass
 class ArrayJournal:
+    """Holds the stamps of one array's source, and how far its range has been measured."""
+
     stamps: dict[int, int] = field(default_factory=dict)
     measured: RangeSet = field(default_factory=RangeSet)
     extremes: dict[int, Extremes] = field(default_factory=dict)
-    """Of the measured blocks, by bucket."""
+    """The range of the measured blocks, by bucket."""
     abs_error: float | None = None
     """What its `range_error` came to, once that is settled. Zero if the array is exact."""
 
 
 @dataclass
 class Journal:
+    """Identifies an unfinished job by its source and settings, and holds its arrays' progress."""
+
     source: str
     settings: str
     """These two are the plan's digests."""
@@ -34,9 +42,10 @@ class Journal:
     is_clearing: bool = False
     """What the target held is not yet all deleted."""
     read_failed: bool = False
-    """So the source may be repaired before the job is resumed."""
+    """A read has failed, so the source may be repaired before the job is resumed."""
 
     def to_bytes(self) -> bytes:
+        """Return the JSON that is stored in the target."""
         arrays = {
             path: {**vars(array), "measured": array.measured.edges}
             for path, array in self.arrays.items()
@@ -45,7 +54,7 @@ class Journal:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Journal | None:
-        """None if it is damaged."""
+        """Parse a stored journal. Returns None if it is damaged."""
         try:
             fields = json.loads(content)
             if fields.pop("version") > _VERSION:

@@ -29,15 +29,17 @@ _WATCHED_BEATS = 6
 
 
 class Lock:
+    """One job's lock on a target. Making it does not take it: `held` does."""
+
     def __init__(self, target: Folder) -> None:
         self._target = target
         self._run = f"{WORK_FOLDER}/run-{uuid.uuid4().hex}"
         self.permit = f"{self._run}/permit"
-        """For `Folder.write`. It ends with this job, or when another takes over."""
+        """The key that `Folder.write` needs. It goes when this job ends, or another takes over."""
         self._dead: tuple[str, bytes | None] | None = None
 
     def refuse_if_held(self) -> None:
-        """Alters nothing."""
+        """Raise TargetHeldError if a living job holds the target. Alters nothing."""
         for key in self._locks()[-1:]:
             content = self._target.read(key)
             if (key, content) != self._dead and self._is_alive(key, content):
@@ -45,10 +47,12 @@ class Lock:
             self._dead = key, content
 
     def taken(self) -> TargetHeldError:
+        """Return the error that says that another job holds the target."""
         return TargetHeldError(self._target.location)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
+        """Hold the lock for a `with` block, and delete what dead holders have left."""
         earlier = self._locks()
         self.refuse_if_held()
         # There is nothing to delete yet, but storage that forbids it is found before any work.
@@ -59,7 +63,7 @@ class Lock:
         except FileExistsError:
             raise self.taken() from None
         stop = threading.Event()
-        heart = threading.Thread(target=self._beat, args=(key, stop), daemon=True)
+        heartbeat = threading.Thread(target=self._beat, args=(key, stop), daemon=True)
         try:
             if not set(self._locks()) <= {*earlier, key}:
                 raise self.taken()
@@ -67,16 +71,16 @@ class Lock:
                 if name.startswith("run-") or f"{WORK_FOLDER}/{name}" in earlier:
                     self._target.delete(f"{WORK_FOLDER}/{name}")
             self._target.create(self.permit, b"")
-            heart.start()
+            heartbeat.start()
             yield
         finally:
             stop.set()
-            if heart.ident:
-                heart.join()
+            if heartbeat.ident:
+                heartbeat.join()
             self._release(key)
 
     def clear_leftovers(self) -> None:
-        """Of a job that was killed between its last write and its end."""
+        """Delete the work folder of a job that was killed between its last write and its end."""
         with contextlib.suppress(OSError):
             if (WORK_FOLDER, True) in self._target.children():
                 with self.held():
@@ -122,14 +126,14 @@ def _number(key: str) -> int:
 
 
 def _holder(run: str, beat: int) -> bytes:
-    """The content of a lock. The run tells apart two jobs of one process."""
+    """Return the content of a lock. The run tells apart two jobs of one process."""
     pid = os.getpid()
     holder = {"machine": _machine(), "pid": pid, "started": _started(pid), "beat": beat}
     return json.dumps(holder | {"run": run}).encode()
 
 
 def _machine() -> str:
-    """Containers may share a host's name and not its processes."""
+    """Identify this machine and its process namespace, as containers may share a host's name."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
@@ -138,7 +142,7 @@ def _machine() -> str:
 
 
 def _started(pid: int) -> int | None:
-    """Its start, counted from the boot, which tells it from a later process of its number."""
+    """Return when a process began, since the boot, to tell it from a later one of its number."""
     try:
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:

@@ -1,4 +1,4 @@
-"""The target's metadata, written by Zarr itself."""
+"""Makes the target's metadata, by having Zarr itself write it to memory."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from gpuzarr.storage.details import details_objects
 
 
 def metadata_objects(plan: Plan, arrays: list[ArrayPlan]) -> dict[str, bytes]:
-    """By key. `arrays` are the plan's, with the bounds that their ranges came to."""
+    """Return the store's metadata files by key. `arrays` are the plan's, with measured bounds."""
     objects: dict[str, Any] = {}
     store = MemoryStore(objects)
     version: Any = plan.zarr_format

@@ -30,10 +30,13 @@ _SPOT_CHECKS = {Origin.STAMPED: 2, Origin.UNSTAMPED: 8, Origin.HELD: 0}
 def resume_from(
     runner: Runner, arrays: Sequence[ArrayState], journal: Journal, earlier: Earlier
 ) -> str | None:
-    """Brings the arrays and the journal up to date, or says how the source differs."""
+    """Mark the blocks that an earlier run finished as done, and update the journal.
+
+    Returns None if the job can resume, or else a phrase that says how the source has changed.
+    """
     doubts, journal.read_failed = [], isinstance(earlier, Journal) and earlier.read_failed
     for array in arrays:
-        doubtful = _recall(array, journal, earlier)
+        doubtful = _restore_journal(array, journal, earlier)
         if doubtful is None:
             return "its size, time or metadata differs"
         if array.plan.source.origin is Origin.HELD:
@@ -46,7 +49,7 @@ def resume_from(
     if any(array.measured_bound != array.journal.abs_error for array in settled):
         return "its range is not what it was"
 
-    begun = _find(runner, [(array, array.needed | doubtful) for array, doubtful in doubts])
+    begun = _find_written(runner, [(array, array.needed | doubtful) for array, doubtful in doubts])
     assignments = []
     for (array, doubtful), blocks in zip(doubts, begun, strict=True):
         compared = blocks & doubtful | blocks.spread(_SPOT_CHECKS[array.plan.source.origin])
@@ -59,8 +62,11 @@ def resume_from(
     return None
 
 
-def _recall(array: ArrayState, journal: Journal, earlier: Earlier) -> RangeSet | None:
-    """Returns the blocks that a repair may have changed, or None if nothing excuses a change."""
+def _restore_journal(array: ArrayState, journal: Journal, earlier: Earlier) -> RangeSet | None:
+    """Take over what an earlier run knew of an array, and compare the source's stamps.
+
+    Returns the blocks that a repair may have changed, or None if nothing excuses a change.
+    """
     path, blocks = array.plan.path, array.block_reader.blocks
     if isinstance(earlier, dict):
         array.journal.abs_error = earlier[path].abs_error if array.has_range_error else None
@@ -85,8 +91,10 @@ def _forget_measures(array: ArrayState, doubtful: RangeSet) -> None:
             del journal.extremes[bucket]
 
 
-def _find(runner: Runner, candidates: Sequence[tuple[ArrayState, RangeSet]]) -> list[RangeSet]:
-    """Notes the blocks that are done, and returns those that have any object."""
+def _find_written(
+    runner: Runner, candidates: Sequence[tuple[ArrayState, RangeSet]]
+) -> list[RangeSet]:
+    """List the target's objects, mark whole blocks as done, and return those with any object."""
 
     def searches() -> Iterator[Task]:
         for index, (array, blocks) in enumerate(candidates):

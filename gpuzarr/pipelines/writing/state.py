@@ -1,4 +1,4 @@
-"""Where a job stands with one array, and the passes that take arrays further."""
+"""Tracks a job's progress with each array, and runs the passes that measure and write arrays."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _CHECKPOINT_SECONDS = 5
 
 @dataclass
 class ArrayState:
+    """Holds one array's plan, its reader and writer, and what has been measured and written."""
+
     plan: ArrayPlan
     survey: Survey
     block_reader: BlockReader
@@ -52,7 +54,7 @@ class ArrayState:
 
     @property
     def unstored_extremes(self) -> Extremes:
-        """Blocks that are not read hold the fill value, which may count towards the range."""
+        """The range of the blocks that are not read: their fill value, if that counts."""
         if not self.plan.settings or self.needed.count == self.block_reader.blocks.count:
             return None
         fill = fill_of(self.block_reader.fill_value, self.plan.dtype)
@@ -60,16 +62,18 @@ class ArrayState:
 
     @property
     def extremes(self) -> Extremes:
+        """The array's range, as far as it has been measured."""
         return widest([*self.journal.extremes.values(), self.unstored_extremes])
 
     @property
     def measured_bound(self) -> float:
+        """The absolute bound that `range_error` gives for that range. Zero means exact."""
         assert self.plan.settings
         return self.plan.settings.for_range(self.extremes).abs_error or 0.0
 
     @property
     def settled(self) -> ArrayPlan:
-        """The plan, with what its `range_error` came to."""
+        """The plan, with its `range_error` replaced by the absolute bound that it came to."""
         if not self.has_range_error or not self.plan.settings:
             return self.plan
         bound = self.journal.abs_error or None
@@ -80,6 +84,7 @@ class ArrayState:
 
     @property
     def writer(self) -> ArrayWriter:
+        """The writer that encodes with the settled bound."""
         encoder = replace(self.unsettled_writer.encoder, settings=self.settled.settings)
         return replace(
             self.unsettled_writer,
@@ -89,9 +94,11 @@ class ArrayState:
         )
 
     def source_digest(self, journal: Journal) -> str:
+        """Return a hash of the source's metadata and stamps, for the array's record."""
         return digest(journal.source, journal.files, self.survey.stamps)
 
     def record(self, journal: Journal) -> Record:
+        """Return the record that is stored beside the finished array."""
         layout = self.plan.layout
         digests = self.source_digest(journal), journal.settings
         objects = layout.objects_in(self.needed)
@@ -101,7 +108,7 @@ class ArrayState:
 def measure_ranges(
     runner: Runner, arrays: Sequence[ArrayState], checkpoint: Callable[[], None] | None = None
 ) -> None:
-    """Of the blocks that have not been measured yet."""
+    """Measure the blocks that have not been measured yet, and call `checkpoint` now and then."""
     assignments = [
         Assignment(
             a,
@@ -126,7 +133,7 @@ def measure_ranges(
 
 
 def write_blocks(runner: Runner, arrays: Sequence[ArrayState], label: str) -> None:
-    """Those that are not done yet."""
+    """Encode and write the blocks that are not done yet."""
     assignments = [Assignment(a, a.writer.write, a.block_reader, a.needed - a.done) for a in arrays]
     for (array, _), written in runner.run_blocks(label, assignments):
         array.written_objects += written.objects
