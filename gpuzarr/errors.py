@@ -5,9 +5,34 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+from gpuzarr.messages import Message, Remedy
+
 
 class GPUZarrError(Exception):
-    """The base of every error that gpuzarr raises on purpose."""
+    """The base of every error that gpuzarr raises on purpose.
+
+    Its text is the `message`, which gives the cause, and then the `remedy`, if there is one. A
+    cause that names a setting is a `Message`, so that the command line can show the flag.
+    """
+
+    def __init__(self, message: str = "", remedy: Remedy | None = None) -> None:
+        super().__init__(message if remedy is None else Message("{}: {}", message, remedy))
+        self.message, self.remedy = message, remedy
+
+    @property
+    def text(self) -> str:
+        """The same as `str(error)`, but a `Message` if it names settings."""
+        return next((part for part in self.args if isinstance(part, Message)), str(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The default would call `__init__` with the finished text, which a subclass may add to.
+        return _unpickled, (type(self), self.args), vars(self)
+
+
+def _unpickled(kind: type[GPUZarrError], args: tuple[Any, ...]) -> GPUZarrError:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
 
 
 class CorruptStreamError(GPUZarrError, ValueError):
@@ -47,7 +72,7 @@ class UnreadableSourceError(JobError):
 
 @contextmanager
 def os_errors(failure: str) -> Iterator[None]:
-    """Report the system's errors as `failure`, such as "cannot write out.zarr", and their cause."""
+    """Turn an OSError into a JobError that starts with `failure`, such as "cannot write out"."""
     try:
         yield
     except OSError as error:
@@ -55,11 +80,15 @@ def os_errors(failure: str) -> Iterator[None]:
 
 
 def install_hint(extra: str) -> str:
-    """pip takes the extra from the installed gpuzarr, whether a wheel or a clone gave that."""
+    """Return the words that tell a user how to install one of gpuzarr's extras.
+
+    pip takes the extra from the installed gpuzarr, whether a wheel or a clone gave that.
+    """
     return f"run `pip install 'gpuzarr[{extra}]'`"
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional module, or raise a JobError that says which extra `purpose` needs."""
     try:
         return import_module(module)
     except ImportError as error:

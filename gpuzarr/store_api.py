@@ -13,6 +13,7 @@ from gpuzarr.cosmology.plot import draw_evidence
 from gpuzarr.cosmology.preset import cosmology_bounds, rounding_warnings
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Keep, Limits
+from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
 from gpuzarr.pipelines.runtime.runner import Runner
@@ -31,6 +32,7 @@ from gpuzarr.sources.snapshots.rereading import old_store_warnings
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 
 _PRESETS = {"cosmology": cosmology_bounds}
+_GIVE_SOURCE = Remedy("give {}", Setting("source", ...))
 
 
 def compress_store(
@@ -140,11 +142,11 @@ def _check_preset(preset: str | None, rules: Rules) -> None:
     if preset is None:
         return
     if not isinstance(preset, str) or preset not in _PRESETS:
-        raise UsageError(f"preset must be {' or '.join(map(repr, _PRESETS))}, not {preset!r}")
+        raise UsageError(must_be("preset", " or ".join(map(repr, _PRESETS)), preset))
     if bound := next((name for name in BOUNDS if name in rules.defaults), None):
         raise UsageError(
-            f"a preset takes the place of a general bound, so give no {bound}: "
-            "to change a field's bound, name the field"
+            Message("a preset takes the place of a general bound, so give no {}", Setting(bound)),
+            Remedy("to change a field's bound, name it with {}", Setting("fields")),
         )
 
 
@@ -183,10 +185,11 @@ def verify_store(
     request = check_request(power_spectrum, spectrum_tolerance, spectrum_mesh, device)
     if source is None and (request or plot is not None or shape is not None or dtype is not None):
         raise UsageError(
-            "a power spectrum, a plot, a shape and a dtype need a source to verify against"
+            "a power spectrum, a plot, a shape and a dtype need a source to verify against",
+            _GIVE_SOURCE,
         )
     if source is None and blocks is not None:
-        raise UsageError("a list of blocks needs a source to verify against")
+        raise UsageError("a list of blocks needs a source to verify against", _GIVE_SOURCE)
     require_device(device, client)
     check = Verification(open_source(target, storage_options=storage_options, tolerate_faults=True))
     origin = None

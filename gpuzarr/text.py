@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from gpuzarr.format.elements import DType, is_element
+from gpuzarr.messages import Message
 
 _MOST_LINES = 40
 _LABEL_WIDTH, _LEAST_WIDTH = 12, 40
@@ -116,6 +117,8 @@ def json_of(value: Any) -> Any:
         properties = [n for n, m in vars(type(value)).items() if isinstance(m, property)]
         names = [*(field.name for field in dataclasses.fields(value)), *properties]
         return {name: json_of(getattr(value, name)) for name in names if name[0] != "_"}
+    if isinstance(value, Message):
+        return str(value)
     if isinstance(value, dict):
         return {key: json_of(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -8,13 +8,14 @@ from gpuzarr.backends.cuda.gpu import current_gpu
 from gpuzarr.backends.protocol import Backend
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import check_count
+from gpuzarr.messages import must_be
 
 DEVICES = ("cpu", "cuda")
 
 
 def check_device(device: str | None) -> str | None:
     if device is not None and (not isinstance(device, str) or device not in DEVICES):
-        raise UsageError(f"device must be 'cpu' or 'cuda', not {device!r}")
+        raise UsageError(must_be("device", "'cpu' or 'cuda'", device))
     return device
 
 

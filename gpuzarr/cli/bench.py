@@ -203,10 +203,10 @@ def _request(arguments: argparse.Namespace) -> Request:
 
 
 def _lack_of_gpu() -> str | None:
-    from gpuzarr.backends.cuda.gpu import gpu_count
+    from gpuzarr.backends.cuda.gpu import NoGpuError, gpu_count
 
     try:
         gpu_count()
-    except DeviceError as error:
-        return str(error).partition(", or use")[0]  # the CPU is no remedy here
+    except NoGpuError as error:
+        return f"{error.message}: {error.repair}"  # the CPU is no remedy here
     return None

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gpuzarr.errors import JobError, UsageError, install_hint
+from gpuzarr.messages import reworded
 from gpuzarr.text import fitted
 
 SUMMARY = "compress a mock snapshot and check the result"
@@ -39,11 +40,12 @@ def run(arguments: argparse.Namespace) -> int:
         _say(f"Making a synthetic snapshot: {arguments.cells}^3 particles in {_FILES} files")
         write_zeldovich_snapshot(source, arguments.cells, files=_FILES)
         _say("\n$ gpuzarr compress snapdir snap.zarr --preset cosmology")
-        _say(compress_store(source, target, preset="cosmology", progress=True))
+        report = compress_store(source, target, preset="cosmology", progress=True)
+        _say(reworded(report, arguments.spell))
         flags = "--power-spectrum" + (f" --plot {plot}" if plot else "")
         _say(f"\n$ gpuzarr verify snap.zarr --against snapdir {flags}")
         verdict = verify_store(target, source, power_spectrum=True, plot=plot, progress=True)
-    _say(verdict)
+    _say(reworded(verdict, arguments.spell))
     if not verdict.ok:
         raise JobError(f"the demo failed, as {verdict.problems[0]}: run `gpuzarr doctor`")
     _say(f"\nThe plot is in {plot}" if plot else f"\nFor a plot, {install_hint('plot')}.")

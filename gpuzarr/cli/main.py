@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import difflib
-import re
 import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
 
 from gpuzarr import __version__
 from gpuzarr.cli import bench, compress, decompress, demo, doctor, estimate, info, verify
+from gpuzarr.cli.parser import FlagSpelling, Parser
 from gpuzarr.errors import GPUZarrError, UsageError
+from gpuzarr.messages import reworded
 from gpuzarr.text import printable
 
 _COMMANDS = (compress, verify, info, estimate, decompress, demo, bench, doctor)
@@ -30,49 +29,10 @@ _EXAMPLES = """examples:
   gpuzarr compress run.nc run.zarr --range-error 1e-3
   gpuzarr verify run.zarr --against run.nc
   gpuzarr compress --help"""
-# The library words its remedies for Python and the command line alike. Here they name the flags.
-_AS_FLAGS = {
-    "give abs_error, range_error, pointwise_error or lossless=True": "give --abs-error E, "
-    "--range-error E, --pointwise-error E or --lossless; or for a snapshot, --preset cosmology",
-    "ask for lossless": "give --lossless",
-    "ask to overwrite it": "give --overwrite",
-    "power spectrum: ask for that too": "power spectrum: give --power-spectrum too",
-    "a source to verify against$": "a source: give --against SOURCE",
-    r"^(abs|range|pointwise)_error(?= must)": r"--\1-error",
-}
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        # An abbreviation that works today could become ambiguous when a flag is added.
-        super().__init__(allow_abbrev=False, **options)
-        # argparse would take -1e20 for a flag.
-        self._negative_number_matcher = re.compile(r"-(\d|\.\d|inf)")
-
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
-        """A command refuses what it does not know itself, so as to point at its own flags."""
-        arguments, unknown = super().parse_known_args(args, namespace)
-        if unknown:
-            self.error(f"unrecognized arguments: {' '.join(unknown)}{self._guess(unknown[0])}")
-        return arguments, unknown
-
-    def _guess(self, word: str) -> str:
-        shown = (action for action in self._actions if action.help != argparse.SUPPRESS)
-        flags = [flag for action in shown for flag in action.option_strings]
-        if word.startswith("-"):
-            word = word.partition("=")[0]
-            meant = [flag for flag in flags if flag.startswith(word)]
-            meant = meant or difflib.get_close_matches(word, flags, 1, 0.75)
-        else:
-            meant = [f"--against {word}"] * ("--against" in flags)
-        return f"; did you mean {' or '.join(meant)}?" if meant else ""
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message} (see `{self.prog} --help`)")
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+def _parser() -> Parser:
+    parser = Parser(
         prog="gpuzarr",
         description="Compress arrays into Zarr with a guaranteed error bound.",
         epilog=_EXAMPLES,
@@ -80,11 +40,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"gpuzarr {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    spell = FlagSpelling()
     for module in _COMMANDS:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.SUMMARY, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(run=module.run, resumes=module is compress)
+        spell.learn(command)
+        command.set_defaults(run=module.run, resumes=module is compress, spell=spell)
     return parser
 
 
@@ -112,8 +74,9 @@ def _signals_as_interrupts(received: list[int]) -> Iterator[None]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status: 1 for a failure, 2 for a wrong call."""
     received: list[int] = []
-    arguments = argparse.Namespace(resumes=False)
+    arguments = argparse.Namespace(resumes=False, spell=str)
     try:
         with _signals_as_interrupts(received):
             arguments = _parser().parse_args(argv)
@@ -130,9 +93,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, MemoryError):
             return _fail(f"out of memory: {str(error) or 'give the job more'}", _FAILED)
         if isinstance(error, GPUZarrError | OSError):
-            message = "; ".join([str(error), *getattr(error, "__notes__", ())])
-            for general, with_flags in _AS_FLAGS.items():
-                message = re.sub(general, with_flags, message)
+            text = error.text if isinstance(error, GPUZarrError) else str(error)
+            message = "; ".join(reworded((text, *getattr(error, "__notes__", ())), arguments.spell))
             return _fail(message, _WRONG_CALL if isinstance(error, UsageError) else _FAILED)
         raise
 

@@ -10,6 +10,7 @@ from typing import Any
 from gpuzarr.backends.choice import DEVICES
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import MODES
+from gpuzarr.messages import reworded
 from gpuzarr.text import fitted
 
 SOURCE_HELP = (
@@ -110,4 +111,6 @@ def client_of(arguments: argparse.Namespace) -> contextlib.AbstractContextManage
 
 
 def show(result: Any, arguments: argparse.Namespace) -> None:
+    """Print a command's result as text or JSON, with flags for the settings that it names."""
+    result = reworded(result, arguments.spell)
     print(json.dumps(result.to_dict(), indent=2) if arguments.json else fitted(result))

@@ -13,6 +13,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cuda.gpu import INSTALL_HINT, Gpu, import_cupy
 from gpuzarr.errors import DeviceError
+from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.runtime.overlap import gpu_for
 
 # Each task has meshes of its own, so this bounds the memory that a process takes on its GPU.
@@ -121,7 +122,7 @@ def on_best_device(work: Callable[[CpuArrays], Any], device: str | None) -> Done
         backend.gpu.release_memory()
     if device == "cuda":
         raise DeviceError(
-            f"the GPU cannot take the power spectrum, as {obstacle}; "
-            "the device 'cpu' gives the same verdict"
+            f"the GPU cannot take the power spectrum, as {obstacle}",
+            Remedy("give {}, which has the same verdict", Setting("device", "cpu")),
         )
     return Done(work(CpuArrays()), obstacle=obstacle)

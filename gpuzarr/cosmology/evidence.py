@@ -20,6 +20,7 @@ from gpuzarr.cosmology.measuring import Measurement, Measurer
 from gpuzarr.cosmology.meshes import GridMeshes, ParticleMeshes
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import is_element, is_float
+from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.planning.plan import field_name
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Runner
@@ -68,13 +69,16 @@ def check_request(
     """Check the user's options. None means that no spectrum is wanted."""
     if not wanted:
         if tolerance is not None or cells is not None:
-            raise UsageError("a tolerance and a mesh are for the power spectrum: ask for that too")
+            raise UsageError(
+                "a tolerance and a mesh are for the power spectrum",
+                Remedy("give {} too", Setting("power_spectrum", True)),
+            )
         return None
     tolerance = TOLERANCE if tolerance is None else tolerance
     if not (isinstance(tolerance, numbers.Real) and 0 < tolerance < math.inf):
-        raise UsageError(f"the tolerance must be a positive share, such as 0.01, not {tolerance!r}")
+        raise UsageError(must_be("spectrum_tolerance", "a positive share, such as 0.01", tolerance))
     if cells is not None and not (isinstance(cells, numbers.Integral) and cells in CELLS):
-        raise UsageError(f"the mesh must have from {CELLS[0]} to {CELLS[-1]} cells, not {cells!r}")
+        raise UsageError(must_be("spectrum_mesh", f"from {CELLS[0]} to {CELLS[-1]} cells", cells))
     return Request(float(tolerance), cells and int(cells), device)
 
 
@@ -169,8 +173,14 @@ def _compare(
     count, cells = pair.stored.shape[0], math.prod(meshes.meshes[-1].shape)
     if not is_grid and not request.cells and 0 < _CROWD * ours.filled < min(count, cells):
         warnings.append(
-            f"the {count:,} particles of /{verdict.path} fill only {ours.filled:,} cells of the "
-            f"mesh, so their power spectrum shows little of them: try --spectrum-mesh {CELLS[-1]}"
+            Message(
+                "the {:,} particles of /{} fill only {:,} cells of the mesh, so their power "
+                "spectrum shows little of them: try {}",
+                count,
+                verdict.path,
+                ours.filled,
+                Setting("spectrum_mesh", CELLS[-1]),
+            )
         )
     return Evidence(verdict, meshes.box, (ours.projection, theirs.projection), tuple(warnings))
 

@@ -14,6 +14,7 @@ import numpy as np
 from gpuzarr.errors import UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import Element
 from gpuzarr.format.modes import MODE_BY_NAME
+from gpuzarr.messages import Message, Remedy, Setting, all_of, must_be
 
 MODES = tuple(MODE_BY_NAME)
 BOUNDS = ("abs_error", "range_error", "pointwise_error", "lossless")
@@ -82,13 +83,17 @@ def check_settings(
     given = abs_error, range_error, pointwise_error, lossless or None
     names = [name for name, value in zip(BOUNDS, given, strict=True) if value is not None]
     if len(names) > 1:
-        raise UsageError(f"give only one bound, not {' and '.join(names)}")
+        raise UsageError(Message("give only one bound, not {}", all_of(names)))
     if mode not in MODES:
-        raise UsageError(f"mode must be {' or '.join(map(repr, MODES))}, not {mode!r}")
+        raise UsageError(must_be("mode", " or ".join(map(repr, MODES)), mode))
     share = _check_bound("pointwise_error", pointwise_error)
     if share and share >= 1:
         raise UsageError(
-            f"pointwise_error is a share of each value, so must be under 1, not {pointwise_error}"
+            Message(
+                "{} is a share of each value, so must be under 1, not {}",
+                Setting("pointwise_error"),
+                pointwise_error,
+            )
         )
     return Settings(
         pointwise_error=share,
@@ -118,7 +123,7 @@ def check_count(name: str, count: int | None) -> int | None:
     if count is None:
         return None
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 1:
-        raise UsageError(f"{name} must be a whole number, 1 or more, not {count!r}")
+        raise UsageError(must_be(name, "a whole number, 1 or more", count))
     return int(count)
 
 
@@ -144,8 +149,11 @@ def _check_bound(name: str, value: float | None) -> float | None:
         return None
     number = _number(name, value)
     if number != number or not 0 < number < math.inf or _double_not_above(number) == 0:
-        remedy = "; to keep every bit, ask for lossless instead" if number == 0 else ""
-        raise UsageError(f"{name} must be a positive, finite number, not {number}{remedy}")
+        remedy = Remedy("to keep every bit, give {} instead", Setting("lossless", True))
+        raise UsageError(
+            Message("{} must be a positive, finite number, not {}", Setting(name), number),
+            remedy if number == 0 else None,
+        )
     return _double_not_above(number)
 
 
@@ -165,8 +173,8 @@ def _check_keep(keep: Any) -> tuple[float, ...]:
     finite = sorted({value + 0.0 for value in values if math.isfinite(value)})
     if len(finite) > MAX_KEEP:
         raise UsageError(
-            f"at most {MAX_KEEP} values can be kept, not {len(finite)}: "
-            "for data with more that must be exact, ask for lossless"
+            f"at most {MAX_KEEP} values can be kept, not {len(finite)}",
+            Remedy("for data with more that must be exact, give {}", Setting("lossless", True)),
         )
     return tuple(finite)
 

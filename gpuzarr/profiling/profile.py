@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from gpuzarr import text
 from gpuzarr.backends.cuda.staging import FROM_DEVICE, TO_DEVICE
+from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.profiling.timings import StageStats
 
 READ, MEASURE, ENCODE, WRITE, IDLE = "read", "measure", "encode", "write", "idle"
@@ -114,7 +115,9 @@ def profile_of(
         rows += _rows(worker, stages, shares[worker])
     limit = max(means, key=lambda stage: means[stage])
     remedy = _remedy(limit, totals, is_dense)
-    advice = f"{_DOINGS[limit]} limits this job, with {means[limit]:.0%} of its time: {remedy}."
+    advice = Message(
+        "{} limits this job, with {:.0%} of its time: {}.", _DOINGS[limit], means[limit], remedy
+    )
     return Profile(seconds, tuple(rows), limit, advice)
 
 
@@ -154,17 +157,24 @@ def _remedy(stage: str, totals: Mapping[str, StageStats], is_dense: bool) -> str
         return "the network has speed to spare, so use GPUs, or a plain allreduce if that is faster"
     if stage in (READ, MEASURE) and MEASURE in totals:
         faster = ", or put the source on faster storage" * (stage == READ)
-        return f"give --abs-error in place of a share of the range, which costs a pass{faster}"
+        return Remedy(
+            "give {} in place of a share of the range, which costs a pass{}",
+            Setting("abs_error"),
+            faster,
+        )
     if stage == READ:
         return "put the source on faster storage, or add workers if it has speed to spare"
     if stage == ENCODE:
         more = "add GPUs" if TO_DEVICE in totals else "add workers or GPUs"
-        return f"{more}, or use --mode fast" if is_dense else more
+        return Remedy("{}, or use {}", more, Setting("mode", "fast")) if is_dense else more
     if stage == WRITE and totals[WRITE].nbytes < _SMALL_OBJECT_BYTES * totals[WRITE].calls:
-        return "make fewer objects with larger --shards, or put the target on faster storage"
+        return Remedy(
+            "make fewer objects with larger {}, or put the target on faster storage",
+            Setting("shards"),
+        )
     if stage == WRITE:
-        fewer = "a looser bound" if is_dense else "--mode dense"
-        return f"put the target on faster storage, or write fewer bytes with {fewer}"
+        fewer = "a looser bound" if is_dense else Setting("mode", "dense")
+        return Remedy("put the target on faster storage, or write fewer bytes with {}", fewer)
     if stage == IDLE:
-        return "use fewer workers, or smaller --shards so that each has some"
+        return Remedy("use fewer workers, or smaller {} so that each has some", Setting("shards"))
     return "the bus is full, so add GPUs, or CPU workers beside them"

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from gpuzarr.errors import JobError, UsageError, os_errors
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
+from gpuzarr.messages import Message, Remedy, all_of
 from gpuzarr.sources.core.capacity import check_array
 from gpuzarr.sources.core.columns import restate_for_zarr
 from gpuzarr.sources.core.protocol import Origin, Source
@@ -23,6 +24,7 @@ from gpuzarr.storage.locations import File, StorageOptions, exists, file_at, fol
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.record import JOURNAL, is_node, unfinished_parent
 
+_RAW = all_of(["shape", "dtype"])
 # What people often have instead, by its first bytes.
 _OTHER_FORMATS = {
     b"\x1f\x8b": "compressed with gzip: unpack it first",
@@ -64,7 +66,7 @@ def open_source(
         elif place and not exists(place):
             _add_stem(source, place)
         elif layout:
-            raise UsageError(f"a shape and dtype are for a raw file, which {source.name} is not")
+            raise UsageError(Message("{} are for a raw file, which {} is not", _RAW, source.name))
         elif place:
             _add_folder(source, place)
         else:
@@ -106,7 +108,7 @@ def _add_raw(source: Source, file: File, shape: Shape, dtype: DType) -> None:
     found = outer_format_of(file)
     # Raw values may begin like a snapshot's header by chance.
     if found and found.content is Content.ARRAYS:
-        raise UsageError(f"{source.name} is a {found.name} file, so give no shape and dtype")
+        raise UsageError(f"{source.name} is a {found.name} file", Remedy("give no {}", _RAW))
     source.files.append(file)
     raw.add_raw(source, file, shape, dtype)
 
@@ -121,8 +123,8 @@ def _refuse(source: Source, file: File) -> NoReturn:
         raise JobError(f"{source.name} is empty")
     *names, last = "Zarr", *(found.name for found in outer_formats())
     raise JobError(
-        f"{source.name} is in no format that gpuzarr knows ({', '.join(names)} or {last}): "
-        "if it is raw binary, give its --shape and --dtype"
+        f"{source.name} is in no format that gpuzarr knows ({', '.join(names)} or {last})",
+        Remedy("if it is raw binary, give its {}", _RAW),
     )
 
 

@@ -57,7 +57,7 @@ def test_it_keeps_its_bound_on_an_unknown_field_and_says_so(tmp_path, target):
     [("time", "rounded PartType4/StellarFormationTime"), ("guessed", "for SmoothingLength")],
 )
 def test_one_that_was_wrong_is_refused_with_the_remedy(case, cause, tmp_path, target):
-    with pytest.raises(UsageError, match=f"(?s)ask to overwrite it.*{cause}"):
+    with pytest.raises(UsageError, match=f"(?s)give overwrite=True.*{cause}"):
         resume(case, tmp_path, target)
 
 

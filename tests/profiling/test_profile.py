@@ -63,7 +63,7 @@ def test_it_blames_encoding_in_dense_mode_from_memory(target, trace):
     settings = {"abs_error": 0.1, "mode": "dense", "shards": (4, 256, 256), "workers": 1}
     profile = gpuzarr.compress_store(array, target, **settings, profile=trace).profile
     assert profile.limiting_stage == "encode"
-    assert profile.advice.endswith("add workers or GPUs, or use --mode fast.")
+    assert profile.advice.endswith("add workers or GPUs, or use mode='fast'.")
 
 
 def stats(*seconds, nbytes=0, queued=0):
@@ -77,9 +77,9 @@ def stats(*seconds, nbytes=0, queued=0):
     ("stages", "limit", "remedy"),
     [
         ({"read": stats(9, queued=9), "write": stats(10)}, "read", "faster storage"),
-        ({"read": stats(9), "measure": stats(1)}, "read", "--abs-error in place of"),
-        ({"write": stats(9, nbytes=1000)}, "write", "larger --shards"),
-        ({"write": stats(9, nbytes=1 << 24)}, "write", "--mode dense"),
+        ({"read": stats(9), "measure": stats(1)}, "read", "give abs_error in place of"),
+        ({"write": stats(9, nbytes=1000)}, "write", "larger shards"),
+        ({"write": stats(9, nbytes=1 << 24)}, "write", "mode='dense'"),
         ({"to device": stats(9), "encode": stats(1)}, "to device", "the bus is full"),
         ({"to device": stats(1), "encode": stats(9)}, "encode", ": add GPUs."),
         ({"encode": stats(9), "idle": stats(7)}, "idle", "fewer workers"),

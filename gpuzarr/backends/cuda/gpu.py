@@ -10,11 +10,22 @@ import numpy as np
 
 from gpuzarr.errors import DeviceError, install_hint
 from gpuzarr.format.elements import DType
+from gpuzarr.messages import Remedy, Setting
 
 INSTALL_HINT = install_hint("cuda13") + " (or cuda12)"
-_ON_CPU = "or use the device 'cpu', which gives the same bytes"
 # `cupy.asarray` does not wait, as it first makes a pinned copy. But its pool keeps that memory.
 _MOST_STAGED_BYTES = 16 << 20
+
+
+class NoGpuError(DeviceError):
+    """CuPy or a GPU is missing. `repair` says how to get one; the remedy offers the CPU too."""
+
+    def __init__(self, message: str, repair: str) -> None:
+        super().__init__(
+            message,
+            Remedy("{}, or give {}, which makes the same bytes", repair, Setting("device", "cpu")),
+        )
+        self.repair = repair
 
 
 def import_cupy() -> Any:
@@ -22,9 +33,7 @@ def import_cupy() -> Any:
         import cupy
     except ImportError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise DeviceError(
-            f"CUDA needs CuPy and a GPU ({reason}): {INSTALL_HINT}, {_ON_CPU}"
-        ) from error
+        raise NoGpuError(f"CUDA needs CuPy and a GPU ({reason})", INSTALL_HINT) from error
     if cupy.__version__.startswith("13."):
         _load_nvrtc()
     return cupy
@@ -47,7 +56,7 @@ def gpu_count() -> int:
     except RuntimeError as error:
         count, reason = 0, str(error)
     if count == 0:
-        raise DeviceError(f"no CUDA GPU was found ({reason}): check the NVIDIA driver, {_ON_CPU}")
+        raise NoGpuError(f"no CUDA GPU was found ({reason})", "check the NVIDIA driver")
     return count
 
 

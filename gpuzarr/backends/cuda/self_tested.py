@@ -16,6 +16,7 @@ from gpuzarr.errors import DeviceError
 from gpuzarr.format.cover import Picks
 from gpuzarr.format.header import Header
 from gpuzarr.format.tiling import Shape
+from gpuzarr.messages import Remedy, Setting
 
 _lock = threading.Lock()
 _backends: dict[int, SelfTestedBackend] = {}
@@ -116,8 +117,11 @@ class SelfTestedBackend:
                     self._passed.add(name)
         if self._fault is not None:
             raise DeviceError(
-                f"{self._label} failed its self-test and will not be used: {self._fault}. "
-                "Use the device 'cpu', and report this with the output of `gpuzarr doctor`"
+                f"{self._label} failed its self-test and will not be used: {self._fault}",
+                Remedy(
+                    "give {}, and report this with the output of `gpuzarr doctor`",
+                    Setting("device", "cpu"),
+                ),
             )
 
 

@@ -13,6 +13,7 @@ from gpuzarr.cluster.clients import connected, thread_counts
 from gpuzarr.cluster.launchers.processes import Host
 from gpuzarr.cluster.launchers.scheduler import GPU_TASKS
 from gpuzarr.errors import DeviceError, JobError
+from gpuzarr.messages import Remedy, Setting
 
 _COUNTING_SECONDS = 5
 # A nanny replaces a worker well within this, if it can at all.
@@ -61,8 +62,10 @@ class GpuCluster:
             self._empty_since = now
         elif now > self._empty_since + _PATIENCE_SECONDS:
             raise JobError(
-                "dask-cuda's workers have died, and do not start again: check the GPUs with "
-                "`gpuzarr doctor`, or use the device 'cpu'"
+                "dask-cuda's workers have died, and do not start again",
+                Remedy(
+                    "check the GPUs with `gpuzarr doctor`, or give {}", Setting("device", "cpu")
+                ),
             )
 
     def close(self) -> None:

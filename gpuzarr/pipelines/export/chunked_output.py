@@ -19,6 +19,7 @@ from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import cut, whole, within
+from gpuzarr.messages import Message, Setting, must_be
 from gpuzarr.pipelines.planning.plan import ArrayPlan
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.overlap import gpu_for, run_overlapped
@@ -34,9 +35,11 @@ def check_deflate(level: Any, file_format: str) -> int:
     if level is None:
         return 0
     if isinstance(level, bool) or not isinstance(level, numbers.Integral) or level not in range(10):
-        raise UsageError(f"deflate must be a level from 0 to 9, not {level!r}")
+        raise UsageError(must_be("deflate", "a level from 0 to 9", level))
     if level and file_format not in ("hdf5", "netcdf"):
-        raise UsageError(f"deflate is for HDF5 and NetCDF files, not for {file_format}")
+        raise UsageError(
+            Message("{} is for HDF5 and NetCDF files, not for {}", Setting("deflate"), file_format)
+        )
     return int(level)
 
 

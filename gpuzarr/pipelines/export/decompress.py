@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from gpuzarr.errors import UsageError
+from gpuzarr.messages import Remedy, Setting, must_be
 from gpuzarr.pipelines.export.bound_attributes import with_bounds_recorded
 from gpuzarr.pipelines.export.chunked_output import check_deflate
 from gpuzarr.pipelines.export.files import write_file
@@ -61,11 +62,12 @@ def decompress_store(
     name = os.fspath(target)
     file_format = file_format or _FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower(), "zarr")
     if file_format not in (formats := sorted({"zarr", *_FORMATS_BY_SUFFIX.values()})):
-        raise UsageError(f"file_format must be one of {', '.join(formats)}, not {file_format!r}")
+        raise UsageError(must_be("file_format", f"one of {', '.join(formats)}", file_format))
     level = check_deflate(deflate, file_format)
     if file_format != "zarr" and client is not None:
         raise UsageError(
-            "one file cannot safely be written from several machines: use no scheduler"
+            "one file cannot safely be written from several machines",
+            Remedy("give no {}", Setting("client")),
         )
     require_device(device, client)
     folder, opened = folder_at(target, "target"), open_source(source)

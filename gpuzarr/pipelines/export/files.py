@@ -15,6 +15,7 @@ from gpuzarr.errors import UsageError, os_errors
 from gpuzarr.format.elements import DType
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import whole
+from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.export.chunked_output import ChunkWriter, Place
 from gpuzarr.pipelines.export.hdf5_output import lay_out_hdf5
 from gpuzarr.pipelines.export.netcdf_output import lay_out_netcdf, within_netcdf
@@ -172,7 +173,8 @@ def _check_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) 
         raise UsageError(f"the target {place.location} is no plain file: choose another name")
     if file and not overwrite:
         raise UsageError(
-            f"the target {place.location} exists: choose another, or ask to overwrite it"
+            f"the target {place.location} exists",
+            Remedy("choose another, or give {}", Setting("overwrite", True)),
         )
     if file and file.size and outer_format_of(file) not in _REPLACEABLE[file_format]:
         raise UsageError(

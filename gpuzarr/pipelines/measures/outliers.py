@@ -10,6 +10,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region
+from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.measures.comparison import as_reals, mask_of
 from gpuzarr.pipelines.measures.masks import Interval, Mask
 
@@ -68,8 +69,12 @@ def outlier_warnings(
     low, high = float(values[first]), float(values[first + count - 1])
     least, most = extremes
     if high - low <= _FLAT_BOUNDS * bound and most - least >= _WIDER_RANGE * (high - low):
-        yield (
+        yield Message(
+            "{}: {}",
             f"outliers stretch the range of {name} to [{least:.6g}, {most:.6g}], so the bound "
-            f"{bound:.3g} flattens most values, which lie in [{low:.6g}, {high:.6g}]: keep any "
-            "fill value that is not declared, or give a smaller absolute or a pointwise bound"
+            f"{bound:.3g} flattens most values, which lie in [{low:.6g}, {high:.6g}]",
+            Remedy(
+                "give any fill value that is not declared as {}, or give a smaller {} or a {}",
+                *map(Setting, ("keep", "abs_error", "pointwise_error")),
+            ),
         )

@@ -13,6 +13,7 @@ from gpuzarr.format.capacity import MAX_PIECE_BYTES, over_limit
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import RegularGrid
+from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.sources.core.protocol import SourceArray
 
 # A chunk is what a reader decodes at least: large enough to hide Zarr's cost for each one.
@@ -64,7 +65,7 @@ def check_lengths(name: str, lengths: Sequence[int] | None) -> Shape | None:
         return None
     given = tuple(lengths) if isinstance(lengths, Iterable) else (lengths,)
     if not all(isinstance(n, numbers.Integral) and type(n) is not bool and n > 0 for n in given):
-        raise UsageError(f"{name} must be one positive whole number for each axis, not {lengths}")
+        raise UsageError(must_be(name, "one positive whole number for each axis", lengths))
     return tuple(map(int, given))
 
 
@@ -76,13 +77,26 @@ def plan_layout(
     for name, lengths in ("chunks", chunks), ("shards", shards):
         if lengths and (nbytes := math.prod(lengths) * array.dtype.itemsize) > MAX_PIECE_BYTES:
             raise UsageError(
-                f"{name} of {lengths} are too large for a worker to hold, at "
-                f"{over_limit(nbytes, MAX_PIECE_BYTES)}: use smaller ones"
+                Message(
+                    "{} of {} are too large for a worker to hold, at {}",
+                    Setting(name),
+                    lengths,
+                    over_limit(nbytes, MAX_PIECE_BYTES),
+                ),
+                Remedy("use smaller ones"),
             )
     if chunks is None:
         chunks = _default_chunks(array, shards)
     if shards and any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
-        raise UsageError(f"shards {shards} must be whole multiples of chunks {chunks}")
+        raise UsageError(
+            Message(
+                "{} {} must be whole multiples of {} {}",
+                Setting("shards"),
+                shards,
+                Setting("chunks"),
+                chunks,
+            )
+        )
     batch = shards or default_block(array, chunks)
     # One source chunk has to fit in memory anyway.
     most = max(_values(array, _ALIGNED_BYTES), math.prod(native) * 9 // 8)

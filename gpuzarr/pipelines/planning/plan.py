@@ -15,6 +15,7 @@ from gpuzarr.codecs.configuration import codec_settings
 from gpuzarr.errors import JobError, UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import DType, is_element, is_float
 from gpuzarr.format.settings import Settings, check_settings
+from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.measures.masks import Mask, mask_for_array, with_mask_kept
 from gpuzarr.pipelines.planning import conventions
 from gpuzarr.pipelines.planning.layout import Layout, plan_layout, rereads
@@ -103,7 +104,7 @@ def make_plan(
 ) -> Plan:
     """A `plain` store is one that any reader opens: all in it is exact, and stored by zstd."""
     if zarr_format not in (2, 3):
-        raise UsageError(f"zarr_format must be 2 or 3, not {zarr_format!r}")
+        raise UsageError(must_be("zarr_format", "2 or 3", zarr_format))
     if source.is_blank:
         reason = f" that Zarr can hold ({source.not_carried[0]})" if source.not_carried else ""
         raise JobError(f"{source.name} has no array{reason}")
@@ -138,8 +139,7 @@ def _check_layout_rank(source: Source, rules: Rules) -> None:
         if ranks and (lengths := rules.defaults.get(key)) and len(lengths) not in ranks:
             largest = max(source.arrays, key=lambda array: array.nbytes)
             raise UsageError(
-                f"{key} must be one positive whole number for each axis of {largest.shape}, "
-                f"not {lengths}"
+                must_be(key, f"one positive whole number for each axis of {largest.shape}", lengths)
             )
 
 
@@ -183,7 +183,10 @@ def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any])
         elif rules.sets(name, key):
             raise UsageError(f"{key} of {given[key]} do not suit {name}, of shape {array.shape}")
     if plan.zarr_format == 2 and "shards" in lengths:
-        raise UsageError("Zarr format 2 has no shards: leave them out, or write format 3")
+        raise UsageError(
+            "Zarr format 2 has no shards",
+            Remedy("leave out {}, or give {}", Setting("shards"), Setting("zarr_format", 3)),
+        )
     # Zarr cannot shard scalars and records.
     sharded = (
         plan.zarr_format == 3
@@ -269,8 +272,13 @@ def _require_bounds(plan: Plan) -> None:
     if unbound:
         others = f" and {len(unbound) - 5} more" if len(unbound) > 5 else ""
         raise UsageError(
-            f"{', '.join(unbound[:5])}{others} need{'s' * (len(unbound) == 1)} an error bound: "
-            "give abs_error, range_error, pointwise_error or lossless=True"
+            f"{', '.join(unbound[:5])}{others} need{'s' * (len(unbound) == 1)} an error bound",
+            Remedy(
+                "give {}, {}, {} or {}; or for a snapshot, {}",
+                *(Setting(name, ...) for name in ("abs_error", "range_error", "pointwise_error")),
+                Setting("lossless", True),
+                Setting("preset", "cosmology"),
+            ),
         )
 
 
@@ -297,5 +305,6 @@ def _ome_warnings(source: Source, zarr_format: int) -> list[str]:
     for attributes in source.groups.values():
         wanted = 3 if "ome" in attributes else 2 if "multiscales" in attributes else zarr_format
         if wanted != zarr_format:
-            return [f"OME-Zarr readers expect this metadata in Zarr format {wanted}: ask for that"]
+            template = "OME-Zarr readers expect this metadata in Zarr format {}: give {}"
+            return [Message(template, wanted, Setting("zarr_format", wanted))]
     return []

@@ -13,6 +13,7 @@ from typing import Any
 
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Settings, check_settings
+from gpuzarr.messages import reworded
 from gpuzarr.pipelines.planning.layout import check_lengths
 from gpuzarr.sources.core.attributes import as_text
 from gpuzarr.storage.locations import Location
@@ -144,7 +145,7 @@ def read_recipe(path: Path) -> Rules:
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"the recipe {path} is no valid TOML: {error}") from error
     except UsageError as error:
-        raise UsageError(f"in the recipe {path}, {error}") from error
+        raise UsageError(f"in the recipe {path}, {_with_keys(error)}") from error
 
 
 def _rules(fields: Any, origin: str) -> Iterable[Rule]:
@@ -164,7 +165,12 @@ def _rules(fields: Any, origin: str) -> Iterable[Rule]:
             rest = {key: value for key, value in given.items() if key != "optional"}
             yield Rule(pattern, _checked(rest, also=["optional"]), optional, f"{origin}: {pattern}")
         except UsageError as error:
-            raise UsageError(f"for the field {pattern!r}, {error}") from error
+            raise UsageError(f"for the field {pattern!r}, {_with_keys(error)}") from error
+
+
+def _with_keys(error: UsageError) -> str:
+    """The error's text with bare keys, as a recipe and a field have neither arguments nor flags."""
+    return reworded(error.text, lambda setting: setting.name)
 
 
 def _with_folded_keys(given: Mapping[str, Any]) -> dict[str, Any]:

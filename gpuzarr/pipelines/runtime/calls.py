@@ -13,6 +13,7 @@ from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.backends.cuda.self_tested import SelfTestedBackend, self_tested_backend
 from gpuzarr.errors import DeviceError, GPUZarrError, JobError, UnreadableSourceError
 from gpuzarr.indexing.regular_grid import describe
+from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.preflight import Preflight, WorkerStatus
 from gpuzarr.profiling.timings import Recorder, Timings
@@ -122,7 +123,10 @@ class Call:
         except GPUZarrError as error:
             return error
         except MemoryError:
-            return JobError("a worker ran out of memory: use smaller shards, or fewer workers")
+            return JobError(
+                "a worker ran out of memory",
+                Remedy("use smaller {}, or fewer {}", Setting("shards"), Setting("workers")),
+            )
         except RuntimeError as error:  # the base of CUDA's errors
             return JobError(f"a worker failed: {type(error).__name__}: {error}")
 

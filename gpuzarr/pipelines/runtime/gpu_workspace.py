@@ -21,6 +21,7 @@ from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, shape_of, whole, within
+from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.measures.comparison import tested_comparer
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.workspace import Extremes, Stream, Workspace, widest
@@ -268,8 +269,8 @@ class GpuWorkspace(Workspace):
             except BatchMemoryError as error:
                 if error.was_alone and count == 1:
                     raise GpuFullError(
-                        f"the GPU has no memory for even one chunk ({error}): "
-                        "free some, or use smaller chunks"
+                        f"the GPU has no memory for even one chunk ({error})",
+                        Remedy("free some, or use smaller {}", Setting("chunks")),
                     ) from error
                 if error.was_alone:
                     self._most_chunks = count // 2

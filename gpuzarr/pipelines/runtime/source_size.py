@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from gpuzarr.errors import os_errors
+from gpuzarr.messages import Message, Setting
 from gpuzarr.pipelines.runtime.survey import Survey
 from gpuzarr.sources.core.protocol import Origin, Source
 from gpuzarr.text import size_text
@@ -32,7 +33,10 @@ def growth_warnings(before: int | None, after: int, metadata_bytes: int) -> Iter
     """Yield a warning if a store of `after` bytes is larger than its source, of `before`."""
     counted = after if after > _SMALL_STORE_BYTES else after - metadata_bytes
     if before and counted > max(before, _BLOCK_BYTES):
-        yield (
-            f"the store, at {size_text(after)}, is larger than the source is on disk, at "
-            f"{size_text(before)}: keep the source, or try a wider bound or the dense mode"
+        yield Message(
+            "the store, at {}, is larger than the source is on disk, at {}: "
+            "keep the source, or try a wider bound or {}",
+            size_text(after),
+            size_text(before),
+            Setting("mode", "dense"),
         )

@@ -28,6 +28,7 @@ from gpuzarr.cluster.launchers.local import LocalCluster, check_dashboard
 from gpuzarr.errors import UsageError
 from gpuzarr.format.header import Header
 from gpuzarr.format.settings import check_count
+from gpuzarr.messages import Message, all_of
 from gpuzarr.pipelines.runtime.calls import THIS_PROCESS, TaskContext
 from gpuzarr.pipelines.runtime.preflight import (
     GpuUse,
@@ -91,7 +92,10 @@ class Workers:
             check_client(client)
             if count or dashboard is not None:
                 raise UsageError(
-                    "workers and dashboard are for a local cluster, not for a client or scheduler"
+                    Message(
+                        "{} are for a local cluster, not for a client or scheduler",
+                        all_of(["workers", "dashboard"]),
+                    )
                 )
         if dashboard is not None:
             check_dashboard(dashboard)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from gpuzarr.errors import os_errors
+from gpuzarr.messages import Message, Setting
 from gpuzarr.pipelines.measures.masks import Mask
 from gpuzarr.pipelines.planning.plan import Plan, make_plan
 from gpuzarr.pipelines.planning.rules import EARLIER_PRESET, Rules
@@ -45,13 +46,16 @@ def _earlier_plan(plan: Plan, rules: Rules) -> Plan | None:
 
 def _warning(earlier: Plan) -> str:
     if rounded := [array.path for array in earlier.arrays if array.rule == EARLIER_PRESET]:
-        return (
-            f"version 0.1.0 began this store, and its preset rounds {', '.join(rounded)}, which "
-            "it does not know: to keep those exact, ask to overwrite the store"
+        return Message(
+            "version 0.1.0 began this store, and its preset rounds {}, which it does not know: "
+            "to keep those exact, give {}",
+            ", ".join(rounded),
+            Setting("overwrite", True),
         )
-    return (
+    return Message(
         "version 0.1.0 began this store, and knew fewer of NetCDF's rules for masks and "
-        "text: verify it against its source, or ask to overwrite it"
+        "text: verify it against its source, or give {}",
+        Setting("overwrite", True),
     )
 
 

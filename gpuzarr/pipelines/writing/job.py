@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpuzarr.errors import JobError, UnreadableSourceError, os_errors
+from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan, digest
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Runner
@@ -157,8 +158,8 @@ class Job:
         stamps = [array.survey.stamps for array in self.arrays]
         if files != self._journal.files or stamps != [survey.stamps for survey in surveys]:
             raise JobError(
-                f"the source {self.plan.source.name} changed while it was read: "
-                "wait until it is at rest, and ask to overwrite the target"
+                f"the source {self.plan.source.name} changed while it was read",
+                Remedy("wait until it is at rest, and give {}", Setting("overwrite", True)),
             )
 
     def _metadata(self) -> dict[str, bytes]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuzarr import text
+from gpuzarr.messages import Message, Setting
 from gpuzarr.pipelines.measures.outliers import outlier_warnings
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
 from gpuzarr.pipelines.runtime.workspace import Extremes, widest
@@ -254,9 +255,12 @@ def warnings_from_values(name: str, state: ArrayState) -> Iterator[str]:
 def fill_warnings(name: str, extremes: Extremes) -> Iterator[str]:
     for value in dict.fromkeys(extremes or ()):
         if _looks_like_fill(abs(value)):
-            yield (
-                f"the range of {name} reaches {value:.9g}, which looks like a fill value; "
-                "if it is one, the bound is too loose: run again and keep that value"
+            yield Message(
+                "the range of {} reaches {:.9g}, which looks like a fill value; "
+                "if it is one, the bound is too loose: run again with {}",
+                name,
+                value,
+                Setting("keep", float(value)),
             )
 
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.indexing.regular_grid import RegularGrid
+from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.planning.plan import Plan
 from gpuzarr.pipelines.writing.journal import Journal
 from gpuzarr.pipelines.writing.lock import Lock
@@ -40,7 +41,9 @@ class OtherContentError(UsageError):
     """The target holds a store that this job did not write. Overwriting would replace it."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(f"{message}: choose another target, or ask to overwrite it")
+        super().__init__(
+            message, Remedy("choose another target, or give {}", Setting("overwrite", True))
+        )
 
 
 class Target:

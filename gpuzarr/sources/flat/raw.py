@@ -12,6 +12,7 @@ import numpy as np
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.format.elements import DType, is_element, named_dtype
 from gpuzarr.format.tiling import Shape
+from gpuzarr.messages import Message, Setting, must_be
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.storage.locations import File
@@ -21,16 +22,18 @@ def check_raw(shape: Any, dtype: Any) -> tuple[Shape, DType] | None:
     if shape is None and dtype is None:
         return None
     if shape is None or dtype is None:
-        raise UsageError("a raw file needs both its shape and its dtype")
+        raise UsageError(
+            Message("a raw file needs both its {} and its {}", Setting("shape"), Setting("dtype"))
+        )
     lengths = tuple(shape) if isinstance(shape, Iterable) else (shape,)
     if not all(isinstance(n, numbers.Integral) and int(n) >= 0 for n in lengths):
-        raise UsageError(f"shape must be whole numbers, none negative, not {shape}")
+        raise UsageError(must_be("shape", "whole numbers, none negative", shape))
     try:
         parsed = named_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
     except (TypeError, ValueError, SyntaxError):
         parsed = None
     if parsed is None or not is_element(parsed):
-        raise UsageError(f"dtype must be a type of number such as f4, >f8 or uint16, not {dtype!r}")
+        raise UsageError(must_be("dtype", "a type of number such as f4, >f8 or uint16", dtype))
     return tuple(map(int, lengths)), parsed
 
 

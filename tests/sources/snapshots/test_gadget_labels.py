@@ -67,7 +67,7 @@ def test_blocks_after_the_densities_are_not_guessed(cooling, counts, tmp_path):
     assert_same(values_of(path), fields)
     [warning] = open_source(path).warnings
     assert "follows block RHO" in warning
-    assert "--blocks" in warning
+    assert "as in blocks='POS,VEL,ID," in warning
 
 
 def test_a_lone_block_after_the_densities_is_the_smoothing_length(tmp_path):

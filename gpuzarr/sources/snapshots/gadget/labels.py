@@ -15,6 +15,7 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import UsageError
+from gpuzarr.messages import Message, Setting, must_be
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.snapshots import layout
 from gpuzarr.sources.snapshots.gadget.headers import is_gadget4
@@ -58,7 +59,7 @@ def check_blocks(blocks: Any) -> tuple[str, ...]:
         return ()
     words = blocks.replace(",", " ").split() if isinstance(blocks, str) else blocks
     if not isinstance(words, Iterable):
-        raise UsageError(f"blocks must be a list of labels such as {_EXAMPLE}, not {blocks!r}")
+        raise UsageError(must_be("blocks", f"a list of labels such as {_EXAMPLE}", blocks))
     entries = [entry for entry in map(_entry, words) if entry.label.upper() != "HEAD"]
     labels = [entry.label for entry in entries]
     if tuple(labels[:3]) not in (_FIRST, ("IPOS", *_FIRST[1:])):
@@ -107,9 +108,15 @@ def label_blocks(source: Source, parts: Sequence[GadgetFile]) -> dict[str, Meani
     if unnamed:
         named = [e.label for e in entries if any(e.label in part.blocks for part in parts)]
         source.warnings.append(
-            f"Gadget's format 1 has no labels, and what follows block {(named or _FIRST)[-1]} of "
-            f"{source.name} is not certain, so it is kept exactly, as {', '.join(unnamed)}. "
-            f"To name them, list all blocks in their order, as in --blocks {_EXAMPLE}"
+            Message(
+                "Gadget's format 1 has no labels, and what follows block {} of {} is not certain, "
+                "so it is kept exactly, as {}. To name them, list all blocks in their order, "
+                "as in {}",
+                (named or _FIRST)[-1],
+                source.name,
+                ", ".join(unnamed),
+                Setting("blocks", _EXAMPLE),
+            )
         )
     return {e.label: _listed_meaning(parts, e.label, e.types) for e in entries if e.types}
 
