@@ -35,7 +35,7 @@ def default_client() -> Any:
 
 @contextlib.contextmanager
 def connected(scheduler: str, security: Any = None) -> Iterator[Any]:
-    """Yield a client of a running scheduler, which is named by its address or its scheduler file."""
+    """Yield a client of a running scheduler, given its address or its scheduler file."""
     import distributed
 
     address = _address(scheduler)

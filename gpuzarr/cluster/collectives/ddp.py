@@ -67,7 +67,7 @@ class GradientCompression:
         return self._shares / self._buckets if self._buckets else 1.0
 
     def close(self) -> None:
-        """End the hook, on every rank after the last step. With a deadline, it awaits the others."""
+        """End the hook on every rank, after the last step. With a deadline, it awaits all."""
         self._thread.shutdown()
         reducer = self._reducer
         (reducer if isinstance(reducer, DeadlineReducer) else reducer.transport).close()

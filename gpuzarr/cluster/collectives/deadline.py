@@ -216,7 +216,7 @@ class DeadlineReducer:
     def _add(
         self, rows: Array, pieces: Sequence[memoryview | None], lengths: list[int], weight: float
     ) -> None:
-        """Add one rank's pieces. After the rotation, the weight makes up for lost ones on average."""
+        """Add one rank's pieces. Once rotated, the weight makes up for lost ones on average."""
         split = _LAYOUT.size + 4 * len(lengths)
         for row, piece in zip(rows, pieces, strict=True):
             if piece is not None:

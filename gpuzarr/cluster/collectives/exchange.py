@@ -66,7 +66,7 @@ class Channel:
             self.transport.send(peer, message)
 
     def receive(self, peers: set[int], seconds: float | None = None) -> Received | None:
-        """Return the next message, of any call, or None after `seconds`. One of `peers` owes one."""
+        """Return the next message of any call, or None after `seconds`. `peers` owe one."""
         start = time.perf_counter()
         found = self.transport.receive(peers, seconds)
         if found is None:

@@ -105,7 +105,7 @@ def _words(command: str) -> list[str]:
 
 
 def _worker_arguments(address: str, key: str, interface: str | None) -> list[str]:
-    """Return options that suit `dask worker` and `dask cuda worker`. Tasks bound their own memory."""
+    """Return options for `dask worker` or `dask cuda worker`. Tasks bound their own memory."""
     options = {
         **dict.fromkeys(("tls-ca-file", "tls-cert", "tls-key"), key),
         "protocol": "tls",
@@ -120,7 +120,7 @@ def _worker_arguments(address: str, key: str, interface: str | None) -> list[str
 
 @contextlib.contextmanager
 def _running(words: list[str], host: Host, client: Any) -> Iterator[subprocess.Popen[bytes]]:
-    """Run the workers' command. If it ends, the client is closed, or the job would wait for good."""
+    """Run the workers' command. If it ends, so does the client, or the job would hang."""
     try:
         process = subprocess.Popen(
             words,

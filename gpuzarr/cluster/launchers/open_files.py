@@ -1,4 +1,4 @@
-"""Raises the limit on open files, which a scheduler meets first, with its sockets to each worker."""
+"""Raises the limit on open files, which a scheduler with many workers' sockets meets first."""
 
 from __future__ import annotations
 
