@@ -6,6 +6,7 @@ import threading
 from typing import Any
 
 from gpuzarr.backends.cuda.gpu import Gpu
+from gpuzarr.errors import DeviceError
 
 _SMALLEST_BYTES = 64 << 10
 
@@ -30,17 +31,23 @@ class PinnedRing:
         """Of all its buffers, idle or on loan."""
 
     def take(self, nbytes: int) -> Any:
-        """Borrow a NumPy array of at least so many bytes."""
+        """Borrow a NumPy array of at least so many bytes. Raises DeviceError if none is left."""
         size = pinned_size(nbytes)
         with self._lock:
             for place in reversed(range(len(self._idle))):
                 if self._idle[place].size == size:
                     return self._idle.pop(place)
             self._shrink_to(self._most_bytes - size)
-            with self._gpu.current():
-                buffer = self._gpu.pinned(size)
             self.nbytes += size
-            return buffer
+        try:
+            with self._gpu.current():  # this is slow, so other threads do not wait for it
+                return self._gpu.pinned(size)
+        except RuntimeError as error:  # CuPy raises no MemoryError for pinned memory
+            with self._lock:
+                self.nbytes -= size
+            raise DeviceError(
+                f"the GPU cannot get {size:,} bytes of pinned host memory ({error})"
+            ) from error
 
     def give_back(self, buffer: Any) -> None:
         """Return a buffer that nothing reads or writes any longer."""

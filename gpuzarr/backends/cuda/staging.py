@@ -12,6 +12,7 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -74,6 +75,7 @@ class GpuStaging:
                 if record:
                     batch.report(record, asked)
         except MemoryError as error:
+            traceback.clear_frames(error.__traceback__)  # they hold memory that the next one needs
             with self._turns:
                 self._most_batches = min(self._most_batches, max(most // 2, 1))
             raise BatchMemoryError(str(error), was_alone=most == 1) from None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.errors import GPUZarrError, UnreadableSourceError
+from gpuzarr.errors import DeviceError, GPUZarrError, UnreadableSourceError
 from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
@@ -84,7 +84,7 @@ class BlockReader:
             yield
             if self.sentinel and not self.sentinel[0].stat(self.sentinel[1]):
                 raise OSError(f"its {self.sentinel[1]} has gone, or is out of this worker's reach")
-        except MemoryError:
+        except (MemoryError, DeviceError):  # these are no fault of the source
             raise
         except Exception as error:  # each library has its own
             cause = str(error) or type(error).__name__

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+# A thread frees its last arrays just after its turn on the GPU, so one failure proves nothing.
+_TRIES_OF_ONE_CHUNK = 3
+
 
 class GpuFullError(JobError, DeviceError):
     """The GPU lacks the memory for the least work that can be given to it."""
@@ -77,6 +80,18 @@ class GpuWorkspace(Workspace):
         if self._inlet is not None:
             self._ring.discard(self._inlet)
             self._inlet = None
+
+    def read(self, block_reader: BlockReader, region: Region) -> Array:
+        """Read a region into a pinned buffer, which goes back at once if the reader ignored it."""
+        values = super().read(block_reader, region)
+        if not self._is_pinned(values):
+            self._release_inlet()
+        return values
+
+    def _is_pinned(self, values: Array) -> bool:
+        if self._inlet is None or is_on_gpu(values):  # a Dask array's blocks may be CuPy's
+            return False
+        return bool(np.may_share_memory(values, self._inlet))
 
     def strips(
         self, block_reader: BlockReader, block: int, unit: Shape
@@ -138,11 +153,15 @@ class GpuWorkspace(Workspace):
             return box, np.ndarray(values.shape, values.dtype, outlet)
 
         assert block_reader.streams
-        return iter(
-            self._in_batches(
-                restore, block_reader.blocks.region(block), block_reader.streams.chunks
-            )
-        )
+        region = block_reader.blocks.region(block)
+        parts = self._in_batches(restore, region, block_reader.streams.chunks)
+        if len(parts) == 1:
+            return iter(parts)
+        # The parts are whole chunks of the source, which may cut through the caller's units.
+        joined = np.empty(shape_of(region), parts[0][1].dtype)
+        for box, values in parts:
+            joined[within(box, region)] = values
+        return iter([(region, joined)])
 
     def inspect_decoded(
         self,
@@ -237,12 +256,9 @@ class GpuWorkspace(Workspace):
     @contextlib.contextmanager
     def _pinned(self, values: Array) -> Iterator[Array]:
         """The values in pinned memory and C order. They are copied if a reader did not do that."""
-        is_pinned = self._inlet is not None and np.may_share_memory(values, self._inlet)
-        if is_pinned and values.flags.c_contiguous:
+        if self._is_pinned(values) and values.flags.c_contiguous:
             yield values
             return
-        if not is_pinned:
-            self._release_inlet()
         buffer = self._ring.take(values.nbytes)
         try:
             copy: Array = np.ndarray(values.shape, values.dtype, buffer)
@@ -256,7 +272,7 @@ class GpuWorkspace(Workspace):
         self, work: Callable[[Region], Result], region: Region, unit: Shape
     ) -> list[Result]:
         """Do `work` on a region at once, or in halves of whole units if the GPU lacks memory."""
-        results, pending = [], [region]
+        results, pending, failures = [], [region], 0
         while pending:
             box = pending.pop()
             count = RegularGrid(shape_of(box), unit).count
@@ -265,15 +281,17 @@ class GpuWorkspace(Workspace):
                 continue
             try:
                 results.append(work(box))
+                failures = 0
                 continue
             except BatchMemoryError as error:
-                if error.was_alone and count == 1:
+                failures += error.was_alone and count == 1
+                if failures == _TRIES_OF_ONE_CHUNK:
                     raise GpuFullError(
                         f"the GPU has no memory for even one chunk ({error})",
                         Remedy("free some, or use smaller {}", Setting("chunks")),
                     ) from error
                 if error.was_alone:
-                    self._most_chunks = count // 2
+                    self._most_chunks = max(count // 2, 1)
             self._staging.release_memory()
             pending.append(box)
         return results

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import zarr
@@ -111,6 +112,21 @@ def test_blocks_that_do_not_fit_are_verified_and_restored_in_parts(
     assert same_verdict_on_both(target, source).ok
     assert main(["decompress", str(target), str(tmp_path / "a.npy"), "--device=cuda"]) == 0
     np.testing.assert_array_equal(np.load(tmp_path / "a.npy"), zarr.open(target))
+
+
+@pytest.mark.parametrize("name", ["plain.zarr", "plain.h5"])
+def test_parts_that_cut_through_the_outputs_chunks_are_restored_whole(
+    emulated, source, target, tmp_path, name
+):
+    group = zarr.create_group(zarr.storage.MemoryStore())
+    group.create_array("t", data=np.load(source))
+    gpuzarr.compress_store(group, target, **SETTINGS)
+    gpuzarr.verify_store(target, device="cuda")  # the self-tests need more room
+    emulated.machine.largest_allocation = 4 * np.prod(SETTINGS["chunks"])
+    options = ["--device=cuda", *["--deflate=1"] * name.endswith("h5")]
+    assert main(["decompress", str(target), str(tmp_path / name), *options]) == 0
+    restored = (h5py.File if name.endswith("h5") else zarr.open_group)(tmp_path / name, mode="r")
+    np.testing.assert_array_equal(restored["t"][...], zarr.open(target)["t"][...])
 
 
 def test_an_estimate_is_the_same(emulated, source, capsys):

@@ -1,10 +1,13 @@
 import threading
 
+import h5py
 import numpy as np
 import pytest
 
 import gpuzarr
 from gpuzarr.backends.cpu import usable_cores
+from gpuzarr.backends.cuda.pinned import PinnedRing
+from gpuzarr.backends.cuda.staging import Batch
 from gpuzarr.pipelines.runtime import overlap, workers
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.preflight import WorkerStatus, most_sharing_cores
@@ -183,3 +186,46 @@ def test_batches_shrink_when_the_gpu_runs_out_of_memory(emulated, source, target
     emulated.machine.largest_allocation = 1000
     with pytest.raises(gpuzarr.GPUZarrError, match="no memory for even one chunk"):
         gpuzarr.compress_store(source, tmp_path / "none", device="cuda", **SETTINGS)
+
+
+def test_one_failed_allocation_does_not_end_a_job(emulated, source, target, monkeypatch):
+    np.save(source, awkward.field((8, 32, 40)))
+    warmed_up(emulated)
+    upload, failures = Batch.upload, [MemoryError()] * 4  # the first two only end the sharing
+
+    def failing(*arguments):
+        if failures:
+            raise failures.pop()
+        return upload(*arguments)
+
+    monkeypatch.setattr(Batch, "upload", failing)
+    gpuzarr.compress_store(source, target, device="cuda", abs_error=0.01)
+    assert (failures, gpuzarr.verify_store(target, source, device="cpu").ok) == ([], True)
+
+
+def test_a_lack_of_pinned_memory_gives_way_to_the_cpu(emulated, source, target, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("cudaErrorMemoryAllocation: out of memory")
+
+    warmed_up(emulated).gpus = 1
+    monkeypatch.setattr(workers, "_SMALL_JOB_BYTES", 0)
+    monkeypatch.setattr(emulated.cuda, "alloc_pinned_memory", refuse)
+    [warning] = gpuzarr.compress_store(source, target, **SETTINGS).warnings
+    assert "bytes of pinned host memory" in warning
+    report = gpuzarr.decompress_store(target, target.with_name("back.npy"))
+    assert [name[:3] for name in report.backends] == ["cpu"]
+
+
+def test_no_pinned_buffer_is_read_after_it_is_given_back(emulated, tmp_path, monkeypatch):
+    values = np.linspace(0, 1, 4096, dtype="f4")
+    values[:20], values[20] = -np.arange(1, 21), 1e4  # too many invalid values to keep each
+    source = tmp_path / "in.h5"
+    with h5py.File(source, "w") as file:
+        file.create_dataset("t", data=values).attrs["valid_min"] = np.float32(0)
+    give_back = PinnedRing.give_back
+    monkeypatch.setattr(PinnedRing, "give_back", lambda s, b: (b.fill(255), give_back(s, b)))
+    on_gpu, on_cpu = (
+        gpuzarr.compress_store(source, tmp_path / device, device=device, range_error=1e-3).warnings
+        for device in ("cuda", "cpu")
+    )
+    assert (on_gpu, on_cpu[0][:16]) == (on_cpu, "outliers stretch")
