@@ -32,6 +32,12 @@ if(GPUZARR_TARGETS_X86_64)
   target_compile_definitions(cpu PRIVATE GPUZARR_HAS_AVX2)
 endif()
 
+check_cxx_symbol_exists(__aarch64__ "" GPUZARR_TARGETS_AARCH64)
+if(GPUZARR_TARGETS_AARCH64)
+  add_instruction_set(neon -DGPUZARR_NEON)
+  target_compile_definitions(cpu PRIVATE GPUZARR_HAS_NEON)
+endif()
+
 # A sibling of the gpuzarr package, so that Python started in a checkout still finds it.
 install(TARGETS cpu DESTINATION _gpuzarr_native)
 install(DIRECTORY codecs/common codecs/cuda DESTINATION _gpuzarr_native)

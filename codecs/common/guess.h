@@ -6,6 +6,8 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(GPUZARR_NEON)
+#include <arm_neon.h>
 #endif
 
 namespace gpuzarr {
@@ -34,7 +36,13 @@ GPUZARR_INLINE auto is_below(U a, U b) {
 template <class U>
 GPUZARR_INLINE U absolute(U x) {
 #ifdef __AVX2__
+  if constexpr (sizeof(U) == sizeof(__m128i)) return U(_mm_abs_epi32(__m128i(x)));
   if constexpr (sizeof(U) == sizeof(__m256i)) return U(_mm256_abs_epi32(__m256i(x)));
+#elif defined(GPUZARR_NEON)
+  if constexpr (sizeof(U) == sizeof(int32x4_t)) return U(vabsq_s32(int32x4_t(x)));
+#endif
+#ifdef __AVX512F__
+  if constexpr (sizeof(U) == sizeof(__m512i)) return U(_mm512_abs_epi32(__m512i(x)));
 #endif
   return lesser(x, -x);
 }

@@ -111,9 +111,8 @@ class Bitmap {
 
   // A bit for each of 32 groups.
   GPUZARR_INLINE u32 present(u32 first) const {
-    using Bytes = u8 __attribute__((vector_size(32)));
     u8 flags[32];
-    store(flags, load<Bytes>(words_ + first / 4) != 0);
+    store(flags, load<Wide<u8>>(words_ + first / 4) != 0);
     return gather_bits(flags, 7);
   }
 

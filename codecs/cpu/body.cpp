@@ -97,6 +97,9 @@ std::vector<const Kernels*> usable_kernels() {
     usable.push_back(&avx2::kKernels);
   }
 #endif
+#ifdef GPUZARR_HAS_NEON
+  usable.push_back(&neon::kKernels);
+#endif
   usable.push_back(&portable::kKernels);
   return usable;
 }

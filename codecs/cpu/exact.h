@@ -149,7 +149,7 @@ class ExactWriter {
       const u8* const lenders = kLenders.by_marks[masked[g]];
       const Lanes from = load_bytes(lenders);
       const u32 last = group[lenders[7] % 8];
-      store(group, from == 8 ? Lanes{} + lent : permute(load<Lanes>(group), from & 7));
+      store(group, select(from == 8, Lanes{} + lent, permute(load<Lanes>(group), from & 7)));
       lent = lenders[7] == 8 ? lent : last;
       next = group + kGroupSlots;
     });

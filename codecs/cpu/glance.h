@@ -68,7 +68,7 @@ class TileGlance {
   Lanes served_ = ~Lanes{};
 };
 
-#ifdef __AVX2__
+#ifdef GPUZARR_SIMD
 
 // Codes rise with the values. So if the largest error is in bound, and the least and greatest codes
 // are well inside the clear stretch, every value is served. A prescale is left to `sift`.
@@ -87,7 +87,8 @@ class AbsoluteGlance {
     ranges[E::kPlanes - 1] = {0, 0}, ranges[0] = {least, most};
     const bool is_clear =
         (least - 1.0) * plan_.step >= plan_.clear[0] && (most + 1.0) * plan_.step <= plan_.clear[1];
-    return is_clear && least > INT32_MIN && plan_.prescale == 1 && marks_of(is_close()) == 255;
+    const bool fits = least > INT32_MIN && most < INT32_MAX;
+    return is_clear && fits && plan_.prescale == 1 && marks_of(is_close()) == 255;
   }
 
  protected:
@@ -113,50 +114,44 @@ struct TileGlance<F32> : AbsoluteGlance<F32> {
 
   GPUZARR_INLINE void add(const u8* group, Codes<F32>& codes, size_t slot) {
     const FloatLanes values = load<FloatLanes>(group);
-    const __m256i code = _mm256_cvtps_epi32(values * inverse_);
-    misses_ = greater(misses_, Lanes(values - _mm256_cvtepi32_ps(code) * step_) & F32::kMagnitude);
-    keep(SignedLanes(code), codes, slot);
+    const SignedLanes code = nearest_integers(values * inverse_);
+    const FloatLanes error = values - convert_lanes<FloatLanes>(code) * step_;
+    misses_ = greater(misses_, Lanes(error) & F32::kMagnitude);
+    keep(code, codes, slot);
   }
 };
 
-// A code that needs the high plane comes out as INT32_MIN. So that plane is flat, and is not set.
+// A code that needs the high plane comes out as INT32_MIN or INT32_MAX, and fails the glance. So
+// that plane is flat, and is not set.
 template <>
 struct TileGlance<F64> : AbsoluteGlance<F64> {
   GPUZARR_INLINE explicit TileGlance(const Plan& plan) : AbsoluteGlance(plan), bound_(plan.bound) {}
 
   GPUZARR_INLINE void add(const u8* group, Codes<F64>& codes, size_t slot) {
     const auto half = [&](const u8* four) GPUZARR_LAMBDA {
-      const __m256d values = load<__m256d>(four);
-      const __m128i code = _mm256_cvtpd_epi32(values * inverse_);
-      const __m256d error =
-          _mm256_andnot_pd(_mm256_set1_pd(-0.0), values - _mm256_cvtepi32_pd(code) * step_);
-      misses_ |= Lanes(_mm256_cmp_pd(error, _mm256_set1_pd(bound_), _CMP_NLE_UQ));
+      const DoubleQuad values = load<DoubleQuad>(four);
+      const Quad code = nearest_integers(values * inverse_);
+      const auto error = Wide<u64>(values - to_doubles(code) * step_);
+      misses_ |= ~Lanes(DoubleQuad(error & F64::kMagnitude) <= bound_);
       return code;
     };
-    const __m128i front = half(group), back = half(group + 32);
-    keep(SignedLanes(_mm256_set_m128i(back, front)), codes, slot);
+    const Quad front = half(group), back = half(group + 32);
+    keep(SignedLanes(join_halves(front, back)), codes, slot);
   }
 
  private:
   const double bound_;
 };
 
-GPUZARR_INLINE void store_grid_values(u8* out, Lanes codes, double step) {
-  store(out, _mm256_cvtepi32_pd(_mm256_castsi256_si128(__m256i(codes))) * step);
-  store(out + 32, _mm256_cvtepi32_pd(_mm256_extracti128_si256(__m256i(codes), 1)) * step);
-}
-
-#else
-
-GPUZARR_INLINE void store_grid_values(u8* out, Lanes codes, double step) {
-  GPUZARR_UNROLL
-  for (u32 i = 0; i < kGroupSlots; ++i) store(out + 8 * i, double(i32(codes[i])) * step);
-}
-
 #endif
 
+GPUZARR_INLINE void store_grid_values(u8* out, Lanes codes, double step) {
+  store(out, to_doubles(low_half(codes)) * step);
+  store(out + 32, to_doubles(high_half(codes)) * step);
+}
+
 GPUZARR_INLINE void store_grid_values(u8* out, Lanes codes, float step) {
-  store(out, __builtin_convertvector(SignedLanes(codes), FloatLanes) * step);
+  store(out, convert_lanes<FloatLanes>(SignedLanes(codes)) * step);
 }
 
 // Integers of 32 bits are their own codes, and have a step of this type.

@@ -54,6 +54,9 @@ struct Kernels {
 namespace portable {
 extern const Kernels kKernels;
 }
+namespace neon {
+extern const Kernels kKernels;
+}
 namespace avx2 {
 extern const Kernels kKernels;
 }

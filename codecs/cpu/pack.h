@@ -4,8 +4,8 @@
 #include "../common/tiles.h"
 #include "groups.h"
 #include "words.h"
-#ifdef __AVX2__
-#include "groups_avx2.h"
+#ifdef GPUZARR_SIMD
+#include "groups_simd.h"
 #endif
 
 namespace gpuzarr::GPUZARR_ISA {
@@ -16,7 +16,7 @@ __attribute__((noinline)) void stage_groups(const u32* residuals, size_t groups,
                                             PackedGroups& packed) {
 #pragma GCC unroll 1
   for (size_t first = 0; first < groups; first += 8, residuals += 8 * kGroupSlots) {
-#ifdef __AVX2__
+#ifdef GPUZARR_SIMD
     store_bytes(packed.widths + first,
                 stage_eight_groups<kZigzag>(residuals, packed.staged + first));
 #else
@@ -132,7 +132,7 @@ void unpack_groups(const u8* in, const u8* widths, size_t groups, u32* residuals
 #pragma GCC unroll 2
   for (size_t g = 0; g < groups; in += widths[g++]) {
     const u32 width = widths[g];
-#ifdef __AVX2__
+#ifdef GPUZARR_SIMD
     const Lanes values = width <= kMaxShuffledWidth<false> ? unpack_shuffled_group<false>(in, width)
                                                            : unpack_group(in, width);
 #else
@@ -177,7 +177,7 @@ struct NarrowGroups {
 
   GPUZARR_INLINE Lanes operator()(const u32*) {
     const size_t width = *widths++;
-#ifdef __AVX2__
+#ifdef GPUZARR_SIMD
     static_assert(kMaxNarrowWidth == kMaxShuffledWidth<true>);
     const Lanes values = unpack_shuffled_group<true>(bytes, width);
 #else

@@ -127,7 +127,7 @@ __attribute__((noinline)) void unpredict_rows(Source source, u32* slots, const T
       u32* const row = slice + y * length;
       const auto line = sink.line(tile, z, y);
       RunningSum slopes, sums;
-      Lanes second_lane{0, ~0u}, before = {}, last = {};
+      Lanes second_lane{0, ~0u, 0, 0, 0, 0, 0, 0}, before = {}, last = {};
       const auto next = [&](size_t x) GPUZARR_LAMBDA {
         Lanes v = source(row + x);
         if constexpr (kOrder == 2) {

@@ -135,7 +135,7 @@ struct GridSink {
     GPUZARR_INLINE void put_end(size_t columns, Lanes before, Lanes last) const {
       const Lanes places = Lanes{0, 1, 2, 3, 4, 5, 6, 7} + u32(columns % kGroupSlots);
       put(columns - kGroupSlots,
-          places < 8 ? permute(before, places & 7) : permute(last, places & 7));
+          select(places < 8, permute(before, places & 7), permute(last, places & 7)));
     }
   };
 

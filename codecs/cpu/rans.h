@@ -10,15 +10,17 @@ namespace gpuzarr::GPUZARR_ISA {
 // read.
 constexpr u32 kHalvesOverrun = kVectorLanes;
 
-#ifdef __AVX2__
+#ifdef GPUZARR_SIMD
 
 // For each set of lanes, the byte shuffles between them and consecutive halves.
 struct HalfShuffles {
   alignas(16) u8 to_lanes[256][16], to_end[256][16];
+  u8 bytes[256];  // of the halves
 
-  constexpr HalfShuffles() : to_lanes(), to_end() {
+  constexpr HalfShuffles() : to_lanes(), to_end(), bytes() {
     for (u32 marks = 0; marks < 256; ++marks) {
       const u32 count = __builtin_popcount(marks);
+      bytes[marks] = u8(2 * count);
       for (u32 byte = 0, taken = 0; byte < 16; ++byte) {
         to_lanes[marks][byte] = 0x80;
         if (!(marks >> byte / 2 & 1)) continue;
@@ -30,72 +32,68 @@ struct HalfShuffles {
 };
 inline constexpr HalfShuffles kHalfShuffles;
 
-// Plain loads beat the gather instruction on AMD's cores, and on Intel's since their mitigations.
-template <class Index>
-GPUZARR_INLINE Lanes gather(const u32* table, const Index* index) {
-  const auto at = [=](u32 i) GPUZARR_LAMBDA { return _mm256_set1_epi32(table[index[i]]); };
-  const auto pair = [=](u32 i)
-                        GPUZARR_LAMBDA { return _mm256_blend_epi32(at(i), at(i + 1), 0xAA); };
-  return Lanes(_mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xCC),
-                                  _mm256_blend_epi32(pair(4), pair(6), 0xCC), 0xF0));
+GPUZARR_INLINE size_t bytes_of_halves(u32 marks) {
+#ifdef __AVX2__
+  return 2 * count_bits(marks);
+#else
+  return kHalfShuffles.bytes[marks];  // aarch64 counts bits only in vector registers
+#endif
 }
 
 GPUZARR_INLINE void refill(Lanes& state, const u8*& next) {
   const Lanes low = Lanes((state >> 16) == 0);
   const u32 marks = marks_of(low);
-  const __m128i halves =
-      _mm_shuffle_epi8(load<__m128i>(next), load<__m128i>(kHalfShuffles.to_lanes[marks]));
-  state = state << (low & 16) | Lanes(_mm256_cvtepu16_epi32(halves));
-  next += 2 * count_bits(marks);
+  const Quad halves = shuffle_bytes(load<Quad>(next), load<Quad>(kHalfShuffles.to_lanes[marks]));
+  state = state << (low & 16) | widen_shorts(halves);
+  next += bytes_of_halves(marks);
 }
 
 GPUZARR_INLINE void spill(Lanes& state, Lanes full, u8*& start) {
   const u32 marks = marks_of(full);
-  const __m256i low = __m256i(state & 0xFFFF);
-  const __m128i halves =
-      _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
-  store(start - 16, _mm_shuffle_epi8(halves, load<__m128i>(kHalfShuffles.to_end[marks])));
-  start -= 2 * count_bits(marks);
+  store(start - 16, shuffle_bytes(low_shorts(state), load<Quad>(kHalfShuffles.to_end[marks])));
+  start -= bytes_of_halves(marks);
   state >>= full & 16;
 }
 
 #else
 
-template <class Index>
-GPUZARR_INLINE Lanes gather(const u32* table, const Index* index) {
-  Lanes found;
-  GPUZARR_UNROLL
-  for (u32 i = 0; i < kVectorLanes; ++i) found[i] = table[index[i]];
-  return found;
-}
-
 GPUZARR_INLINE void refill(Lanes& state, const u8*& next) {
+  const Lanes low = Lanes((state >> 16) == 0);
+  u32 halves[kVectorLanes];
   GPUZARR_UNROLL
-  for (u32 i = 0; i < kVectorLanes; ++i) {
-    const u32 low = state[i] < kLowState;
-    state[i] = state[i] << 16 * low | (load<u16>(next) & -low);
-    next += 2 * low;
-  }
+  for (u32 i = 0; i < kVectorLanes; ++i) halves[i] = load<u16>(next), next += 2 & low[i];
+  state = select(low != 0, state << 16 | load<Lanes>(halves), state);
 }
 
 GPUZARR_INLINE void spill(Lanes& state, Lanes full, u8*& start) {
   GPUZARR_UNROLL
-  for (u32 i = kVectorLanes; i-- > 0;) {
-    store(start - 2, u16(state[i]));
-    start -= 2 & full[i];
-    state[i] >>= 16 & full[i];
-  }
+  for (u32 i = kVectorLanes; i-- > 0;) store(start - 2, u16(state[i])), start -= 2 & full[i];
+  state = select(full != 0, state >> 16, state);
 }
 
 #endif
 
+// Plain loads beat the gather instruction on AMD's cores, and on Intel's since their mitigations.
+template <class Index>
+GPUZARR_INLINE Lanes gather(const u32* table, const Index* index) {
+#ifdef __AVX2__
+  const auto at = [=](u32 i) GPUZARR_LAMBDA { return _mm256_set1_epi32(table[index[i]]); };
+  const auto pair = [=](u32 i)
+                        GPUZARR_LAMBDA { return _mm256_blend_epi32(at(i), at(i + 1), 0xAA); };
+  return Lanes(_mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xCC),
+                                  _mm256_blend_epi32(pair(4), pair(6), 0xCC), 0xF0));
+#else
+  const auto at = [=](u32 i) GPUZARR_LAMBDA { return table[index[i]]; };
+  return Lanes{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
+#endif
+}
+
 // The quotient is under 2^22, so a float's estimate of it is off by 1 at most.
 GPUZARR_INLINE Lanes divide(Lanes number, Lanes divisor) {
-  using Floats = float __attribute__((vector_size(sizeof(Lanes))));
+  using Floats = FloatLanes;
   using Signed = decltype(number < divisor);
   const Floats inverse = 2.0f / Floats(float_bits(divisor));
-  const Lanes estimate =
-      Lanes(__builtin_convertvector(Floats(float_bits(number >> 1)) * inverse, Signed));
+  const Lanes estimate = Lanes(convert_lanes<Signed>(Floats(float_bits(number >> 1)) * inverse));
   const Signed rest = Signed(number - estimate * divisor);
   return estimate + Lanes(rest >> 31) - Lanes(rest > Signed(divisor - 1));
 }

@@ -11,7 +11,7 @@ int main() {
   Plan plan;
   while (std::fread(&plan, sizeof plan, 1, stdin) == 1) {
     if (!is_valid(plan)) return 1;
-    Job job{*usable_kernels().front(), plan, {}, 2};
+    Job job{GPUZARR_ISA::kKernels, plan, {}, 2};
     i64 bytes = plan.item_size;
     for (int axis = 3; axis >= 0; --axis) job.view.stride[axis] = bytes, bytes *= plan.extent[axis];
 

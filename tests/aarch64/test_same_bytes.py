@@ -23,15 +23,19 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.fixture(scope="module")
-def program():
+@pytest.fixture(scope="module", params=["neon", "portable"])
+def program(request):
     """Built with the flags of a wheel, since aarch64 fuses multiply and add unless told not to."""
     options = re.findall(r"compile_options\((.*)\)", (ROOT / "CMakeLists.txt").read_text())
     flags = [flag for flag in " ".join(options).split() if flag.startswith("-")]
-    flags += ["-static", "-pthread", "-DGPUZARR_ISA=portable", '-DGPUZARR_ISA_NAME="portable"']
+    name = request.param
+    flags += ["-static", "-pthread", f"-DGPUZARR_ISA={name}", f'-DGPUZARR_ISA_NAME="{name}"']
+    flags += ["-DGPUZARR_NEON"] if name == "neon" else []
+    # The list of usable instruction sets is never asked for, so the others need not be built.
+    flags += ["-ffunction-sections", "-Wl,--gc-sections"]
     driver = ROOT / "tests" / "aarch64" / "round_trip.cpp"
     return build(
-        "aarch64",
+        f"aarch64-{name}",
         [*flags, driver, CODECS / "cpu" / "body.cpp", CODECS / "cpu" / "kernels.cpp"],
         sources=[driver, *sources_in(CODECS / "common", CODECS / "cpu")],
         compiler=["aarch64-linux-gnu-g++"],

@@ -1,16 +1,13 @@
-// The AVX2 forms of groups.h, for the widths that real data mostly has. They use variable shifts
-// and not pext, which is slow on AMD processors before Zen 3.
+// The AVX2 and NEON forms of groups.h, for the widths that real data mostly has. They use variable
+// shifts and not pext, which is slow on AMD processors before Zen 3.
 #pragma once
 
 #include "groups.h"
 
 namespace gpuzarr::GPUZARR_ISA {
 
-using Quads = u64 __attribute__((vector_size(32)));
-using Shorts = u16 __attribute__((vector_size(32)));
-
-// Several groups are packed at once, one to a lane of `V`: eight groups of up to 8 bits in Lanes,
-// or four of up to 16 in Quads. `front` and `back` each have four of a group's values.
+// Several groups are packed at once, one to a lane of `V`: groups of up to 8 bits in lanes of 32,
+// or of up to 16 in lanes of 64. `front` and `back` each have four of a group's values.
 template <class V>
 struct PackedLanes {
   static constexpr u32 kBits = 8 * sizeof(V{}[0]), kField = kBits / 4;
@@ -23,26 +20,20 @@ struct PackedLanes {
     width = highest_bit(any | 2) + 1;
 
     const V rest = close_up(back);
-    low = close_up(front) | shift_up(rest, width << 2);
+    low = close_up(front) | rest << (width + width) << (width + width);
     high = rest >> (kBits - (width << 2));
 
     const V but_one = low & (low - 1);
-    const V sparse = V(((but_one & (but_one - 1)) | any >> 2) == 0);
+    const auto sparse = ((but_one & (but_one - 1)) | any >> 2) == 0;
     const V byte = highest_bit(low ^ but_one) | highest_bit(low) << 4;
-    low = V(_mm256_blendv_epi8(__m256i(low), __m256i(byte), __m256i(sparse)));
-    width += sparse + V(any == 0);  // each is -1 where true: 2 becomes 1, or 0
+    low = select(sparse, byte, low);
+    width += V(sparse) + V(any == 0);  // each is -1 where true: 2 becomes 1, or 0
   }
 
  private:
   // For lanes in 1..65535.
   static GPUZARR_INLINE V highest_bit(V x) {
-    return (V(_mm256_cvtepi32_ps(__m256i(x))) >> 23) - 127;
-  }
-
-  // Unlike <<, this is defined for a shift by the whole lane.
-  static GPUZARR_INLINE V shift_up(V x, V count) {
-    if constexpr (kBits == 32) return V(_mm256_sllv_epi32(__m256i(x), __m256i(count)));
-    else return V(_mm256_sllv_epi64(__m256i(x), __m256i(count)));
+    return (V(float_bits(Native<u32, sizeof x>(x))) >> 23) - 127;
   }
 
   // Moves a lane's four fields together, to `width` bits each.
@@ -52,6 +43,8 @@ struct PackedLanes {
     return (x & low_bits(2 * kField)) | x >> 2 * kField << (width + width);
   }
 };
+
+#ifdef __AVX2__
 
 // Two groups at 16 bits a value. Anything wider comes out as 65534 or more.
 template <bool kZigzag>
@@ -68,8 +61,8 @@ GPUZARR_INLINE __m256i narrow_two_groups(const u32* residuals) {
 
 // Returns the widths.
 GPUZARR_INLINE __m256i stage_four_wide_groups(__m256i ab, __m256i cd, PackedGroups::Bytes* out) {
-  const PackedLanes<Quads> packed(Quads(_mm256_permute2x128_si256(ab, cd, 0x20)),
-                                  Quads(_mm256_permute2x128_si256(ab, cd, 0x31)));
+  const PackedLanes<Wide<u64>> packed(Wide<u64>(_mm256_permute2x128_si256(ab, cd, 0x20)),
+                                      Wide<u64>(_mm256_permute2x128_si256(ab, cd, 0x31)));
   store(out, _mm256_unpacklo_epi64(__m256i(packed.low), __m256i(packed.high)));
   store(out + 2, _mm256_unpackhi_epi64(__m256i(packed.low), __m256i(packed.high)));
   return __m256i(packed.width);
@@ -83,7 +76,7 @@ GPUZARR_INLINE Lanes stage_eight_groups(const u32* residuals, PackedGroups::Byte
   for (u32 i = 0; i < 4; ++i)
     pairs[i] = narrow_two_groups<kZigzag>(residuals + 2 * i * kGroupSlots);
   const __m256i any = pairs[0] | pairs[1] | pairs[2] | pairs[3];
-  if (__builtin_expect(!_mm256_testz_si256(any, __m256i(Shorts{} + 0xFF00)), 0)) {
+  if (__builtin_expect(!_mm256_testz_si256(any, __m256i(Wide<u16>{} + 0xFF00)), 0)) {
     return Lanes(_mm256_packus_epi32(stage_four_wide_groups(pairs[0], pairs[2], out),
                                      stage_four_wide_groups(pairs[1], pairs[3], out + 4)));
   }
@@ -102,6 +95,60 @@ GPUZARR_INLINE void store_bytes(u8* bytes, Lanes v) {
   const __m128i shorts = __m128i(narrow(v));
   store(bytes, _mm_cvtsi128_si64(_mm_packus_epi16(shorts, shorts)));
 }
+
+#else
+
+// One group at 16 bits a value. Anything wider comes out as 65534 or more.
+template <bool kZigzag>
+GPUZARR_INLINE uint16x8_t narrow_group(const u32* residuals) {
+  const Lanes v = load<Lanes>(residuals);
+  if constexpr (kZigzag) {
+    const int16x8_t all = vqmovn_high_s32(vqmovn_s32(int32x4_t(v.low)), int32x4_t(v.high));
+    return veorq_u16(vshlq_n_u16(uint16x8_t(all), 1), vcltzq_s16(all));
+  } else {
+    return vqmovn_high_u32(vqmovn_u32(uint32x4_t(v.low)), uint32x4_t(v.high));
+  }
+}
+
+// As `stage_group` does for one, to every second place from `out`. Returns the widths.
+template <bool kZigzag>
+GPUZARR_INLINE Quad stage_four_groups(const u32* residuals, PackedGroups::Bytes* out) {
+  uint16x8_t groups[4];
+  GPUZARR_UNROLL
+  for (u32 i = 0; i < 4; ++i) groups[i] = narrow_group<kZigzag>(residuals + i * kGroupSlots);
+  if (__builtin_expect(vmaxvq_u16(groups[0] | groups[1] | groups[2] | groups[3]) > 255, 0)) {
+    const auto two = [&](u32 i) GPUZARR_LAMBDA {
+      using Longs = Native<u64, 16>;
+      const Longs a = Longs(groups[i]), b = Longs(groups[i + 1]);
+      const PackedLanes<Longs> packed(Longs{a[0], b[0]}, Longs{a[1], b[1]});
+      store(out + 2 * i, Longs{packed.low[0], packed.high[0]});
+      store(out + 2 * i + 2, Longs{packed.low[1], packed.high[1]});
+      return Quad(packed.width);
+    };
+    return shuffle<0, 2, 4, 6>(two(0), two(2));
+  }
+  const Quad early = Quad(vuzp1q_u8(uint8x16_t(groups[0]), uint8x16_t(groups[1])));
+  const Quad late = Quad(vuzp1q_u8(uint8x16_t(groups[2]), uint8x16_t(groups[3])));
+  const PackedLanes<Quad> packed(shuffle<0, 2, 4, 6>(early, late),
+                                 shuffle<1, 3, 5, 7>(early, late));
+  const Quad front = shuffle<0, 4, 1, 5>(packed.low, packed.high);
+  const Quad back = shuffle<2, 6, 3, 7>(packed.low, packed.high);
+  store(out, front), store(out + 2, shuffle<2, 3, 0, 1>(front, front));
+  store(out + 4, back), store(out + 6, shuffle<2, 3, 0, 1>(back, back));
+  return packed.width;
+}
+
+template <bool kZigzag>
+GPUZARR_INLINE Lanes stage_eight_groups(const u32* residuals, PackedGroups::Bytes* out) {
+  return {stage_four_groups<kZigzag>(residuals, out),
+          stage_four_groups<kZigzag>(residuals + 4 * kGroupSlots, out + 1)};
+}
+
+GPUZARR_INLINE void store_bytes(u8* bytes, Lanes v) {
+  vst1_u8(bytes, vmovn_u16(uint16x8_t(narrow(v))));
+}
+
+#endif
 
 // A narrow group fits one 16-byte load. Otherwise the upper four lanes load from byte width / 2,
 // which works as long as four bytes hold any value, whatever bit it starts at.
@@ -144,10 +191,9 @@ GPUZARR_INLINE Lanes unpack_shuffled_group(const u8* in, size_t width) {
   asm("" : "+r"(expanded));  // keeps the next line free of a branch, which would mispredict
   const u8* from = width == kSparseWidth ? expanded : in;
   const auto& entry = kTable.by_width[width];
-  const __m256i bytes =
-      kNarrow ? _mm256_broadcastsi128_si256(load<__m128i>(from))
-              : _mm256_set_m128i(load<__m128i>(from + width / 2), load<__m128i>(from));
-  const Lanes windows = Lanes(_mm256_shuffle_epi8(bytes, load<__m256i>(entry.shuffle)));
+  const Lanes bytes =
+      kNarrow ? load_twice(from) : join_halves(load<Quad>(from), load<Quad>(from + width / 2));
+  const Lanes windows = shuffle_bytes(bytes, load<Lanes>(entry.shuffle));
   return windows >> load<Lanes>(entry.shift) & load<Lanes>(entry.mask);
 }
 
