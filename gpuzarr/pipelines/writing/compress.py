@@ -29,26 +29,26 @@ def run_job(job: Job, target: str, label: str, *, dry_run: bool = False) -> Repo
         return replace(report, warnings=tuple(warnings), source_nbytes_on_disk=on_disk)
 
     start = time.perf_counter()
-    status = job.run(label)
+    work, status = job.run(label)
     not_carried = list(plan.not_carried)
-    for array in job.arrays:
+    for array in work.arrays:
         name = field_name(plan.source, array.plan.source)
         warnings += warnings_from_values(name, array)
         not_carried += array.survey.not_carried(name)
-    on_disk = size_on_disk(plan.source, [array.survey for array in job.arrays])
-    stored = job.metadata_bytes + sum(array.nbytes for array in job.arrays)
+    on_disk = size_on_disk(plan.source, [array.survey for array in work.arrays])
+    stored = work.metadata_bytes + sum(array.nbytes for array in work.arrays)
     if any(array.settings for array in plan.arrays):  # a plain copy is expected to be larger
-        warnings += growth_warnings(on_disk, stored, job.metadata_bytes)
+        warnings += growth_warnings(on_disk, stored, work.metadata_bytes)
     return replace(
         report,
         status=status,
-        arrays=tuple(map(finished_array, job.arrays)),
+        arrays=tuple(map(finished_array, work.arrays)),
         warnings=(*warnings, *job.runner.workers.warnings),
         not_carried=tuple(not_carried),
         compressed_nbytes=stored,
         source_nbytes_on_disk=on_disk,
         seconds=time.perf_counter() - start - job.runner.workers.starting_seconds,
-        backends=tuple(sorted({name for array in job.arrays for name in array.backends})),
+        backends=tuple(sorted({name for array in work.arrays for name in array.backends})),
     )
 
 

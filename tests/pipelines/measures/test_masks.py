@@ -195,7 +195,7 @@ def test_the_sample_is_small_however_the_array_is_cut(shape):
 def test_a_job_that_the_first_release_began_is_resumed(tmp_path, target, monkeypatch):
     source = write(tmp_path / "in.nc", temperatures(), fill=False, valid_min=np.float32(0))
 
-    def stop(_):
+    def stop(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
