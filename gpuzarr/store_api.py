@@ -8,8 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpuzarr.cosmology.evidence import Evidence, check_request, compare_spectra, subjects_of
-from gpuzarr.cosmology.plot import draw_evidence
+from gpuzarr.cosmology.analysis import PowerSpectrumAnalysis
 from gpuzarr.cosmology.preset import cosmology_bounds, rounding_warnings
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Keep, Limits
@@ -18,6 +17,7 @@ from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.workers import Workers, decoding_headers, require_device
+from gpuzarr.pipelines.verification.analysis import Analysis
 from gpuzarr.pipelines.verification.plot import check_plot, draw
 from gpuzarr.pipelines.verification.verdict import Verdict
 from gpuzarr.pipelines.verification.verify import Verification
@@ -32,7 +32,8 @@ from gpuzarr.sources.snapshots.rereading import old_store_warnings
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 
 _PRESETS = {"cosmology": cosmology_bounds}
-_GIVE_SOURCE = Remedy("give {}", Setting("source", ...))
+ANALYSES: tuple[type[Analysis], ...] = (PowerSpectrumAnalysis,)
+"""The further checks that `verify_store` can make, in the order in which they run."""
 
 
 def compress_store(
@@ -182,14 +183,14 @@ def verify_store(
         blocks: By default, those that were listed when the store was made.
             The rest are as for `compress_store`.
     """
-    request = check_request(power_spectrum, spectrum_tolerance, spectrum_mesh, device)
-    if source is None and (request or plot is not None or shape is not None or dtype is not None):
-        raise UsageError(
-            "a power spectrum, a plot, a shape and a dtype need a source to verify against",
-            _GIVE_SOURCE,
-        )
-    if source is None and blocks is not None:
-        raise UsageError("a list of blocks needs a source to verify against", _GIVE_SOURCE)
+    options = dict(locals())  # the arguments, from which each analysis takes its own
+    analyses = [analysis for kind in ANALYSES if (analysis := kind.from_options(options))]
+    if source is None:
+        given = {"a plot": plot, "a shape": shape, "a dtype": dtype, "a list of blocks": blocks}
+        names = [a.name for a in analyses] + [n for n, value in given.items() if value is not None]
+        if names:
+            remedy = Remedy("give {}", Setting("source", ...))
+            raise UsageError(f"{names[0]} needs a source to verify against", remedy)
     require_device(device, client)
     check = Verification(open_source(target, storage_options=storage_options, tolerate_faults=True))
     origin = None
@@ -202,15 +203,12 @@ def verify_store(
             for_store=check.store,
             storage_options=storage_options,
         )
-        check.compare_with(origin)
+        check.compare_with(origin, analyses)
         check.warnings += old_store_warnings(origin)
         check.warnings += rounding_warnings(check.store) if origin.is_for_old_store else []
-        if request:
-            subjects_of(origin)  # before hours go into verifying
         if plot is not None:
             check_plot(plot, [*check.store.places, *origin.places])
 
-    evidence: list[Evidence] = []
     sources = [origin, check.store] if origin else [check.store]
     team = Workers(
         sources,
@@ -219,16 +217,12 @@ def verify_store(
         device=device,
         headers=decoding_headers(check.store),
         compares=origin is not None,
+        has_other_gpu_work=any(analysis.uses_gpu for analysis in analyses),
         progress=progress,
     )
     with Runner(team, progress=progress) as runner:
         check.run(runner, with_histograms=plot is not None)
-        if origin and request:
-            evidence += compare_spectra(runner, origin, check.pairs, request)
     check.warnings += team.warnings
-    check.warnings += [warning for found in evidence for warning in found.warnings]
     if plot is not None:
-        worst_first = sorted(evidence, key=lambda found: -found.verdict.max_deviation)
-        rows = [partial(draw_evidence, found) for found in worst_first]
-        check.warnings += draw(plot, check.pictures(), rows)
-    return check.verdict([found.verdict for found in evidence])
+        check.warnings += draw(plot, check.pictures(), check.analysis_rows())
+    return check.verdict()

@@ -7,9 +7,8 @@ both spectra again, so the verdict does not depend on the device.
 from __future__ import annotations
 
 import math
-import numbers
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,12 +19,12 @@ from gpuzarr.cosmology.measuring import Measurement, Measurer
 from gpuzarr.cosmology.meshes import GridMeshes, ParticleMeshes
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import is_element, is_float
-from gpuzarr.messages import Message, Remedy, Setting, must_be
+from gpuzarr.messages import Message, Setting
 from gpuzarr.pipelines.planning.plan import field_name
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Runner
+from gpuzarr.pipelines.verification.pair import Pair
 from gpuzarr.pipelines.verification.verdict import SpectrumVerdict
-from gpuzarr.pipelines.verification.verify import Pair
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
 
@@ -63,25 +62,6 @@ class Evidence(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def check_request(
-    wanted: bool, tolerance: float | None, cells: int | None, device: str | None = None
-) -> Request | None:
-    """Check the user's options. None means that no spectrum is wanted."""
-    if not wanted:
-        if tolerance is not None or cells is not None:
-            raise UsageError(
-                "a tolerance and a mesh are for the power spectrum",
-                Remedy("give {} too", Setting("power_spectrum", True)),
-            )
-        return None
-    tolerance = TOLERANCE if tolerance is None else tolerance
-    if not (isinstance(tolerance, numbers.Real) and 0 < tolerance < math.inf):
-        raise UsageError(must_be("spectrum_tolerance", "a positive share, such as 0.01", tolerance))
-    if cells is not None and not (isinstance(cells, numbers.Integral) and cells in CELLS):
-        raise UsageError(must_be("spectrum_mesh", f"from {CELLS[0]} to {CELLS[-1]} cells", cells))
-    return Request(float(tolerance), cells and int(cells), device)
-
-
 def subjects_of(source: Source) -> list[SourceArray]:
     """The positions of each type of particle, and the density grids. It is an error if none."""
     subjects = [a for a in source.arrays if _is_subject(field_name(source, a), a)]
@@ -104,25 +84,21 @@ def _is_subject(name: str, array: SourceArray) -> bool:
 
 
 def compare_spectra(
-    runner: Runner, source: Source, pairs: Sequence[Pair], request: Request
-) -> Iterator[Evidence]:
-    """`pairs` have been verified, so their extremes are known. Damaged ones are left out."""
-    sound = {pair.stored.path: pair for pair in pairs if pair.original and pair.is_sound}
-    for array in subjects_of(source):
-        if (pair := sound.get(array.path)) is None:
-            continue
-        box, stats = layout.box_of(source), pair.findings.stats
-        meshes: ParticleMeshes | GridMeshes
-        masses = None
-        if len(array.shape) == 3:
-            meshes = GridMeshes(box or layout.Box((0.0,) * 3, array.shape), array.shape)
-        else:
-            side = stats.most - stats.least
-            around = ((stats.least,) * 3, (side,) * 3) if 0 < side < math.inf else None
-            box = box or layout.Box(*(around or ((0.0,) * 3, (1.0,) * 3)))
-            meshes = ParticleMeshes(box, request.cells or _cells_for(array.shape[0]))
-            masses = _masses_of(array, sound)
-        yield _compare(runner, pair, masses, meshes, request)
+    runner: Runner, source: Source, pair: Pair, sound: Mapping[str, Pair], request: Request
+) -> Evidence:
+    """Compare the spectrum of one array in a store with its source's.
+
+    The pair has been verified, so its extremes are known. `sound` may hold its particles' masses.
+    """
+    box, stats, shape = layout.box_of(source), pair.findings.stats, pair.stored.shape
+    if len(shape) == 3:
+        grid = GridMeshes(box or layout.Box((0.0,) * 3, shape), shape)
+        return _compare(runner, pair, None, grid, request)
+    side = stats.most - stats.least
+    around = ((stats.least,) * 3, (side,) * 3) if 0 < side < math.inf else None
+    box = box or layout.Box(*(around or ((0.0,) * 3, (1.0,) * 3)))
+    meshes = ParticleMeshes(box, request.cells or _cells_for(shape[0]))
+    return _compare(runner, pair, _masses_of(pair.stored, sound), meshes, request)
 
 
 def _masses_of(positions: SourceArray, sound: Mapping[str, Pair]) -> Pair | None:

@@ -108,7 +108,7 @@ def test_a_running_scheduler_does_the_work(array):
         ("decompress in.npy text --format raw", 2, "exists.*give --overwrite"),
         ("verify in.npy", 1, "no Zarr store"),
         ("verify out", 2, "does not exist"),
-        ("verify in.npy --plot out.png", 2, "need a source .*: give --against SOURCE"),
+        ("verify in.npy --plot out.png", 2, "plot needs a source .*: give --against SOURCE"),
         ("info text", 1, "no format"),
         ("estimate text", 1, "no format"),
         ("decompress in.npy in.npy --overwrite", 2, "overlaps"),

@@ -162,7 +162,7 @@ def test_the_deviation_is_that_of_the_stored_values(source, target):
     ("options", "message"),
     [
         ({"power_spectrum": True}, "nothing to take a power spectrum of"),
-        ({"power_spectrum": True, "source": None}, "need a source"),
+        ({"power_spectrum": True, "source": None}, "spectrum needs a source"),
         ({"spectrum_mesh": 64}, "give power_spectrum=True too"),
         ({"power_spectrum": True, "spectrum_mesh": 1}, "from 4 to"),
         ({"power_spectrum": True, "spectrum_tolerance": np.nan}, "positive share"),

@@ -93,6 +93,15 @@ def test_the_command_takes_the_spectrum_on_the_gpu(snapshot, target, transforms,
     np.testing.assert_allclose(spectrum["store_power"], expected.store_power, rtol=1e-9)
 
 
+@pytest.mark.usefixtures("cupy")
+def test_a_plain_zarr_store_has_its_spectrum_taken_on_the_gpu(target, transforms):
+    grid = grid_of("f4")
+    zarr.create_array(target, data=grid)
+    found = verify(target, grid, "cuda")
+    assert (found.ok, transforms) == (True, ["cuda", "cuda"])
+    assert_alike(found, verify(target, grid, "cpu"))
+
+
 def test_the_meshes_are_on_the_callers_gpu(emulated, snapshot, target, monkeypatch):
     seen, zeros = set(), emulated.zeros
 

@@ -82,7 +82,7 @@ class Preflight:
         name = worker_name(worker)
         if fault := _version_fault(_find_version(), self.version) or self._source_fault():
             return WorkerStatus(name, fault)
-        if self.gpu_use is GpuUse.NEVER or not self.headers:
+        if self.gpu_use is GpuUse.NEVER:
             return WorkerStatus(name)
         if self.gpu_use is GpuUse.IF_OWN and not has_own_gpu(worker):
             return WorkerStatus(name)

@@ -71,8 +71,9 @@ def distinct_headers(headers: Iterable[Header]) -> list[Header]:
 class Workers:
     """Chooses, starts and checks those who run a job's tasks.
 
-    `headers` name the kernels that the job needs. Without any, it has no use for a GPU. With
-    `compares`, it needs the kernel that compares values too.
+    `headers` name the kernels that the job needs. With `compares`, it needs the kernel that
+    compares decoded values too. Without headers it has no use for a GPU, unless it
+    `has_other_gpu_work`, such as a power spectrum.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class Workers:
         device: str | None = None,
         headers: Sequence[Header] = (),
         compares: bool = False,
+        has_other_gpu_work: bool = False,
         progress: bool = False,
     ) -> None:
         self._count, self._dashboard = check_count("workers", count), dashboard
@@ -108,11 +110,12 @@ class Workers:
         needs_zarr = any(isinstance(array.reader, ZarrReader) for array in stored)
         self._preload = ["gpuzarr.pipelines.writing.tasks", *["zarr"] * needs_zarr]
         self._sources, self._headers, self._progress = sources, tuple(headers), progress
-        self.device, self._device = check_device(device), device if headers else "cpu"
+        self.device = check_device(device)
+        self._device = device if headers or has_other_gpu_work else "cpu"
         self._gpus: list[str] | None = None
         self._own_gpu: Callable[[], SelfTestedBackend] | None = None
         self._own_gpu_fault: str | None = None
-        self._gpu_workers, self._compares = 1, compares
+        self._gpu_workers, self._compares = 1, compares and bool(headers)
         self._cluster: LocalCluster | GpuCluster | None = None
         self._stack = contextlib.ExitStack()
         self._counted = -float("inf"), 1

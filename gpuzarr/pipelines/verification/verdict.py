@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from itertools import groupby
+from typing import Any, Protocol
 
 from gpuzarr import text
 
@@ -40,6 +42,16 @@ class ArrayVerdict:
         )
 
 
+class AnalysisVerdict(Protocol):
+    """What an `Analysis` concludes about one array: a dataclass, whose fields go into the JSON."""
+
+    def problem(self) -> str | None:
+        """Return the words that say why the array fails, or None if it passes."""
+
+    def table_row(self) -> dict[str, str]:
+        """Return the cells of the array's row in the analysis's table, by their columns' heads."""
+
+
 @dataclass(frozen=True)
 class SpectrumVerdict:
     """P(k) of one type of particle or one density grid, in the units of the source's lengths."""
@@ -61,6 +73,23 @@ class SpectrumVerdict:
     def ok(self) -> bool:
         return self.max_deviation <= self.tolerance
 
+    def problem(self) -> str | None:
+        if self.ok:
+            return None
+        return (
+            f"the power spectrum of /{self.path} moves by up to "
+            f"{text.percent_text(self.max_deviation)}, "
+            f"and {text.percent_text(self.tolerance)} is allowed"
+        )
+
+    def table_row(self) -> dict[str, str]:
+        return {
+            "power spectrum": self.path or "/",
+            "up to k": text.number_text(self.nyquist),
+            "largest deviation": text.percent_text(self.max_deviation),
+            "allowed": text.percent_text(self.tolerance),
+        }
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -78,6 +107,8 @@ class Verdict:
     """The part of `not_carried` that is data, and would be lost with the source. Any fails it."""
     backends: tuple[str, ...] = ()
     """Those that decoded gpuzarr's streams, such as "cpu (avx2)"."""
+    analyses: tuple[AnalysisVerdict, ...] = ()
+    """What any analysis other than the power spectrum found, for each array that it checked."""
 
     @property
     def ok(self) -> bool:
@@ -107,24 +138,16 @@ class Verdict:
         spare = ("objects", "RMSE", "PSNR dB", "masked", "bound")
         parts = [
             rows and text.table([*heads, "result"], rows, spare),
-            self.spectra and self._spectra_table,
+            *self._analysis_tables(),
             text.facts(notes),
         ]
         return "\n\n".join(map(str, filter(None, parts)))
 
-    @property
-    def _spectra_table(self) -> str:
-        rows = (
-            (
-                spectrum.path or "/",
-                text.number_text(spectrum.nyquist),
-                *map(text.percent_text, (spectrum.max_deviation, spectrum.tolerance)),
-                "ok" if spectrum.ok else "FAILED",
-            )
-            for spectrum in self.spectra
-        )
-        heads = ("power spectrum", "up to k", "largest deviation", "allowed", "result")
-        return text.table(heads, rows)
+    def _analysis_tables(self) -> Iterator[str]:
+        verdicts: list[AnalysisVerdict] = [*self.spectra, *self.analyses]
+        rows = [v.table_row() | {"result": "FAILED" if v.problem() else "ok"} for v in verdicts]
+        for heads, alike in groupby(rows, list):
+            yield text.table(heads, (list(row.values()) for row in alike))
 
     def _row(self, array: ArrayVerdict) -> list[str]:
         bound = text.bound_text(array.abs_error, array.pointwise_error)

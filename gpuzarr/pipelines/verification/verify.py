@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
 
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.format.elements import element_of, is_element, is_float
@@ -20,6 +21,7 @@ from gpuzarr.pipelines.planning.plan import field_name
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
 from gpuzarr.pipelines.runtime.survey import survey_arrays
+from gpuzarr.pipelines.verification.analysis import Analysis, AnalysisResult
 from gpuzarr.pipelines.verification.details import compare_details
 from gpuzarr.pipelines.verification.growth import examine_growth
 from gpuzarr.pipelines.verification.metadata import (
@@ -28,31 +30,14 @@ from gpuzarr.pipelines.verification.metadata import (
     changes_from_record,
     changes_from_source,
 )
+from gpuzarr.pipelines.verification.pair import Pair
 from gpuzarr.pipelines.verification.plot import Picture
-from gpuzarr.pipelines.verification.tasks import Checker, Findings
+from gpuzarr.pipelines.verification.tasks import Checker
 from gpuzarr.pipelines.verification.verdict import ArrayVerdict, SpectrumVerdict, Verdict
 from gpuzarr.sources.core.characters import joined_strings
 from gpuzarr.sources.core.columns import stored_dtype
 from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
 from gpuzarr.sources.zarr.metadata import StoredArray
-from gpuzarr.text import percent_text
-
-
-@dataclass
-class Pair:
-    """An array of the store, and the source's."""
-
-    stored: StoredArray
-    original: SourceArray | None
-    checker: Checker
-    findings: Findings
-    block_reader: BlockReader
-    """The original's, if there is one."""
-    blocks: RangeSet = RangeSet()  # noqa: RUF009 (it is immutable)
-
-    @property
-    def is_sound(self) -> bool:
-        return not (self.findings.damaged or self.findings.missing)
 
 
 class Verification:
@@ -70,10 +55,16 @@ class Verification:
         self.warnings = [warning for array in self._stored for warning in _limits_of_proof(array)]
         self.warnings += ["it has no arrays"] * (not store.arrays)
         self.pairs: list[Pair] = []
+        self._analyses: list[tuple[Analysis, list[SourceArray]]] = []
+        self._results: list[AnalysisResult] = []
         self._note(changes_from_record(store))
         self._note(changes_from_copy(store))
 
-    def compare_with(self, origin: Source) -> None:
+    def compare_with(self, origin: Source, analyses: Sequence[Analysis] = ()) -> None:
+        """Compare the store's metadata with a source's, and have `run` compare their values.
+
+        The `analyses` choose their arrays now, so that none is refused after hours of work.
+        """
         if not set(self.store.places).isdisjoint(origin.places):
             raise UsageError(
                 f"the source {origin.name} is the store itself, which proves nothing: "
@@ -82,12 +73,14 @@ class Verification:
         self._origin, self._originals = origin, _match(origin, self.store, self._problems)
         self._note(changes_from_source(origin, self.store, self._originals))
         self.warnings += compare_details(origin, self.store)
+        self._analyses = [(analysis, analysis.subjects(origin)) for analysis in analyses]
 
     def _note(self, changes: Iterable[Change]) -> None:
         for change in changes:
             (self._problems if change.is_problem else self.warnings).append(change.text)
 
     def run(self, runner: Runner, *, with_histograms: bool) -> None:
+        """Decode every object, measure it against the source if there is one, and analyse both."""
         self.pairs = [
             _pair(self.store, array, self._origin, self._originals.get(array.path), with_histograms)
             for array in self._stored
@@ -110,29 +103,40 @@ class Verification:
             _count_unstored(pair)
             self._problems += _problems(pair)
             self.warnings += _outlier_warnings(self.store, pair)
+        if self._origin:
+            self._analyse(runner, self._origin)
+
+    def _analyse(self, runner: Runner, origin: Source) -> None:
+        sound = {pair.stored.path: pair for pair in self.pairs if pair.original and pair.is_sound}
+        for analysis, arrays in self._analyses:
+            subjects = [sound[array.path] for array in arrays if array.path in sound]
+            self._results += analysis.run(runner, origin, sound, subjects)
+        self._problems += filter(None, (result.verdict.problem() for result in self._results))
+        self.warnings += [warning for result in self._results for warning in result.warnings]
+
+    def analysis_rows(self) -> list[Callable[[Any], None]]:
+        """Return the functions that draw the analyses' rows of the plot, the worst result first."""
+        results = sorted(self._results, key=lambda result: -result.severity)
+        return [result.draw for result in results if result.draw]
 
     def pictures(self) -> list[Picture]:
         return [_picture(pair) for pair in self.pairs if _is_drawn(pair)]
 
-    def verdict(self, spectra: Sequence[SpectrumVerdict]) -> Verdict:
-        moved = [
-            f"the power spectrum of /{spectrum.path} moves by up to "
-            f"{percent_text(spectrum.max_deviation)}, "
-            f"and {percent_text(spectrum.tolerance)} is allowed"
-            for spectrum in spectra
-            if not spectrum.ok
-        ]
+    def verdict(self) -> Verdict:
+        """Return all that has been found."""
+        analysed = [result.verdict for result in self._results]
         not_held = tuple(dict.fromkeys(self._origin.not_held)) if self._origin else ()
         lacking = [_not_fully_held(not_held)] if not_held else []
         return Verdict(
             target=self.store.name,
             source=self._origin.name if self._origin else None,
             arrays=tuple(map(_array_verdict, self.pairs)),
-            problems=(*self._problems, *moved, *lacking),
+            problems=(*self._problems, *lacking),
             warnings=tuple(self.warnings),
             not_carried=tuple(self._origin.not_carried) if self._origin else (),
             not_held=not_held,
-            spectra=tuple(spectra),
+            spectra=tuple(v for v in analysed if isinstance(v, SpectrumVerdict)),
+            analyses=tuple(v for v in analysed if not isinstance(v, SpectrumVerdict)),
             backends=tuple(sorted({name for p in self.pairs for name in p.findings.backends})),
         )
 
