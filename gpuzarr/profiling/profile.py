@@ -1,4 +1,4 @@
-"""Where a job's time went, and which stage limits it."""
+"""Sums up where a job's time went, and names the stage that limits it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from gpuzarr.profiling.timings import StageStats
 
 READ, MEASURE, ENCODE, WRITE, IDLE = "read", "measure", "encode", "write", "idle"
 QUANTISE, SEND, RECEIVE, DECODE, ADD, RESTORE = "quantise send receive decode add restore".split()  # noqa: SIM905
-_DOINGS = {
+_STAGE_PHRASES = {
     READ: "Reading",
     MEASURE: "Measuring ranges",
     QUANTISE: "Quantising",
@@ -34,16 +34,18 @@ _SMALL_OBJECT_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class StageProfile:
+    """Holds the calls, bytes and time of one stage, on one worker or on all."""
+
     worker: str
-    """Or "all"."""
+    """The worker's name, or "all"."""
     stage: str
     calls: int
     nbytes: int
     seconds: float
-    """In its calls, added up over the threads that overlap."""
+    """The time in its calls, added up over the threads that overlap."""
     queued_seconds: float
     share: float
-    """Of the worker's time. While it is busy, by where its threads are, at work or in the queue."""
+    """Its share of the worker's time. Busy time is divided by where the threads work or queue."""
     median_seconds: float
     p99_seconds: float
     sizes: dict[int, int]
@@ -52,8 +54,10 @@ class StageProfile:
 
 @dataclass(frozen=True)
 class Profile:
+    """Says where a job's time went. `str(profile)` is a table, with advice on what limits it."""
+
     seconds: float
-    """Of the passes over the values."""
+    """The time that the passes over the values took."""
     stages: tuple[StageProfile, ...]
     limiting_stage: str | None
     advice: str
@@ -100,7 +104,7 @@ def profile_of(
     stage_stats: Mapping[str, Mapping[str, StageStats]],
     is_dense: bool,
 ) -> Profile:
-    """`stage_stats` are by worker and stage, and each worker has one of its idle time."""
+    """Make a profile from the statistics of each worker and stage, which include idle time."""
     totals: dict[str, StageStats] = {}
     for stages in stage_stats.values():
         for stage, stats in stages.items():
@@ -116,13 +120,19 @@ def profile_of(
     limit = max(means, key=lambda stage: means[stage])
     remedy = _remedy(limit, totals, is_dense)
     advice = Message(
-        "{} limits this job, with {:.0%} of its time: {}.", _DOINGS[limit], means[limit], remedy
+        "{} limits this job, with {:.0%} of its time: {}.",
+        _STAGE_PHRASES[limit],
+        means[limit],
+        remedy,
     )
     return Profile(seconds, tuple(rows), limit, advice)
 
 
 def _shares(stages: Mapping[str, StageStats], seconds: float) -> dict[str, float]:
-    """A task's threads pile up at its slowest stage, so their queueing counts against that."""
+    """Divide a worker's time among the stages.
+
+    A task's threads pile up at its slowest stage, so their queueing counts against that.
+    """
     idle = min(stages[IDLE].seconds / seconds, 1)
     spent = {s: stats.seconds + stats.queued_seconds for s, stats in stages.items() if s != IDLE}
     busy = sum(spent.values()) or 1
@@ -145,7 +155,7 @@ def _rows(
             stats.latency(0.99),
             dict(sorted(stats.sizes.items())),
         )
-        for stage in _DOINGS
+        for stage in _STAGE_PHRASES
         if (stats := stages.get(stage))
     ]
 

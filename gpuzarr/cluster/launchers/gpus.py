@@ -1,4 +1,4 @@
-"""A cluster with a worker for each GPU of this machine, through dask-cuda."""
+"""Starts a cluster with a worker for each GPU of this machine, through dask-cuda."""
 
 from __future__ import annotations
 
@@ -17,15 +17,16 @@ from gpuzarr.messages import Remedy, Setting
 
 _COUNTING_SECONDS = 5
 # A nanny replaces a worker well within this, if it can at all.
-_PATIENCE_SECONDS = 300
+_RESTART_SECONDS = 300
 
 
 def has_dask_cuda() -> bool:
+    """Return whether dask-cuda is installed, without importing it."""
     return find_spec("dask_cuda") is not None
 
 
 def visible_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them. There are none if CuPy or the driver is missing."""
+    """List the GPUs as CUDA_VISIBLE_DEVICES names them. Without CuPy or a driver there are none."""
     try:
         count = gpu_count()
     except DeviceError:
@@ -37,7 +38,7 @@ def visible_gpus() -> list[str]:
 
 
 class GpuCluster:
-    """On loopback, for the length of a job. dask-cuda ties each worker to its GPU's own cores."""
+    """A `Cluster` on loopback, whose workers dask-cuda ties each to one GPU and its cores."""
 
     def __init__(self, workers: int, dashboard: int | None) -> None:
         self.size, self._stack = workers * GPU_TASKS, contextlib.ExitStack()
@@ -52,7 +53,7 @@ class GpuCluster:
         return self._client
 
     def keep_alive(self) -> None:
-        """Dask's nannies replace a worker that dies, but give up on one that cannot start."""
+        """Raise JobError after long with no worker: nannies give up on one that cannot start."""
         if (now := time.monotonic()) < self._counted + _COUNTING_SECONDS:
             return
         self._counted = now
@@ -60,7 +61,7 @@ class GpuCluster:
             self._empty_since = None
         elif self._empty_since is None:
             self._empty_since = now
-        elif now > self._empty_since + _PATIENCE_SECONDS:
+        elif now > self._empty_since + _RESTART_SECONDS:
             raise JobError(
                 "dask-cuda's workers have died, and do not start again",
                 Remedy(

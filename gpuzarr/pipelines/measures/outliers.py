@@ -36,7 +36,10 @@ def sample_of(values: Array, region: Region, shape: Shape) -> list[Array]:
 
 
 def _lattice_steps(shape: Shape) -> list[int]:
-    """Short axes come first, and leave the points that they cannot use to the longer ones."""
+    """Return the lattice's step along each axis.
+
+    Short axes come first, and leave the points that they cannot use to the longer ones.
+    """
     steps, room = [1] * len(shape), float(_SAMPLE_VALUES)
     for done, axis in enumerate(sorted(range(len(shape)), key=shape.__getitem__)):
         length = max(shape[axis], 1)

@@ -1,4 +1,7 @@
-"""How an array is cut up. It depends on the source and the settings alone, never on the machine."""
+"""Chooses how an array is cut into chunks, shards and blocks.
+
+The choice depends on the source and the settings alone, never on the machine.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +38,8 @@ _GENTLE_CUT = 7
 
 @dataclass(frozen=True)
 class Layout:
+    """Holds the shapes of an array and of its chunks, shards and blocks."""
+
     shape: Shape
     chunks: Shape
     shards: Shape | None
@@ -43,6 +48,7 @@ class Layout:
 
     @cached_property
     def objects(self) -> RegularGrid:
+        """The grid of stored files: the shards, or the chunks if there are no shards."""
         return RegularGrid(self.shape, self.shards or self.chunks)
 
     @cached_property
@@ -50,6 +56,7 @@ class Layout:
         return RegularGrid(self.shape, self.block)
 
     def objects_in(self, blocks: RangeSet) -> RangeSet:
+        """Return the numbers of the objects that make up these blocks."""
         if blocks.count == self.blocks.count:
             return RangeSet.span(0, self.objects.count)
         if self.block == self.objects.piece:
@@ -61,6 +68,7 @@ class Layout:
 
 
 def check_lengths(name: str, lengths: Sequence[int] | None) -> Shape | None:
+    """Return a user's chunk or shard shape as a tuple, or raise UsageError if it is not one."""
     if lengths is None:
         return None
     given = tuple(lengths) if isinstance(lengths, Iterable) else (lengths,)
@@ -72,7 +80,7 @@ def check_lengths(name: str, lengths: Sequence[int] | None) -> Shape | None:
 def plan_layout(
     array: SourceArray, chunks: Shape | None, shards: Shape | None, *, sharded: bool
 ) -> Layout:
-    """Fill in what the user left open."""
+    """Return an array's layout, with defaults for the chunks and shards that are not given."""
     shape, native = tuple(max(n, 1) for n in array.shape), _native_chunks(array)
     for name, lengths in ("chunks", chunks), ("shards", shards):
         if lengths and (nbytes := math.prod(lengths) * array.dtype.itemsize) > MAX_PIECE_BYTES:
@@ -105,7 +113,7 @@ def plan_layout(
 
 
 def default_block(array: SourceArray, unit: Shape) -> Shape:
-    """Whole units that suit the source's chunks, and lie close together in it."""
+    """Return a block of whole units that suit the source's chunks and lie close together in it."""
     shape, limit = tuple(max(n, 1) for n in array.shape), _MAX_SHARD_CHUNKS * math.prod(unit)
     aligned = _aligned(
         unit, _native_chunks(array), shape, min(_values(array, _ALIGNED_BYTES), limit)
@@ -118,7 +126,7 @@ def default_block(array: SourceArray, unit: Shape) -> Shape:
 
 
 def portion(array: SourceArray, chunks: Shape, block: Shape) -> Shape:
-    """Whole chunks of a block, few enough to decode through Zarr at once."""
+    """Return the shape of as many whole chunks of a block as Zarr should decode at once."""
     lengths = list(chunks)
     for axis in reversed(range(len(lengths))):
         room = max(_values(array, _PORTION_BYTES) // math.prod(lengths), 1)
@@ -127,7 +135,7 @@ def portion(array: SourceArray, chunks: Shape, block: Shape) -> Shape:
 
 
 def rereads(array: SourceArray, block: Shape) -> float:
-    """How many times each value is decoded, on average, when it is read in those blocks."""
+    """Return how often each value is decoded, on average, if it is read in those blocks."""
     return 1.0 if array.splits_chunks else _rereads(block, _native_chunks(array), array.shape)
 
 
@@ -196,7 +204,7 @@ def _merged(native: Shape, shape: Shape, most: int) -> Shape:
 
 
 def _aligned(unit: Shape, native: Shape, shape: Shape, most: int) -> Shape:
-    """Whole units, grown as far as `most` allows, so that few source chunks are cut."""
+    """Grow a shape by whole units, up to `most` values, so that it cuts few source chunks."""
     piece = unit
     while True:
         cost, options = _rereads(piece, native, shape), []
@@ -225,5 +233,5 @@ def _rereads(piece: Shape, native: Shape, shape: Shape) -> float:
 
 
 def _even_share(count: int, most: int) -> int:
-    """The least share that covers `count` in as few parts as `most` would."""
+    """Return the least share that covers `count` in as few parts as `most` would."""
     return -(-count // -(-count // most))

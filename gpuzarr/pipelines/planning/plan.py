@@ -32,6 +32,8 @@ _MANY_REREADS = 3
 
 @dataclass(frozen=True)
 class ArrayPlan:
+    """Says how one array is stored: its layout, type, bound, fill value and attributes."""
+
     source: SourceArray
     layout: Layout
     dtype: DType
@@ -58,6 +60,8 @@ class ArrayPlan:
 
 @dataclass(frozen=True)
 class Plan:
+    """Says how each array of a source is stored, and what the user should be told of that."""
+
     source: Source
     arrays: list[ArrayPlan]
     zarr_format: int
@@ -68,7 +72,7 @@ class Plan:
 
     @cached_property
     def source_digest(self) -> str:
-        """Of its metadata. Stamps and values are compared later, as that takes longer."""
+        """A hash of the source's metadata. Stamps and values are slower, and compared later."""
         arrays = [
             (a.path, a.shape, str(a.dtype), str(a.fill_value), a.dimension_names, a.attributes)
             for a in self.source.arrays
@@ -77,6 +81,7 @@ class Plan:
 
     @cached_property
     def settings_digest(self) -> str:
+        """A hash of the settings and layouts, by which a job recognises its earlier work."""
         arrays = {
             array.path: (
                 array.settings and {k: v for k, v in vars(array.settings).items() if v},
@@ -91,6 +96,7 @@ class Plan:
 
 
 def digest(*facts: Any) -> str:
+    """Return a hash of values that JSON can hold. Journals and records store such hashes."""
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -102,7 +108,10 @@ def make_plan(
     plain: bool = False,
     as_first_release: bool = False,
 ) -> Plan:
-    """A `plain` store is one that any reader opens: all in it is exact, and stored by zstd."""
+    """Apply the rules to each array of a source, and return the plan. No value is read.
+
+    A `plain` store is one that any reader opens: all in it is exact, and stored by zstd.
+    """
     if zarr_format not in (2, 3):
         raise UsageError(must_be("zarr_format", "2 or 3", zarr_format))
     if source.is_blank:
@@ -128,12 +137,12 @@ def make_plan(
 
 
 def field_name(source: Source, array: SourceArray) -> str:
-    """What patterns are tried on. A source that is one array goes by its file's name."""
+    """Return the name that patterns are tried on: the array's path, or else its file's name."""
     return array.path or PurePosixPath(source.name).stem
 
 
 def _check_layout_rank(source: Source, rules: Rules) -> None:
-    """General chunks and shards are for the arrays of that many axes, of which one must exist."""
+    """Refuse general chunks or shards if no array has that many axes. They apply to no others."""
     ranks = {len(array.shape) for array in source.arrays}
     for key in ("chunks", "shards"):
         if ranks and (lengths := rules.defaults.get(key)) and len(lengths) not in ranks:
@@ -203,7 +212,10 @@ def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any])
 
 
 def _float_settings(source: Source, array: SourceArray, settings: Settings) -> Settings:
-    """What gpuzarr has stored keeps its settings where none is given, and so changes no value."""
+    """Complete a float array's settings with its missing values and limits.
+
+    What gpuzarr has stored keeps its settings where none is given, and so changes no value.
+    """
     earlier = codec_settings(array.codec_settings)
     if not settings.has_bound:
         settings = replace(earlier, mode=settings.mode, keep=settings.keep, limits=settings.limits)
@@ -219,7 +231,10 @@ def _float_settings(source: Source, array: SourceArray, settings: Settings) -> S
 def _fill_and_attributes(
     plan: Plan, array: SourceArray, dtype: DType
 ) -> tuple[Any, dict[str, Any]]:
-    """To xarray, a format 2 array's fill value is its mask, and a format 3 array's is not."""
+    """Return the fill value and the attributes that an array has in the target.
+
+    To xarray, a format 2 array's fill value is its mask, and a format 3 array's is not.
+    """
     fill, attributes = array.fill_value, with_usable_fill(array.attributes, dtype)
     if FILL in array.attributes and FILL not in attributes:
         plan.warnings.append(unusable_fill_warning(array.path, array.attributes[FILL], dtype))
@@ -258,6 +273,7 @@ def _fill_and_attributes(
 
 
 def fits(number: Any, dtype: DType) -> bool:
+    """Return whether a number can be stored in a type. Only integer types refuse any."""
     if dtype.kind not in "iu":
         return True
     return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max and number == int(number))
@@ -301,7 +317,7 @@ def _bound_warnings(name: str, array: SourceArray, settings: Settings) -> list[s
 
 
 def _ome_warnings(source: Source, zarr_format: int) -> list[str]:
-    """Each version of OME-Zarr is defined for one format of Zarr."""
+    """Warn if the source's version of OME-Zarr is defined for the other format of Zarr."""
     for attributes in source.groups.values():
         wanted = 3 if "ome" in attributes else 2 if "multiscales" in attributes else zarr_format
         if wanted != zarr_format:

@@ -1,4 +1,4 @@
-"""Settings for the fields that match a pattern, from Python, `--field` or a recipe."""
+"""Gathers the settings for fields that match patterns, from Python, `--field` or a recipe."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _KEYS = (*BOUNDS, "mode", "keep", "limits", *_LAYOUT)
 
 @dataclass(frozen=True)
 class Rule:
-    """Settings for the fields that match a pattern."""
+    """Gives settings to the fields that match a pattern."""
 
     pattern: str
     given: Mapping[str, Any]
@@ -44,11 +44,11 @@ class Rule:
         return _has_bound(self.given)
 
     def names(self, path: str) -> bool:
-        """Whether it is for this very field, and no wildcard."""
+        """Return whether the pattern names this very field, with no wildcard."""
         return self.pattern.lstrip("/") == path or self.pattern == path.rpartition("/")[2]
 
     def matches(self, path: str) -> bool:
-        """A pattern with no "/" is tried on the field's own name too."""
+        """Return whether the rule applies. A pattern with no "/" is also tried on the last name."""
         return (
             self.names(path)
             or fnmatch.fnmatchcase(path, self.pattern.lstrip("/"))
@@ -58,6 +58,8 @@ class Rule:
 
 @dataclass(frozen=True)
 class Rules:
+    """Holds all the settings of a job: a preset, general settings, and rules for some fields."""
+
     defaults: Mapping[str, Any] = field(default_factory=dict)
     rules: Sequence[Rule] = ()
     """Later ones override earlier ones, key by key."""
@@ -66,6 +68,7 @@ class Rules:
     defaults_label: str = _GENERAL
 
     def check_matches(self, paths: Sequence[str]) -> None:
+        """Raise UsageError if a rule that is not optional matches none of these fields."""
         for rule in self.rules:
             if not rule.optional and not any(map(rule.matches, paths)):
                 near = difflib.get_close_matches(rule.pattern, paths, 6, 0.4) or paths[:6]
@@ -76,6 +79,7 @@ class Rules:
                 )
 
     def for_field(self, path: str) -> dict[str, Any]:
+        """Return the settings of one field, merged from all that apply to it."""
         given = _overridden(self.preset[path].given if path in self.preset else {}, self.defaults)
         for rule in self.rules:
             if rule.matches(path):
@@ -83,7 +87,7 @@ class Rules:
         return given
 
     def label_for(self, path: str) -> str | None:
-        """The name of the rule that gives the field its bound, if any does."""
+        """Return the name of the rule that gives the field its bound, if any does."""
         for rule in reversed(self.rules):
             if rule.has_bound and rule.matches(path):
                 return rule.label
@@ -92,7 +96,7 @@ class Rules:
         return self.preset[path].label if path in self.preset else None
 
     def as_first_release(self) -> Rules:
-        """These rules, with those bounds of the preset of version 0.1.0 that a job may keep."""
+        """Return these rules with the bounds of the preset of version 0.1.0 that a job may keep."""
         earlier = {
             name: replace(rule, given=rule.earlier, label=EARLIER_PRESET)
             for name, rule in self.preset.items()
@@ -101,18 +105,21 @@ class Rules:
         return replace(self, preset={**self.preset, **earlier})
 
     def sets(self, path: str, key: str) -> bool:
+        """Return whether a rule that matches the field gives this setting."""
         return any(key in rule.given and rule.matches(path) for rule in self.rules)
 
     def bounds_by_name(self, path: str) -> bool:
+        """Return whether a rule gives the field a bound by its name, and not by a wildcard."""
         return any(rule.has_bound and rule.names(path) for rule in self.rules)
 
 
 def settings_of(given: Mapping[str, Any]) -> Settings:
+    """Return the codec's settings among those of a field, which also has chunks and shards."""
     return check_settings(**{key: value for key, value in given.items() if key not in _LAYOUT})
 
 
 def gather_rules(defaults: Mapping[str, Any], recipe: Location | None, fields: Any) -> Rules:
-    """The caller's settings override the recipe's, and its `fields` come last."""
+    """Merge a recipe with the caller's settings, which override it. The `fields` come last."""
     rules = Rules() if recipe is None else read_recipe(Path(recipe))
     own = _checked(defaults)
     return Rules(
@@ -123,11 +130,12 @@ def gather_rules(defaults: Mapping[str, Any], recipe: Location | None, fields: A
 
 
 def folded(word: Any) -> Any:
-    """A keyword in lower case, as people type it in any. What is no text is left to be refused."""
+    """Return a keyword in lower case. What is no text is returned as it is, to be refused later."""
     return word.strip().lower() if isinstance(word, str) else word
 
 
 def read_recipe(path: Path) -> Rules:
+    """Read the rules in a TOML file, or raise UsageError with what is wrong in it."""
     try:
         content = path.expanduser().read_bytes()
         is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
@@ -189,7 +197,7 @@ def _has_bound(given: Mapping[str, Any]) -> bool:
 
 
 def _checked(given: Mapping[str, Any], also: Sequence[str] = ()) -> dict[str, Any]:
-    """Without what is unset."""
+    """Check settings, and return them without those that are unset."""
     if unknown := [key for key in given if key not in _KEYS]:
         raise UsageError(f"there is no setting {unknown[0]!r}, only {', '.join([*_KEYS, *also])}")
     kept = {k: folded(v) if k == "mode" else v for k, v in given.items() if v is not None}
@@ -202,7 +210,7 @@ def _checked(given: Mapping[str, Any], also: Sequence[str] = ()) -> dict[str, An
 
 
 def _overridden(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """A bound takes the place of a bound of any kind. Values to keep add up."""
+    """Merge two sets of settings. A bound replaces one of any kind, and values to keep add up."""
     has_bound = _has_bound(given)
     merged = {k: v for k, v in base.items() if not (has_bound and k in BOUNDS)} | dict(given)
     return merged | {"keep": (*base.get("keep", ()), *given.get("keep", ()))}

@@ -31,6 +31,8 @@ _LONG_RUN_BYTES = 64 << 10
 
 @dataclass(frozen=True)
 class BlockReader:
+    """Reads regions of one source array, and names the region in any error. It pickles."""
+
     label: str
     reader: Reader
     blocks: RegularGrid
@@ -45,6 +47,7 @@ class BlockReader:
     def of(
         cls, label: str, array: SourceArray, blocks: RegularGrid, stored: RangeSet | None = None
     ) -> BlockReader:
+        """Make the reader of an array, given its blocks and which of its own pieces are stored."""
         pieces = (
             (array.inventory.pieces, stored) if array.inventory and stored is not None else None
         )
@@ -58,7 +61,7 @@ class BlockReader:
         return math.prod(lengths) * self.dtype.itemsize
 
     def strip(self, unit: Shape) -> Shape:
-        """Whole units of a block, few enough to stay in the cache if they still read well."""
+        """Return a shape of whole units, few enough for the cache if they still read well."""
         strip = list(unit)
         if isinstance(self.reader, RunReader):
             for axis in reversed(range(len(unit))):

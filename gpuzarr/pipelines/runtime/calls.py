@@ -1,4 +1,4 @@
-"""One task, on its way to a worker and back."""
+"""Carries one task to a worker, runs it there, and brings back its result or its error."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ THIS_PROCESS = WorkerStatus("this process")
 
 
 class Task(NamedTuple):
+    """One call of a function that a runner is to make, with its weight for the progress bar."""
+
     tag: Any
     """Comes back with the result."""
     work: Callable[..., Any]
@@ -63,8 +65,10 @@ task_context = contextvars.ContextVar("task_context", default=TaskContext())  # 
 
 
 class Outcome(NamedTuple):
+    """What comes back from a task: its result, its worker's status, and its timings."""
+
     result: Any
-    """Or a foreseen error. If that were raised, the worker would log a traceback."""
+    """The result, or a foreseen error. If that were raised, the worker would log a traceback."""
     worker: WorkerStatus | None = None
     timings: Timings | None = None
 
@@ -132,7 +136,7 @@ class Call:
 
 
 def outcome_of(future: Any, task: Task) -> Outcome:
-    """For a future of Dask's. It may have to wait for the worker."""
+    """Fetch a task's outcome from a Dask future, which may mean waiting for the worker."""
     try:
         outcome: Outcome = future.result()
         return outcome

@@ -1,4 +1,4 @@
-"""The stages that one block goes through on a GPU worker."""
+"""Reads, measures, encodes or decodes one block on a GPU worker."""
 
 from __future__ import annotations
 
@@ -60,9 +60,9 @@ class GpuWorkspace(Workspace):
     def __init__(self, backend: SelfTestedBackend, staging: GpuStaging, ring: PinnedRing) -> None:
         super().__init__()
         self._backend, self._staging, self._ring = backend, staging, ring
-        self._inlet: Any = None
+        self._input: Any = None
         self._fetched: Any = None
-        self._outlets: list[Any] = []
+        self._outputs: list[Any] = []
         self._most_chunks = MAX_BATCH
 
     @property
@@ -71,27 +71,27 @@ class GpuWorkspace(Workspace):
 
     def close(self) -> None:
         """Return every buffer to the ring."""
-        self._release_inlet()
+        self._release_input()
         self._release_fetched()
-        while self._outlets:
-            self._ring.give_back(self._outlets.pop())
+        while self._outputs:
+            self._ring.give_back(self._outputs.pop())
 
     def drop_buffers(self) -> None:
-        if self._inlet is not None:
-            self._ring.discard(self._inlet)
-            self._inlet = None
+        if self._input is not None:
+            self._ring.discard(self._input)
+            self._input = None
 
     def read(self, block_reader: BlockReader, region: Region) -> Array:
         """Read a region into a pinned buffer, which goes back at once if the reader ignored it."""
         values = super().read(block_reader, region)
         if not self._is_pinned(values):
-            self._release_inlet()
+            self._release_input()
         return values
 
     def _is_pinned(self, values: Array) -> bool:
-        if self._inlet is None or is_on_gpu(values):  # a Dask array's blocks may be CuPy's
+        if self._input is None or is_on_gpu(values):  # a Dask array's blocks may be CuPy's
             return False
-        return bool(np.may_share_memory(values, self._inlet))
+        return bool(np.may_share_memory(values, self._input))
 
     def strips(
         self, block_reader: BlockReader, block: int, unit: Shape
@@ -99,21 +99,21 @@ class GpuWorkspace(Workspace):
         """Read a block whole. Its buffer is free for the next reader while this one is written."""
         region = block_reader.blocks.region(block)
         yield region, self.read(block_reader, region)
-        self._release_inlet()
+        self._release_input()
 
     def _scratch(self, nbytes: int) -> Any:
-        self._release_inlet()
-        self._inlet = self._ring.take(nbytes)
-        return self._inlet
+        self._release_input()
+        self._input = self._ring.take(nbytes)
+        return self._input
 
-    def _release_inlet(self) -> None:
-        if self._inlet is not None:
-            self._ring.give_back(self._inlet)
-            self._inlet = None
+    def _release_input(self) -> None:
+        if self._input is not None:
+            self._ring.give_back(self._input)
+            self._input = None
 
-    def _outlet(self, nbytes: int) -> Any:
-        self._outlets.append(self._ring.take(nbytes))
-        return self._outlets[-1][:nbytes]
+    def _output_buffer(self, nbytes: int) -> Any:
+        self._outputs.append(self._ring.take(nbytes))
+        return self._outputs[-1][:nbytes]
 
     def extremes(self, values: Array, settings: Settings, unit: Shape) -> Extremes:
         self._await_kernels(make_header(unit, values.dtype, settings))
@@ -133,9 +133,9 @@ class GpuWorkspace(Workspace):
             with self._uploaded(values[(*box, ...)]) as (batch, placed):
                 with batch.step(ENCODE, placed.nbytes):
                     streams, ends = kernels.encode_block(header, placed, fill)
-                outlet = self._outlet(streams.size)
-                batch.download(streams, outlet)
-            return [outlet.data[start:end] for start, end in pairwise([0, *ends])]
+                output = self._output_buffer(streams.size)
+                batch.download(streams, output)
+            return [output.data[start:end] for start, end in pairwise([0, *ends])]
 
         batches = self._in_batches(encode, whole(values.shape), header.shape)
         return [stream for streams in batches for stream in streams]
@@ -147,10 +147,10 @@ class GpuWorkspace(Workspace):
             fetched = self._fetch(block_reader, box)
             with self._batch() as batch:
                 values = self._decode(batch, block_reader, box, fetched)
-                outlet = self._outlet(values.nbytes)
-                batch.download(values.reshape(-1).view(np.uint8), outlet)
+                output = self._output_buffer(values.nbytes)
+                batch.download(values.reshape(-1).view(np.uint8), output)
             self._release_fetched()
-            return box, np.ndarray(values.shape, values.dtype, outlet)
+            return box, np.ndarray(values.shape, values.dtype, output)
 
         assert block_reader.streams
         region = block_reader.blocks.region(block)
@@ -255,7 +255,7 @@ class GpuWorkspace(Workspace):
 
     @contextlib.contextmanager
     def _pinned(self, values: Array) -> Iterator[Array]:
-        """The values in pinned memory and C order. They are copied if a reader did not do that."""
+        """Yield the values in pinned memory and C order, copying them if they lie elsewhere."""
         if self._is_pinned(values) and values.flags.c_contiguous:
             yield values
             return

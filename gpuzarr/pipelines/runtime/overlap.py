@@ -36,7 +36,7 @@ _IDLE_SECONDS = 10
 
 
 def gpu_for(block_reader: BlockReader | None) -> SelfTestedBackend | None:
-    """The GPU that the running task should use: the one with the values, or else its worker's."""
+    """Return the running task's GPU: the one with the values, or else its worker's, if any."""
     task, reader = task_context.get(), block_reader and block_reader.reader
     with device_errors():
         if task.device != "cpu" and isinstance(reader, HeldReader) and is_on_gpu(reader.values):
@@ -94,7 +94,7 @@ def _next(waiting: list[int]) -> int | None:
 
 
 def gpu_threads(cores: int) -> int:
-    """How many blocks a GPU worker has in flight at most: being read, on the GPU, and written."""
+    """Return the most blocks that a GPU worker has in flight: read, on the GPU, or written."""
     return 2 * max(cores, _FEWEST_READERS) + MOST_BATCHES
 
 
@@ -148,7 +148,7 @@ class _GpuPipeline:
 
 
 class _Resources:
-    """What this process keeps between tasks. Buffers are freed once none has run for a while."""
+    """Keeps this process's buffers between tasks, and frees them once none has run for a while."""
 
     def __init__(self) -> None:
         self._idle: list[Workspace] = []

@@ -1,4 +1,4 @@
-"""Whether a worker can take part in a job: its version, its view of the storage, and its GPU.
+"""Checks that a worker can take part in a job: its version, its view of the storage, and its GPU.
 
 All are asked before any work. One that joins later asks itself, before its first task.
 """
@@ -26,12 +26,14 @@ from gpuzarr.storage.protocol import Folder, Listing, join
 _MOST_SENTINELS = 4
 _MOST_NAMED = 8
 # A GPU may have to compile its kernels first.
-_PATIENCE_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 # Only the standard library is sure to be on a worker.
 _find_version = partial(pkgutil.resolve_name, "gpuzarr:__version__")
 
 
 class GpuUse(enum.Enum):
+    """Says when a worker uses a GPU: never, if it has its own, if one works, or without fail."""
+
     NEVER = enum.auto()
     IF_OWN = enum.auto()
     IF_SOUND = enum.auto()
@@ -47,6 +49,8 @@ class Sentinel(NamedTuple):
 
 
 class WorkerStatus(NamedTuple):
+    """What the check of one worker has found."""
+
     name: str
     fault: str | None = None
     """Why it cannot take part."""
@@ -59,6 +63,8 @@ class WorkerStatus(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Preflight:
+    """The check that each worker passes before it runs a job's tasks."""
+
     sentinels: tuple[Sentinel, ...]
     gpu_use: GpuUse
     headers: tuple[Header, ...]
@@ -68,7 +74,7 @@ class Preflight:
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def status(self, worker: Any) -> WorkerStatus:
-        """Found once for each job."""
+        """Return a worker's status. This runs on the worker, and checks it once for each job."""
         known = _status_by_worker(self.job)
         if worker.address not in known:
             known[worker.address] = self._examine(worker)
@@ -126,7 +132,7 @@ class Preflight:
 
 @lru_cache(maxsize=16)
 def _status_by_worker(job: str) -> dict[str, WorkerStatus]:
-    """Workers may be threads of one process."""
+    """Return a job's statuses by address, as workers may be threads of one process."""
     return {}
 
 
@@ -135,13 +141,14 @@ def _own_cores() -> tuple[str, frozenset[int]]:
 
 
 def most_sharing_cores(workers: Iterable[WorkerStatus]) -> int:
-    """The largest number of GPU workers that may all run on one core."""
+    """Return the largest number of GPU workers that may all run on one core."""
     places = [worker.cores for worker in workers if worker.cores]
     counts = Counter((machine, core) for machine, cores in places for core in cores)
     return max(counts.values(), default=1)
 
 
 def sentinels_of(sources: Iterable[Source]) -> tuple[Sentinel, ...]:
+    """Pick a few objects of each source that a worker must be able to read."""
     found = []
     for source in sources:
         objects: list[tuple[Listing, str]] = [(file.folder, file.name) for file in source.files]
@@ -154,7 +161,7 @@ def sentinels_of(sources: Iterable[Source]) -> tuple[Sentinel, ...]:
 
 
 def examine_all(client: Any, preflight: Preflight) -> list[WorkerStatus]:
-    """Raises JobError, naming each that cannot take part."""
+    """Check every worker, and return their statuses. A JobError names each that is unfit."""
     answers = client.run(_find_version, on_error="return")
     versions = {f"worker {at}": v for at, v in answers.items() if not isinstance(v, OSError)}
     try:
@@ -170,7 +177,7 @@ def examine_all(client: Any, preflight: Preflight) -> list[WorkerStatus]:
 
 
 def check_target(client: Any, target: Folder, permit: str) -> None:
-    """Each worker writes an object beside the job's permit, as it will write its drafts."""
+    """Have each worker write an object beside the job's permit, as it will write its drafts."""
     found = _ask_all(client, partial(_try_target, target, permit))
     remedy = "use storage that all workers share, and may write"
     _refuse({f"worker {status.name}": status.fault for status in found}, remedy)
@@ -189,7 +196,7 @@ def _try_target(target: Folder, permit: str, worker: Any) -> WorkerStatus:
 
 
 def _ask_all(client: Any, question: Callable[[Any], WorkerStatus]) -> list[WorkerStatus]:
-    """A worker that cannot be reached has left, or soon will, and does no harm."""
+    """Run a check on every worker. One that cannot be reached has left, or soon will: no harm."""
     answers = client.run(_answer, question, on_error="return")
     return [
         answer
@@ -201,15 +208,15 @@ def _ask_all(client: Any, question: Callable[[Any], WorkerStatus]) -> list[Worke
 
 
 async def _answer(question: Callable[[Any], WorkerStatus], dask_worker: Any) -> WorkerStatus:
-    """In a thread, so that the worker goes on answering its scheduler."""
+    """Run a check in a thread, so that the worker goes on answering its scheduler."""
     try:
-        return await asyncio.wait_for(asyncio.to_thread(question, dask_worker), _PATIENCE_SECONDS)
+        return await asyncio.wait_for(asyncio.to_thread(question, dask_worker), _TIMEOUT_SECONDS)
     except TimeoutError:
         return WorkerStatus(worker_name(dask_worker), "hangs on the storage or its GPU")
 
 
 def _version_fault(found: object, wanted: str) -> str | None:
-    """Tasks are pickled objects of the package, so no other version is sure to understand them."""
+    """Say how a version differs from ours. No other is sure to understand our pickled tasks."""
     if found == wanted:
         return None
     return f"has gpuzarr {found}, not {wanted}" if isinstance(found, str) else "has no gpuzarr"

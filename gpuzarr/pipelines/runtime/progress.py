@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+"""Shows progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ _LOG_SECONDS = 60
 
 @contextlib.contextmanager
 def progress_of(label: str, nbytes: int, *, minor: bool) -> Iterator[Callable[[int], None]]:
-    """Gives the function that advances it. A stage that is `minor`, or fails, leaves no line."""
+    """Show a stage's progress, and yield the function that advances it.
+
+    A stage that is `minor`, or fails, leaves no line.
+    """
     start = logged = time.monotonic()
     done = 0
 

@@ -28,7 +28,7 @@ _FETCHED_AT_ONCE = 32
 
 
 class Assignment(NamedTuple):
-    """`work(block_reader, blocks)`, to be done in ranges of blocks."""
+    """Asks for `work(block_reader, blocks)` to be done on an array, in ranges of blocks."""
 
     tag: Any
     work: Callable[[BlockReader, RangeSet], Any]
@@ -39,7 +39,7 @@ class Assignment(NamedTuple):
 def task_blocks(
     total: int, remaining: int, threads: int, block_bytes: int, *, on_gpus: bool = False
 ) -> int:
-    """How many blocks the next task takes, given the bytes of the whole pass and of its rest.
+    """Return how many blocks the next task takes, given the bytes of the pass and of its rest.
 
     Long tasks come first, to spare the scheduler, and short ones last, so that none ends late. The
     longest grow with the cluster, so that more workers do not mean more tasks a second. A GPU
@@ -51,7 +51,10 @@ def task_blocks(
 
 
 class Runner:
-    """Threads of this process take the arrays that it holds, and all if there is no cluster."""
+    """Runs tasks on a job's workers, and yields their results as they come.
+
+    Threads of this process take the arrays that it holds, and all tasks if there is no cluster.
+    """
 
     def __init__(
         self, workers: Workers, *, progress: bool = False, profiler: Profiler | None = None
@@ -74,7 +77,7 @@ class Runner:
     def run_blocks(
         self, label: str, assignments: Sequence[Assignment], *, minor: bool = False
     ) -> Iterator[tuple[tuple[Any, RangeSet], Any]]:
-        """Yields ((tag, blocks), result) for each range, in any order."""
+        """Run assignments in ranges, and yield ((tag, blocks), result) for each, in any order."""
         total = sum(a.blocks.count * a.block_reader.block_bytes for a in assignments)
         self.workers.choose_gpus()
         if any(a.blocks and not a.block_reader.is_held for a in assignments):
@@ -90,7 +93,7 @@ class Runner:
     def run(
         self, label: str, tasks: Iterable[Task], total: int, *, minor: bool = False
     ) -> Iterator[tuple[Any, Any]]:
-        """Yields (tag, result) for each task, in any order. `total` is the sum of the weights."""
+        """Run tasks, and yield (tag, result) for each, in any order. `total` sums their weights."""
         waiting, prefix = iter(tasks), f"gpuzarr-{label.lower()}-{uuid.uuid4().hex}"
         numbers = itertools.count()
         pending: dict[Any, Task] = {}

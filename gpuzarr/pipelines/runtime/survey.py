@@ -25,6 +25,8 @@ _BATCH = 1 << 16
 
 @dataclass
 class Survey:
+    """What a listing of one source array has found: its stored blocks, and their stamps."""
+
     occupied: RangeSet = field(default_factory=RangeSet)
     """The blocks with anything stored."""
     stored: RangeSet | None = field(default_factory=RangeSet)
@@ -33,19 +35,21 @@ class Survey:
     """For each bucket, a sum of its objects' hashes, which no order changes."""
     required_found: int = 0
     nbytes: int = 0
-    """Of the pieces as they are stored, as far as a listing tells."""
+    """The size of the pieces as they are stored, as far as a listing tells."""
     strays: list[str] = field(default_factory=list)
     """The first few objects that are no part of the array."""
     links: set[str] = field(default_factory=set)
     """The folders that symbolic links lead into."""
 
     def not_carried(self, name: str) -> list[str]:
+        """Return a line for the report if the array's folder holds objects that are no chunks."""
         return [
             f"objects of {name} such as {key}: they are none of its chunks"
             for key in self.strays[:1]
         ]
 
     def merge(self, other: Survey) -> None:
+        """Add what the listing of another part of the array has found."""
         self.occupied |= other.occupied
         self.stored = (
             None if self.stored is None or other.stored is None else self.stored | other.stored
@@ -61,10 +65,12 @@ class Survey:
 
 
 def bucket_of(block: int, blocks: RegularGrid) -> int:
+    """Return the bucket that a block is stamped and measured in."""
     return block // -(-blocks.count // BUCKETS)
 
 
 def blocks_in(buckets: Sequence[int], blocks: RegularGrid) -> RangeSet:
+    """Return the blocks that make up these buckets."""
     size = -(-blocks.count // BUCKETS)
     return RangeSet(tuple(min(edge * size, blocks.count) for edge in RangeSet.of(buckets).edges))
 
@@ -76,7 +82,10 @@ def survey_arrays(
     *,
     strict: bool,
 ) -> list[Survey]:
-    """Each array comes with its blocks. If `strict`, a store that has lost objects is an error."""
+    """List the stored objects of each array, which comes with its grid of blocks.
+
+    If `strict`, a store that has lost objects is an error.
+    """
     surveys, tasks = [], []
     for index, (array, blocks) in enumerate(arrays):
         if array.inventory is None:

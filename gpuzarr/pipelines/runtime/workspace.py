@@ -1,4 +1,4 @@
-"""The buffers of one block in flight, and the stages that the block goes through on a CPU."""
+"""Holds the buffers of one block in flight, and takes the block through its stages on a CPU."""
 
 from __future__ import annotations
 
@@ -68,6 +68,7 @@ class Workspace:
         return self.timed(stage, values.nbytes, self._coding)
 
     def drop_buffers(self) -> None:
+        """Give up the buffers, to which a failed read may still write."""
         self._buffer = self._chunk = np.empty(0, np.uint8)
 
     def read(self, block_reader: BlockReader, region: Region) -> Array:
@@ -92,7 +93,7 @@ class Workspace:
     def decoded_strips(
         self, block_reader: BlockReader, block: int, unit: Shape
     ) -> Iterator[tuple[Region, Array]]:
-        """The same, for values that are wanted on the host. A GPU decodes them if it can."""
+        """Read a block in parts of whole units, on the host. A GPU decodes them if it can."""
         return self.strips(block_reader, block, unit)
 
     def _scratch(self, nbytes: int) -> Any:
@@ -131,7 +132,7 @@ def extremes_of(values: Array, settings: Settings) -> Extremes:
 
 
 def widest(ranges: Iterable[Extremes]) -> Extremes:
-    """The range that covers all of these."""
+    """Return the range that covers all of these."""
     ends = [end for extremes in ranges for end in extremes or ()]
     return (min(ends), max(ends)) if ends else None
 

@@ -33,7 +33,7 @@ def resumable_plan(plan: Plan, rules: Rules, target: Target) -> Plan:
 
 
 def _earlier_plan(plan: Plan, rules: Rules) -> Plan | None:
-    """None if it has the same settings."""
+    """Return the plan that 0.1.0 made, or None if that has the same settings as `plan`."""
     pairs = zip(plan.arrays, plan.source.arrays, strict=False)
     is_alike = all(array.mask == Mask() and array.source is original for array, original in pairs)
     if is_alike and not any(rule.earlier for rule in rules.preset.values()):

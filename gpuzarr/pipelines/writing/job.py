@@ -72,7 +72,7 @@ class Job:
         return all(array.source.origin is Origin.HELD for array in self.plan.arrays)
 
     def earlier_run(self) -> Earlier | None:
-        """What this same job has left. Refuses a target that holds anything else."""
+        """Return what this same job has left, and refuse a target that holds anything else."""
         with os_errors(f"cannot read {self._target.folder.location}"):
             self._target.check_place(self.plan.source.places)
             self._target.lock.refuse_if_held()
@@ -152,7 +152,7 @@ class Job:
         self._target.lock.clear_leftovers()
 
     def _survey(self) -> tuple[str, list[Survey]]:
-        """A digest of the stamps of the source's files, and a survey of each array."""
+        """Return a digest of the stamps of the source's files, and a survey of each array."""
         source = self.plan.source
         with os_errors(f"cannot read {source.name}"):
             files = digest([file.stamp for file in source.files])

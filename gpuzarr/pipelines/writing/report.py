@@ -1,4 +1,4 @@
-"""What a job did, or would do."""
+"""Reports what a job did, or what it would do."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38
 
 @dataclass(frozen=True)
 class ArrayReport:
+    """Says how one array was stored, or would be: its layout, its bound and its size."""
+
     path: str
     """Empty for a source that is one array."""
     shape: tuple[int, ...]
@@ -39,7 +41,7 @@ class ArrayReport:
     objects: int
     """Shards, or in format 2 chunks. A plan counts those that a sparse source will leave out."""
     objects_written: int = 0
-    """By this run."""
+    """How many of them this run wrote."""
     compressed_nbytes: int = 0
     rule: str = ""
     """What decided its bound, such as "general bound", "field: T*" or "preset: position"."""
@@ -59,7 +61,7 @@ class ArrayReport:
 
 @dataclass(frozen=True)
 class Report:
-    """What `compress_store` returns. `str(report)` is a summary for people."""
+    """Says what `compress_store` did. `str(report)` is a summary for people."""
 
     source: str
     target: str
@@ -72,13 +74,13 @@ class Report:
     not_carried: tuple[str, ...]
     """What the source has and the target does not, each with its reason."""
     compressed_nbytes: int = 0
-    """Of the whole store, metadata included."""
+    """The size of the whole store, metadata included."""
     seconds: float = 0.0
     """From the first read to the last write, without the cluster's start."""
     backends: tuple[str, ...] = ()
     profile: Profile | None = None
     source_nbytes_on_disk: int | None = None
-    """Of its files or objects. None for values in memory, and for the plan of a Zarr source."""
+    """The size of its files. None for values in memory, and for the plan of a Zarr source."""
 
     @property
     def nbytes(self) -> int:
@@ -96,16 +98,17 @@ class Report:
 
     @property
     def abs_error(self) -> float | None:
-        """The largest of any array, if one has such a bound."""
+        """The largest absolute bound of any array, if one has such a bound."""
         return max(filter(None, (array.abs_error for array in self.arrays)), default=None)
 
     @property
     def gb_per_second(self) -> float:
-        """Of what this run has written."""
+        """The speed of this run, counting only the values that it has written."""
         shares = (a.nbytes * a.objects_written / a.objects for a in self.arrays if a.objects)
         return sum(shares) / self.seconds / 1e9 if self.seconds else 0.0
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the fields and properties as JSON values, as `--json` prints them."""
         return dict(text.json_of(self))
 
     def __str__(self) -> str:
@@ -147,12 +150,12 @@ class Report:
 
     @property
     def _has_bounds(self) -> bool:
-        """A plain copy of lossy values is not to be called exact."""
+        """Whether bounds are shown. A plain copy of lossy values is not to be called exact."""
         return any(array.mode for array in self.arrays)
 
     @property
     def _ratio_text(self) -> str:
-        """`info` and `estimate` count no metadata, which shows in a small store."""
+        """The ratio, also without metadata if that shows: `info` and `estimate` count none."""
         objects = sum(array.compressed_nbytes for array in self.arrays)
         ratios = f"{self.ratio:.2f}"
         if 0 < objects < 0.95 * self.compressed_nbytes:
@@ -193,6 +196,7 @@ class Report:
 
 
 def planned(plan: Plan, target: str) -> Report:
+    """Return the report of a plan that has not been carried out."""
     return Report(
         source=plan.source.name,
         target=target,
@@ -205,6 +209,7 @@ def planned(plan: Plan, target: str) -> Report:
 
 
 def planned_array(array: ArrayPlan) -> ArrayReport:
+    """Return the report of an array that has not been written."""
     settings = array.settings
     return ArrayReport(
         path=array.path,
@@ -225,6 +230,7 @@ def planned_array(array: ArrayPlan) -> ArrayReport:
 
 
 def finished_array(state: ArrayState) -> ArrayReport:
+    """Return the report of a written array, with its measured bound and its stored size."""
     settled = planned_array(state.settled)
     return replace(
         settled,
@@ -236,6 +242,7 @@ def finished_array(state: ArrayState) -> ArrayReport:
 
 
 def warnings_from_values(name: str, state: ArrayState) -> Iterator[str]:
+    """Yield warnings if an array's values show that its bound is too loose."""
     settings = state.plan.settings
     if state.has_range_error:
         yield from fill_warnings(name, state.extremes)
@@ -253,6 +260,7 @@ def warnings_from_values(name: str, state: ArrayState) -> Iterator[str]:
 
 
 def fill_warnings(name: str, extremes: Extremes) -> Iterator[str]:
+    """Yield a warning for each end of a range that looks like an undeclared fill value."""
     for value in dict.fromkeys(extremes or ()):
         if _looks_like_fill(abs(value)):
             yield Message(
@@ -265,6 +273,6 @@ def fill_warnings(name: str, extremes: Extremes) -> Iterator[str]:
 
 
 def _looks_like_fill(size: float) -> bool:
-    """A usual sentinel, or a huge number of one or two digits. Real data can be huge too."""
+    """Tell a usual fill value, or a huge number of one or two digits. Real data can be huge too."""
     candidates = (*_USUAL_FILL_VALUES, float(f"{size:.1e}")) if size > 1e9 else _USUAL_FILL_VALUES
     return any(math.isclose(size, candidate, rel_tol=1e-6) for candidate in candidates)

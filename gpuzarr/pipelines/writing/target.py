@@ -1,4 +1,7 @@
-"""The place that a job writes. It has no metadata, and so does not open, until it is whole."""
+"""Checks, clears and publishes the folder that a job writes.
+
+The folder has no metadata, and so does not open as a store, until it is whole.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ from gpuzarr.storage.record import (
 )
 
 _KEPT = (WORK_FOLDER, "lost+found")
-_LITTER = (*_KEPT, RECORD, DETAILS, ".DS_Store")
+_HARMLESS = (*_KEPT, RECORD, DETAILS, ".DS_Store")
 _CHUNK_NAME = re.compile(r"c|(c\.)?\d+(\.\d+)*(\..*partial)?")
 _WRITES_AT_ONCE = 8
 
@@ -47,7 +50,7 @@ class OtherContentError(UsageError):
 
 
 class Target:
-    """Its methods raise OSError."""
+    """The folder that a job writes, with its lock and its journal. Its methods raise OSError."""
 
     def __init__(self, folder: Folder) -> None:
         self.folder, self.lock = folder, Lock(folder)
@@ -60,26 +63,26 @@ class Target:
             raise UsageError(f"the target {location} is a file: choose another name")
         self._check_parents()
         if not self.folder.stat(JOURNAL):
-            self._refuse(_strangers(self.folder, ""))
+            self._refuse(_foreign_files(self.folder, ""))
 
     def check_clearing(self) -> None:
-        """A job resumes beside a file that was put into its target, but must not delete it."""
+        """Refuse to clear an unfinished target with a foreign file. A job resumes beside one."""
         if self.folder.stat(JOURNAL):
-            self._refuse(_strangers_in_unfinished(self.folder))
+            self._refuse(_foreign_files_in_unfinished(self.folder))
 
-    def _refuse(self, strangers: Iterator[str]) -> None:
-        if stranger := next(strangers, None):
+    def _refuse(self, foreign: Iterator[str]) -> None:
+        if key := next(foreign, None):
             raise UsageError(
                 f"the target {self.folder.location} holds files that are no Zarr store, "
-                f"such as {stranger}: choose another name"
+                f"such as {key}: choose another name"
             )
 
     def state(self) -> list[bytes | None]:
-        """Differs once another job has done anything here."""
+        """Return the top metadata, which differs once another job has done anything here."""
         return [read_metadata(self.folder, key) for key in (JOURNAL, *NODE_FILES)]
 
     def journal(self, plan: Plan) -> Journal | None:
-        """That of this job, if the target is unfinished."""
+        """Return this job's journal if the target is unfinished. Another job's is an error."""
         if (content := read_metadata(self.folder, JOURNAL)) is None:
             return None
         journal, held = Journal.from_bytes(content), f"the target {self.folder.location} holds"
@@ -94,7 +97,7 @@ class Target:
         return journal
 
     def records(self, plan: Plan) -> dict[str, Record] | None:
-        """Those of this job, if the target is finished."""
+        """Return this job's records if the target is finished. Another store is an error."""
         if self.folder.stat(JOURNAL) or not is_node(self.folder):
             return None
         held, records = f"the target {self.folder.location} holds a Zarr store", {}
@@ -112,17 +115,19 @@ class Target:
         return records
 
     def _holds_only_metadata_of(self, plan: Plan) -> bool:
-        """A store without arrays has no record to know it by."""
+        """Recognise a store without arrays, which has no record, by its metadata."""
         from gpuzarr.pipelines.writing.metadata import metadata_objects  # it imports Zarr
 
         objects = metadata_objects(plan, [])
         return all(read_metadata(self.folder, key) == content for key, content in objects.items())
 
     def save(self, journal: Journal) -> None:
+        """Write the journal, and make it durable."""
         self.folder.write(JOURNAL, [journal.to_bytes()], self.lock.permit)
         self.folder.settle(JOURNAL)
 
     def begin(self, plan: Plan, journal: Journal) -> None:
+        """Delete what the target holds, and write a new job's journal."""
         self._check_case(plan)
         if any(name not in _KEPT for name, _ in self.folder.children()):
             self.save(Journal("", "", is_clearing=True))
@@ -133,7 +138,7 @@ class Target:
         self.save(journal)
 
     def publish(self, objects: Mapping[str, bytes]) -> None:
-        """A node opens only once all that it holds is there."""
+        """Write the metadata, deepest first, so that a node opens only once all in it is there."""
 
         def write(key: str) -> None:
             self.folder.write(key, [objects[key]], self.lock.permit)
@@ -142,7 +147,9 @@ class Target:
         for name in METADATA_FILES:
             self.folder.delete(name)
         with ThreadPoolExecutor(_WRITES_AT_ONCE) as threads:
-            for _, turn in itertools.groupby(sorted(objects, key=_turn), _turn):
+            for _, turn in itertools.groupby(
+                sorted(objects, key=_publishing_order), _publishing_order
+            ):
                 keys = list(turn)
                 list(threads.map(write, keys))
                 self.folder.settle(*keys)
@@ -162,7 +169,7 @@ class Target:
                 self._unpublish(join(path, name))
 
     def _check_parents(self) -> None:
-        """A store may join a format 3 group, unless that keeps a copy of its members' metadata."""
+        """Refuse a target inside a store, except in a format 3 group that is not consolidated."""
         if unfinished := unfinished_parent(self.folder):
             raise UsageError(
                 f"the target {self.folder.location} lies in the unfinished store "
@@ -212,7 +219,7 @@ def _has_changed(folder: Folder, record: Record, objects: RegularGrid, zarr_form
         return True
 
 
-def _turn(key: str) -> tuple[int, bool]:
+def _publishing_order(key: str) -> tuple[int, bool]:
     return -key.count("/"), key.rpartition("/")[2] in NODE_FILES
 
 
@@ -227,28 +234,31 @@ def _is_array(folder: Folder) -> bool:
     return bool(folder.stat(".zarray")) or _zarr_json(folder).get("node_type") == "array"
 
 
-def _strangers(folder: Folder, path: str) -> Iterator[str]:
-    """What is no part of a Zarr store. A stray `zarr.open` makes any folder look like one."""
+def _foreign_files(folder: Folder, path: str) -> Iterator[str]:
+    """Yield the files that are no part of a Zarr store.
+
+    Metadata alone proves nothing, as a stray `zarr.open` makes any folder look like a store.
+    """
     is_array, is_store = _is_array(folder), is_node(folder)
     for name, is_folder in folder.children():
-        if name in _LITTER or (is_store and name in METADATA_FILES):
+        if name in _HARMLESS or (is_store and name in METADATA_FILES):
             continue
         if is_array and _CHUNK_NAME.fullmatch(name):
             continue
         child = folder.child(name)
         if is_store and not is_array and is_folder and is_node(child):
             if child.location == join(folder.location, name):
-                yield from _strangers(child, join(path, name))
+                yield from _foreign_files(child, join(path, name))
         else:
             yield join(path, name)
 
 
-def _strangers_in_unfinished(folder: Folder) -> Iterator[str]:
-    """With no metadata to say which folders are arrays, the names of the objects have to do."""
+def _foreign_files_in_unfinished(folder: Folder) -> Iterator[str]:
+    """Yield the files that no job wrote, by their names, as no metadata says what is an array."""
     for top, is_folder in folder.children():
         if top in _KEPT:
             continue
         for key in (join(top, e.key) for e in folder.child(top).walk()) if is_folder else [top]:
             name = key.rpartition("/")[2]
-            if not (name in _LITTER or name in METADATA_FILES or _CHUNK_NAME.fullmatch(name)):
+            if not (name in _HARMLESS or name in METADATA_FILES or _CHUNK_NAME.fullmatch(name)):
                 yield key
