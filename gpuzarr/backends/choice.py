@@ -1,4 +1,4 @@
-"""Which back end does the work."""
+"""Chooses the back end that does the work: the CPU, or one of the GPUs."""
 
 from __future__ import annotations
 
@@ -14,13 +14,17 @@ DEVICES = ("cpu", "cuda")
 
 
 def check_device(device: str | None) -> str | None:
+    """Return `device` if it is "cpu", "cuda" or None, and refuse anything else."""
     if device is not None and (not isinstance(device, str) or device not in DEVICES):
         raise UsageError(must_be("device", "'cpu' or 'cuda'", device))
     return device
 
 
 def choose_gpu(device: str | None, *data: Array) -> int | None:
-    """The one where the data is, or else the current one if asked for. None means the CPU."""
+    """Return the number of the GPU to use, or None for the CPU.
+
+    It is the one where the data is, or else the current one if `device` is "cuda".
+    """
     on_gpu = next(filter(is_on_gpu, data), None)
     if check_device(device) == "cpu" or (device is None and on_gpu is None):
         return None
@@ -28,6 +32,7 @@ def choose_gpu(device: str | None, *data: Array) -> int | None:
 
 
 def backend_on(gpu: int | None, threads: int | None) -> Backend:
+    """Return the back end for the GPU with that number, or for the CPU if it is None."""
     if gpu is None:
         return CpuBackend(threads)
 
@@ -37,6 +42,6 @@ def backend_on(gpu: int | None, threads: int | None) -> Backend:
 
 
 def choose_backend(device: str | None, threads: int | None, *data: Array) -> Backend:
-    """The one that was asked for, or else the one where the data is."""
+    """Return the back end for `device`, or by default the one where the data is."""
     threads = check_count("threads", threads)
     return backend_on(choose_gpu(device, *data), threads)

@@ -1,6 +1,7 @@
-"""The commonest calls, with their checks remembered: a plain array to bytes on the CPU, and back.
+"""Speeds up the commonest calls, from a plain array to bytes on the CPU and back.
 
-On a chunk of 64 KiB, checking and planning every call takes as long as the kernel does.
+It remembers their checks. On a chunk of 64 KiB, checking and planning every call takes as long as
+the kernel does.
 """
 
 from __future__ import annotations
@@ -25,7 +26,10 @@ _PLAIN_TYPES = frozenset({type(None), bool, int, float, str, np.float32, np.floa
 
 
 def try_compress(array: Array, *arguments: Any) -> bytes | None:
-    """Takes the arguments of `_encoder` from `threads` on. None leaves it to the general path."""
+    """Compress an array, or return None to leave it to the general path.
+
+    `arguments` are those of `_encoder` from `threads` on.
+    """
     if not (_PLAIN_TYPES.issuperset(map(type, arguments)) and array.flags.c_contiguous):
         return None
     encode = _encoder(os.environ.get("GPUZARR_CPU"), array.shape, array.dtype, *arguments)
@@ -33,7 +37,10 @@ def try_compress(array: Array, *arguments: Any) -> bytes | None:
 
 
 def try_decompress(stream: bytes, threads: Any) -> Array | None:
-    """None leaves it to the general path, which also says what is wrong with a stream."""
+    """Decompress a stream, or return None to leave it to the general path.
+
+    That path also says what is wrong with a stream.
+    """
     length = int.from_bytes(stream[6:8], "little")
     if type(threads) not in _PLAIN_TYPES or not 8 <= length <= len(stream):
         return None

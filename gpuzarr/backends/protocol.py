@@ -13,37 +13,43 @@ from gpuzarr.format.tiling import Shape
 
 
 class Backend(Protocol):
-    """Works on batches of arrays that share a header and have been `place`d in its memory."""
+    """Encodes and decodes on one device.
+
+    It works on batches of arrays that share a header and have been `place`d in its memory.
+    """
 
     @property
     def name(self) -> str: ...
 
     def current(self) -> AbstractContextManager[object]:
-        """Its arrays may be copied and reshaped only inside this."""
+        """Return a context that selects the device. Copy and reshape its arrays only inside."""
 
     def holds(self, array: Array) -> bool:
-        """Whether the array is in this back end's memory."""
+        """Return whether the array is in this back end's memory."""
 
     def place(self, array: Array) -> Array:
-        """The array in this back end's memory: itself if it is there already, or else a copy."""
+        """Return the array in this back end's memory: itself if it is there, or else a copy."""
 
     def fill(self, out: Array, values: Array) -> None:
         """Copy from any memory into an array in this back end's."""
 
     def empty(self, header: Header, shape: Shape | None = None) -> Array:
-        """Of the header's type, and by default of its shape."""
+        """Allocate an array of the header's type, and by default of its shape."""
 
     def encode(self, header: Header, arrays: Sequence[Array]) -> list[Any]:
-        """Whole streams, as bytes or as CuPy arrays."""
+        """Encode each array into a whole stream, as bytes or as a CuPy array."""
 
     def encode_exact_size(self, header: Header, array: Array) -> Any:
-        """The same stream, with no more memory beside it than a fixed amount."""
+        """Encode one array as `encode` does, with only a fixed amount of further memory."""
 
     def decode(self, header: Header, bodies: Sequence[Array], outs: Sequence[Array]) -> None:
-        """From what follows each header. Raises CorruptStreamError."""
+        """Decode what follows each stream's header into `outs`. Raises CorruptStreamError."""
 
     def decode_tiles(self, header: Header, stored: Array, picks: Picks, shape: Shape) -> Array:
-        """A new cover of that shape, in native byte order. Raises CorruptStreamError."""
+        """Decode the picked tiles into a new array of that shape, in native byte order.
+
+        Raises CorruptStreamError.
+        """
 
     def add(self, header: Header, total: Array, other: Array) -> Sequence[float]:
         """Add decoded values in C order to those of `total`, and return the sum's measures."""
@@ -52,4 +58,4 @@ class Backend(Protocol):
         """Fill the codes, and say if any value had none. With TO_VALUES, fill the values."""
 
     def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
-        """The least and greatest float that is finite and not kept, if there is one."""
+        """Return the least and greatest float that is finite and not kept, if there is one."""

@@ -1,1 +1,5 @@
-"""The measurements of `gpuzarr bench`, a part to a file. Nothing here is public."""
+"""The measurements of `gpuzarr bench`. Nothing here is public.
+
+`parts` has a module for each, and the modules here are what they share: inputs, other compressors,
+timing and tables. It may import any package but `cli`.
+"""

@@ -1,4 +1,4 @@
-"""nvCOMP's lossy Bitcomp, through its C interface."""
+"""Runs nvCOMP's lossy Bitcomp through its C interface, as a peer on the GPU."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ _TYPES = {"float32": _Type("fp32", c_float, 9, 11), "float64": _Type("fp64", c_d
 
 
 class CompressOptions(ctypes.Structure):
+    """The C structure of Bitcomp's options for compressing a batch."""
+
     _fields_ = (
         ("algorithm", c_int),
         ("data_type", c_int),
@@ -44,11 +46,16 @@ class CompressOptions(ctypes.Structure):
 
 
 class DecompressOptions(ctypes.Structure):
+    """The C structure of Bitcomp's options for decompressing a batch."""
+
     _fields_ = (("backend", c_int), ("reserved", ctypes.c_char * 60))
 
 
 class Work(NamedTuple):
-    """Both calls only queue their work, into memory that is allocated already."""
+    """The calls that run Bitcomp on one input.
+
+    Both calls only queue their work, into memory that is allocated already.
+    """
 
     encode: Call
     decode: Call
@@ -57,6 +64,7 @@ class Work(NamedTuple):
 
 
 def load_library() -> Any:
+    """Load nvCOMP's shared library, or raise a DeviceError that says how to install it."""
     try:
         package = import_module("nvidia.libnvcomp")
     except ImportError as error:
@@ -72,7 +80,10 @@ def load_library() -> Any:
 def prepared(
     gpu: Gpu, stream: Any, arrays: Sequence[Array], outs: Sequence[Array], bound: float
 ) -> Iterator[Work]:
-    """For contiguous device arrays of one shape. One has a plan, and several make a batch."""
+    """Set Bitcomp up for contiguous device arrays of one shape, and yield the calls that run it.
+
+    One array has a plan, and several make a batch.
+    """
     library = load_library()
     if arrays[0].dtype.name not in _TYPES:
         raise DeviceError(f"it is measured on {' and '.join(_TYPES)} alone")
@@ -169,6 +180,9 @@ def _at(array: Array) -> c_void_p:
 
 
 def _call(library: Any, name: str, *arguments: Any) -> None:
-    """Each argument is a C value, or a Python int for an enum."""
+    """Call a function of the library, and raise DeviceError if it fails.
+
+    Each argument is a C value, or a Python int for an enum.
+    """
     if status := getattr(library, name)(*arguments):
         raise DeviceError(f"{name} returned the status {status}")

@@ -19,17 +19,18 @@ _BOX = 250.0
 
 
 def bound_of(values: Array) -> float:
+    """Return the absolute bound that is `RANGE_ERROR` of the values' range."""
     return RANGE_ERROR * (float(np.nanmax(values)) - float(np.nanmin(values)))
 
 
 def box_shape(count: int) -> Shape:
-    """Nearly a cube, with a power of two on the last two axes."""
+    """Return nearly a cube of about `count` values, with a power of two on the last two axes."""
     side = 1 << round(math.log2(count) / 3)
     return max(count // side**2, 1), side, side
 
 
 def rough_cube(cells: int) -> Array:
-    """The logarithm of a matter density, in float32."""
+    """Return the logarithm of a synthetic matter density, in float32."""
     return np.log(lognormal_density(cells))
 
 
@@ -39,14 +40,17 @@ def _period(cells: int) -> Array:
 
 
 def rough(shape: Shape) -> Array:
-    """A periodic `rough_cube`, repeated to any shape. No chunk of 128 a side holds a repeat."""
+    """Return a periodic `rough_cube`, repeated to any shape.
+
+    No chunk of 128 a side holds a repeat.
+    """
     cube = _period(max(min(max(shape), _PERIOD), 8))
     start = cube[tuple(map(slice, shape))]
     return np.pad(start, [(0, n - m) for n, m in zip(shape, start.shape, strict=True)], "wrap")
 
 
 def smooth(shape: Shape) -> Array:
-    """A 2-D Gaussian field in float64, with a steep spectrum, like a potential's."""
+    """Return a 2-D Gaussian field in float64, with a steep spectrum, like a potential's."""
     noise = np.random.default_rng(0).standard_normal(shape)
     k = np.hypot(np.fft.fftfreq(shape[0])[:, None], np.fft.rfftfreq(shape[1]))
     field = np.fft.irfft2(np.fft.rfft2(noise) / (k**2 + (4 / max(shape)) ** 2) ** 1.25, shape)
@@ -54,7 +58,7 @@ def smooth(shape: Shape) -> Array:
 
 
 def positions(count: int) -> Array:
-    """N x 3 in float32: particles in the order of a lattice, from which they have drifted."""
+    """Return N x 3 float32 positions, in the order of a lattice from which they have drifted."""
     cells = math.ceil(count ** (1 / 3))
     field = rough((cells,) * 3)
     drift = np.stack([np.roll(field, cells // 3, axis) for axis in range(3)], axis=-1)

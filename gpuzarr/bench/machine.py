@@ -22,6 +22,8 @@ _PACKAGES = (
 
 @dataclass(frozen=True)
 class Machine:
+    """A description of the processor, the system and the installed versions."""
+
     processor: str
     cores: int
     """Those that this process may use."""
@@ -42,6 +44,7 @@ class Machine:
 
 
 def this_machine() -> Machine:
+    """Describe the machine that this process runs on."""
     versions = {"gpuzarr": __version__, "Python": platform.python_version()}
     for name in _PACKAGES:
         with contextlib.suppress(PackageNotFoundError):

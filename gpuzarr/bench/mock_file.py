@@ -32,7 +32,7 @@ class MockFile:
 
     @classmethod
     def written(cls, path: Path, nbytes: int) -> MockFile:
-        """Write one of about that size."""
+        """Write a file of about that size, and return its description."""
         depth, *plane = fields.box_shape(min(nbytes // _FEWEST_BLOCKS, _BLOCK_BYTES) // 4)
         block = fields.rough((-(-depth // _CHUNKS_AN_AXIS[0]) * _CHUNKS_AN_AXIS[0], *plane))
         blocks = max(nbytes // block.nbytes, 1)
@@ -55,7 +55,7 @@ class MockFile:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those to compress it with."""
+        """The arguments of `compress_store` to compress it with."""
         return {"abs_error": self.bound, "chunks": self.chunks, "shards": self.block.shape}
 
     def read_all(

@@ -1,4 +1,4 @@
-"""The compressors that gpuzarr is measured beside on the CPU, and what each can be fed."""
+"""The compressors that gpuzarr is measured beside on the CPU, and the input that each takes."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _NATIVE_FLOATS = ("float32", "float64")
 
 
 class Coder(NamedTuple):
-    """For one array. Both calls allocate their results."""
+    """The calls that encode and decode one array with a peer. Both allocate their results."""
 
     encode: Callable[[], Any]
     decode: Callable[[Any], Array]
@@ -28,6 +28,8 @@ class Coder(NamedTuple):
 
 
 class Peer(NamedTuple):
+    """Another compressor: the module that it needs, how to set it up, and its limits."""
+
     name: str
     module: str
     prepare: Callable[[Any, Array, float], Coder]
@@ -37,6 +39,7 @@ class Peer(NamedTuple):
     holds_gil: bool = False
 
     def load(self, threads: int) -> Any:
+        """Import its module. Raises JobError if it is missing or cannot use that many threads."""
         try:
             module = import_module(self.module)
         except ImportError as error:
@@ -47,7 +50,10 @@ class Peer(NamedTuple):
 
 
 def arranged(values: Array) -> Array:
-    """In the form that serves the peers best. A few columns, as of N x 3, follow one another."""
+    """Return the values in the shape that serves the peers best.
+
+    A few columns, as of N x 3, follow one another.
+    """
     values = values.squeeze()
     if values.ndim == 2 and values.shape[1] <= _MOST_COLUMNS < values.shape[0]:
         return values.T.ravel()
@@ -57,7 +63,10 @@ def arranged(values: Array) -> Array:
 
 
 def keepbits_for(values: Array, bound: float) -> int:
-    """The fewest with which half a step, among the largest values, is within the bound."""
+    """Return the fewest mantissa bits that BitRound must keep to stay within the bound.
+
+    Half a step among the largest values decides it.
+    """
     limits = np.finfo(values.dtype)
     largest = max(float(np.abs(values).max()), float(limits.smallest_normal))
     return min(max(math.frexp(largest)[1] - math.frexp(bound)[1] - 1, 0), limits.nmant)
@@ -65,7 +74,7 @@ def keepbits_for(values: Array, bound: float) -> int:
 
 @contextlib.contextmanager
 def blosc_in_one_thread() -> Iterator[None]:
-    """Called from the main thread, it would otherwise start its own."""
+    """Keep Blosc to one thread, as it starts its own when the main thread calls it."""
     try:
         blosc: Any = import_module("numcodecs.blosc")
     except Exception:  # the peers that need it will say so

@@ -18,11 +18,13 @@ _LOOKS = dict(zip(_CONTENDERS, zip(cycle(_COLOURS), cycle("os^vDP")), strict=Fal
 
 
 def draw(path: str, tables: Sequence[Table], hardware: str) -> None:
+    """Draw the codec's tables into an image file."""
     with os_errors(f"cannot write {path}"):
         figure_of(tables, hardware).savefig(path, dpi=100)
 
 
 def figure_of(tables: Sequence[Table], hardware: str) -> Any:
+    """Return the Matplotlib figure for the codec's tables, with `hardware` in its title."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(12, 0.6 + 3.6 * len(tables)), layout="constrained")

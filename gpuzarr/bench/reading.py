@@ -28,7 +28,10 @@ _SMALL_BYTES = 256 << 10
 
 
 def samples_of(source: Source, keep: tuple[float, ...], most_bytes: int | None) -> list[Sample]:
-    """Its largest float arrays that have a range. Coordinates count only if there is no other."""
+    """Read samples of a source's largest float arrays that have a range.
+
+    Coordinates count only if there is no other.
+    """
     floats = [a for a in source.arrays if is_float(a.dtype) and a.nbytes >= _LEAST_BYTES]
     if not floats:
         raise JobError(
@@ -54,7 +57,10 @@ def samples_of(source: Source, keep: tuple[float, ...], most_bytes: int | None) 
 
 
 def centre(shape: Shape, most_values: int) -> Region:
-    """The longest axis is halved until it fits, so short axes stay whole."""
+    """Return a region in the middle of an array, with at most that many values.
+
+    The longest axis is halved until it fits, so short axes stay whole.
+    """
     lengths = list(shape)
     while math.prod(lengths) > most_values:
         axis = lengths.index(max(lengths))

@@ -10,7 +10,7 @@ from gpuzarr.format.settings import MODES
 
 @dataclass(frozen=True)
 class Request:
-    """The command has checked it."""
+    """The settings of one run of the benchmark, which the command has checked."""
 
     rounds: int = 5
     threads: int = 1

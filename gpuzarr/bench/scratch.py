@@ -15,7 +15,7 @@ from gpuzarr.text import size_text
 
 @contextlib.contextmanager
 def scratch_folder(parent: str | None, nbytes: int) -> Iterator[Path]:
-    """With room for that much. It is removed afterwards, whatever happens."""
+    """Yield a temporary folder with room for `nbytes`, and remove it whatever happens."""
     parent = parent or tempfile.gettempdir()
     with os_errors(f"cannot write in {parent}"):
         if (free := shutil.disk_usage(parent).free) < nbytes:
@@ -28,7 +28,7 @@ def scratch_folder(parent: str | None, nbytes: int) -> Iterator[Path]:
 
 
 def clearing(outputs: Mapping[Call, Path]) -> Stopwatch:
-    """A stopwatch that first removes the folder which a call wrote the last time."""
+    """Return a stopwatch that first removes the folder which a call wrote the last time."""
 
     def stopwatch(call: Call) -> float:
         if call in outputs and outputs[call].exists():
@@ -39,4 +39,5 @@ def clearing(outputs: Mapping[Call, Path]) -> Stopwatch:
 
 
 def folder_bytes(folder: Path) -> int:
+    """Return the total size of the files in a folder and below it."""
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

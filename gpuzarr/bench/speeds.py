@@ -29,6 +29,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Speed:
+    """The measured size, times and error of one contender's round trip: a row of a `Table`."""
+
     case: str
     contender: str
     nbytes: int
@@ -59,6 +61,7 @@ class Speed:
         return self.max_error / self.bound if self.bound and self.max_error is not None else None
 
     def against(self, reference: Speed) -> Speed:
+        """Return this row with its speeds also given as shares of another row's."""
         return replace(
             self,
             encode_share=self.encode_gb_per_second / reference.encode_gb_per_second,
@@ -68,6 +71,8 @@ class Speed:
 
 @dataclass(frozen=True)
 class Table:
+    """A titled table of round trips, with notes. It prints as text."""
+
     title: str
     rows: tuple[Speed, ...]
     notes: tuple[str, ...] = ()
@@ -104,13 +109,16 @@ def _fixed(number: float | None) -> str:
 
 
 def left_out(contender: str, error: Exception) -> str:
-    """A note for the table."""
+    """Return the note that says why a contender is missing from a table."""
     kind = "" if isinstance(error, GPUZarrError) else f"{type(error).__name__}: "
     return f"{contender} is left out: {kind}{error}"
 
 
 def check_error(error: float, bound: float) -> float:
-    """A peer may break its bound, and is marked for it. We may not."""
+    """Return gpuzarr's largest error, and raise DeviceError if it is over the bound.
+
+    A peer that breaks its bound is only marked for it.
+    """
     if error > bound:
         raise DeviceError(
             f"gpuzarr's largest error, {error:.6g}, is over the bound {bound:.6g}: "
@@ -120,13 +128,14 @@ def check_error(error: float, bound: float) -> float:
 
 
 def our_name(mode: str) -> str:
+    """Return the name of one of gpuzarr's modes as a contender."""
     return f"gpuzarr {mode}"
 
 
 def our_trial(
     case: str, arrays: Sequence[Array], mode: str, threads: int, **settings: Any
 ) -> Trial:
-    """A public call for each array, which allocates its result."""
+    """Return a round trip through a public call for each array, which allocates its result."""
 
     def encode() -> list[bytes]:
         return [compress(array, mode=mode, threads=threads, **settings) for array in arrays]
@@ -140,6 +149,7 @@ def our_trial(
 
 
 def race(trials: Sequence[Trial], rounds: int, stopwatch: Stopwatch = wall_seconds) -> list[Speed]:
+    """Time the trials in turn for that many rounds, and return a row for each."""
     calls = [call for trial in trials for call in (trial.encode, trial.decode)]
     seconds = median_seconds(calls, rounds, stopwatch)
     return [
@@ -151,4 +161,5 @@ def race(trials: Sequence[Trial], rounds: int, stopwatch: Stopwatch = wall_secon
 
 
 def against_first(rows: Sequence[Speed]) -> tuple[Speed, ...]:
+    """Return the rows with their speeds also given as shares of the first one's."""
     return tuple(row.against(rows[0]) for row in rows)

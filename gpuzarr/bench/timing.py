@@ -11,6 +11,7 @@ Stopwatch = Callable[[Call], float]
 
 
 def wall_seconds(call: Call) -> float:
+    """Return how long a call takes by the wall clock."""
     start = perf_counter()
     result = call()
     seconds = perf_counter() - start
@@ -21,6 +22,6 @@ def wall_seconds(call: Call) -> float:
 def median_seconds(
     calls: Sequence[Call], rounds: int, stopwatch: Stopwatch = wall_seconds
 ) -> list[float]:
-    """Of each call, after one more round that only warms up."""
+    """Return the median time of each call, after one more round that only warms up."""
     _, *timed = ([stopwatch(call) for call in calls] for _ in range(1 + rounds))
     return [statistics.median(seconds) for seconds in zip(*timed, strict=True)]

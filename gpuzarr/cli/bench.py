@@ -34,6 +34,7 @@ _MOST_THREADS = 1024
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `gpuzarr bench` to its parser."""
     parser.add_argument("files", nargs="*", metavar="FILES", help=options.SOURCE_HELP)
     what = parser.add_argument_group("what to measure")
     what.add_argument(
@@ -85,6 +86,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Measure each chosen part, print or save the results, and return the exit status."""
     from gpuzarr.bench.machine import this_machine
 
     def show(section: object) -> None:
@@ -138,7 +140,7 @@ def _part_names(text: str) -> tuple[str, ...]:
 
 
 def _check(arguments: argparse.Namespace, names: tuple[str, ...]) -> None:
-    """Before minutes go into measuring."""
+    """Refuse wrong arguments, before minutes go into measuring."""
     check_count("--rounds", arguments.rounds)
     if not 1 <= arguments.threads <= _MOST_THREADS:
         raise UsageError(f"--threads must be from 1 to {_MOST_THREADS}, not {arguments.threads}")
@@ -203,6 +205,7 @@ def _request(arguments: argparse.Namespace) -> Request:
 
 
 def _lack_of_gpu() -> str | None:
+    """Return why no GPU can be used, or None if one can."""
     from gpuzarr.backends.cuda.gpu import NoGpuError, gpu_count
 
     try:

@@ -24,6 +24,7 @@ _RELATIVE = (
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `gpuzarr compress` to its parser."""
     parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
     parser.add_argument("target", metavar="TARGET", help="the new store: a folder or an s3:// URL")
 
@@ -103,6 +104,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Compress the source, print the report, and return the exit status."""
     if arguments.rel is not None:
         raise UsageError(_RELATIVE)
     if arguments.target.lower().endswith(_FILE_SUFFIXES) and not Path(arguments.target).is_dir():
@@ -134,6 +136,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _field(text: str) -> tuple[str, dict[str, Any]]:
+    """Parse a value of --field, such as T*:abs=0.1,mode=dense, into a pattern and its settings."""
     pattern, _, items = text.rpartition(":")
     settings: dict[str, Any] = {}
     try:

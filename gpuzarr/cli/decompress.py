@@ -10,6 +10,7 @@ SUMMARY = "write a store out in a form that needs no gpuzarr"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `gpuzarr decompress` to its parser."""
     parser.add_argument("store", metavar="STORE", help="a store, or one array in it")
     parser.add_argument("target", metavar="TARGET", help="a path or an s3:// URL")
     parser.add_argument(
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Write the store out, print the report, and return the exit status."""
     from gpuzarr.pipelines.export.decompress import decompress_store
 
     with options.client_of(arguments) as client:

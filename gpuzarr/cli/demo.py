@@ -19,6 +19,7 @@ _PLOT = "gpuzarr-demo.png"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `gpuzarr demo` to its parser."""
     parser.add_argument(
         "--cells", type=int, default=128, metavar="N", help="particles a side (default: 128)"
     )
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Run the demo in a temporary folder, and return the exit status."""
     if arguments.cells not in _CELLS:
         raise UsageError(f"--cells must be from {_CELLS[0]} to {_CELLS[-1]}, not {arguments.cells}")
     from gpuzarr.cosmology import write_zeldovich_snapshot

@@ -10,6 +10,7 @@ SUMMARY = "show the ratio and size for a ladder of bounds"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `gpuzarr estimate` to its parser."""
     parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
     options.add_coding(parser)
     options.add_device(parser)
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the estimated size at each bound, and return the exit status."""
     from gpuzarr.pipelines.inspection.estimate import estimate
     from gpuzarr.sources.opening import open_source
 

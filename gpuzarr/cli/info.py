@@ -10,6 +10,7 @@ SUMMARY = "list the arrays of a store or a file"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `gpuzarr info` to its parser."""
     parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
     options.add_json(parser)
     options.add_raw(parser)
@@ -17,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print the table of the source's arrays, and return the exit status."""
     from gpuzarr.pipelines.inspection.info import describe_store
     from gpuzarr.sources.opening import open_source
 

@@ -52,7 +52,10 @@ def _parser() -> Parser:
 
 @contextlib.contextmanager
 def _signals_as_interrupts(received: list[int]) -> Iterator[None]:
-    """A queue's time limit comes as SIGTERM. A second signal ends the process at once."""
+    """Turn the signals that end a job into KeyboardInterrupt, and list them in `received`.
+
+    A queue's time limit comes as SIGTERM. A second signal ends the process at once.
+    """
 
     def interrupt(number: int, _: object) -> None:
         received.append(number)

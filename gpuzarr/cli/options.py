@@ -20,6 +20,7 @@ SOURCE_HELP = (
 
 
 def lengths(text: str) -> tuple[int, ...]:
+    """Parse a flag's value such as 64,64,64 into a tuple of whole numbers."""
     try:
         return tuple(int(part) for part in text.strip("()[] ").rstrip(",").split(","))
     except ValueError:
@@ -29,6 +30,7 @@ def lengths(text: str) -> tuple[int, ...]:
 
 
 def add_raw(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that describe a raw source."""
     group = parser.add_argument_group("a raw source")
     group.add_argument("--shape", type=lengths, metavar="A,B,C", help="slowest axis first")
     group.add_argument(
@@ -47,6 +49,7 @@ def add_blocks(parser: argparse.ArgumentParser) -> None:
 
 
 def add_coding(group: Any) -> None:
+    """Add the flags for the mode, and for the values to keep exact."""
     group.add_argument(
         "--keep",
         type=float,
@@ -64,12 +67,14 @@ def add_coding(group: Any) -> None:
 
 
 def add_zarr_format(group: Any) -> None:
+    """Add the flag that chooses Zarr format 2 or 3."""
     group.add_argument(
         "--zarr-format", type=int, choices=(2, 3), default=3, help="2 has no shards (default: 3)"
     )
 
 
 def add_device(group: Any) -> None:
+    """Add the flag that chooses the CPU or the GPUs."""
     group.add_argument(
         "--device",
         type=str.lower,
@@ -79,6 +84,7 @@ def add_device(group: Any) -> None:
 
 
 def add_cluster(group: Any) -> None:
+    """Add the flags that choose the workers: local, of a running cluster, or launched."""
     where = group.add_mutually_exclusive_group()
     where.add_argument(
         "--workers", type=int, metavar="N", help="worker processes (default: one a core, or a GPU)"
@@ -94,10 +100,12 @@ def add_cluster(group: Any) -> None:
 
 
 def add_json(group: Any) -> None:
+    """Add the flag that prints the result as JSON."""
     group.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def client_of(arguments: argparse.Namespace) -> contextlib.AbstractContextManager[Any]:
+    """Return a context that gives the Dask client that the flags select, or None for local work."""
     from gpuzarr.cluster.clients import connected
     from gpuzarr.cluster.launchers.command import launched
 

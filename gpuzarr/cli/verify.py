@@ -13,6 +13,7 @@ SUMMARY = "check a store, and measure it against its source"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `gpuzarr verify` to its parser."""
     parser.add_argument("store", metavar="STORE", help="a Zarr store")
     parser.add_argument("--against", metavar="SOURCE", help=options.SOURCE_HELP)
     parser.add_argument(
@@ -45,6 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Verify the store, print the verdict, and return 1 if it has any problem."""
     from gpuzarr.store_api import verify_store
 
     with options.client_of(arguments) as client:

@@ -1,5 +1,7 @@
-"""The array operations in which a power spectrum differs between NumPy and CuPy, and the choice
-between the two for one task."""
+"""Holds the array operations in which a power spectrum differs between NumPy and CuPy.
+
+`on_best_device` chooses between the two for one task.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +23,7 @@ _gpu_turns = threading.Semaphore(8)
 
 
 class CpuArrays:
-    """Arrays in host memory."""
+    """The array operations of a power spectrum, in host memory."""
 
     is_gpu = False
     slab_values = 1 << 14
@@ -33,11 +35,11 @@ class CpuArrays:
         return values
 
     def doubles(self, values: Array) -> Array:
-        """A new float64 array in C order, from real numbers that are on this device."""
+        """Return a new float64 array in C order, from real numbers on this device."""
         return values.astype(float, order="C")
 
     def transform(self, values: Array) -> Array:
-        """The real Fourier transform of a mesh in host memory, along all three axes."""
+        """Return the real Fourier transform of a mesh in host memory, along all three axes."""
         waves = np.fft.rfft(values, axis=2)
         for axis in (1, 0):
             np.fft.fft(waves, axis=axis, out=waves)
@@ -45,7 +47,7 @@ class CpuArrays:
 
 
 class GpuArrays(CpuArrays):
-    """Arrays on one GPU, which must be the current one."""
+    """The array operations of a power spectrum, on one GPU, which must be the current one."""
 
     is_gpu = True
     slab_values = 1 << 19  # enough to outweigh the cost of a launch
@@ -73,10 +75,10 @@ class GpuArrays(CpuArrays):
         try:
             return self.xp.fft.rfftn(self.place(values))
         except ImportError as error:
-            raise _UnfitError(f"it lacks cuFFT ({error}): {INSTALL_HINT}") from error
+            raise _GpuUnableError(f"it lacks cuFFT ({error}): {INSTALL_HINT}") from error
         except RuntimeError as error:
             if str(error) == "CUFFT_ALLOC_FAILED":
-                raise _UnfitError("cuFFT ran out of memory") from error
+                raise _GpuUnableError("cuFFT ran out of memory") from error
             raise
         finally:
             with contextlib.suppress(ImportError):
@@ -84,14 +86,14 @@ class GpuArrays(CpuArrays):
 
 
 def _load_cufft() -> None:
-    """CuPy 13 finds pip's copy only if that is loaded already."""
+    """Load cuFFT, as CuPy 13 finds pip's copy only if that is loaded already."""
     with contextlib.suppress(ImportError, RuntimeError):  # CuPy will say what is missing
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
         load_nvidia_dynamic_lib("cufft")
 
 
-class _UnfitError(Exception):
+class _GpuUnableError(Exception):
     """Says why the GPU cannot do a piece of work that the CPU can."""
 
 
@@ -117,7 +119,7 @@ def on_best_device(work: Callable[[CpuArrays], Any], device: str | None) -> Done
             return Done(work(arrays), on_gpu=True)
         except arrays.xp.cuda.memory.OutOfMemoryError:
             obstacle = "the mesh does not fit in its free memory"
-        except _UnfitError as error:
+        except _GpuUnableError as error:
             obstacle = str(error)
         backend.gpu.release_memory()
     if device == "cuda":

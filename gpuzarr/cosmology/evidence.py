@@ -45,7 +45,7 @@ _CROWD = 100
 
 @dataclass(frozen=True)
 class Request:
-    """How spectra are to be compared. By default the mesh follows the number of particles."""
+    """The user's settings for comparing spectra. The default mesh follows the particles' number."""
 
     tolerance: float = TOLERANCE
     cells: int | None = None
@@ -63,7 +63,10 @@ class Evidence(NamedTuple):
 
 
 def subjects_of(source: Source) -> list[SourceArray]:
-    """The positions of each type of particle, and the density grids. It is an error if none."""
+    """Return the positions of each type of particle, and the density grids.
+
+    Raises UsageError if the source has neither.
+    """
     subjects = [a for a in source.arrays if _is_subject(field_name(source, a), a)]
     if not subjects:
         raise UsageError(
@@ -102,7 +105,7 @@ def compare_spectra(
 
 
 def _masses_of(positions: SourceArray, sound: Mapping[str, Pair]) -> Pair | None:
-    """Tracers, which have no mass, are counted instead."""
+    """Return the masses that go with these positions, or None for tracers, which are counted."""
     for name in _MASSES:
         pair = sound.get(posixpath.join(posixpath.dirname(positions.path), name))
         if pair and pair.stored.shape == positions.shape[:1] and pair.findings.stats.most > 0:
@@ -111,7 +114,7 @@ def _masses_of(positions: SourceArray, sound: Mapping[str, Pair]) -> Pair | None
 
 
 def _cells_for(particles: int) -> int:
-    """A power of two, with a cell for each particle at least."""
+    """Return the default cells a side: a power of two, with a cell for each particle at least."""
     return min(max(1 << -(-(particles - 1).bit_length() // 3), _FEWEST_CELLS), CELLS[-1])
 
 

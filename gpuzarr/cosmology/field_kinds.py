@@ -65,7 +65,7 @@ _DESCRIBED_AS_TIME = re.compile(r"(time|scale.?factor|redshift)s? (at which|when
 
 
 def kind_of(name: str, array: SourceArray) -> Kind:
-    """The kind of the field that has this name."""
+    """Return what kind of values a field holds, judged by its name, shape and attributes."""
     words = [_singular(word) for word in layout.words_of(name)]
     subject = _subject(words)
     has_known_ending = tuple(subject[-2:]) in _ENDINGS
@@ -102,7 +102,10 @@ def _subject(words: list[str]) -> list[str]:
 
 
 def _is_time(name: str, words: list[str]) -> bool:
-    """EAGLE's `AExpMaximumTemperature` is a scale factor, as is a name like `a_max_density`."""
+    """Return whether a field's name says that it holds a time, a redshift or a scale factor.
+
+    EAGLE's `AExpMaximumTemperature` is a scale factor, as is a name like `a_max_density`.
+    """
     pairs = map("".join, itertools.pairwise(words))
     has_symbol = words[:1] in (["a"], ["t"], ["z"]) and not layout.is_velocity(name)
     is_hidden = name.rpartition("/")[2] in _HIDDEN_TIMES

@@ -63,7 +63,7 @@ class ParticleMeshes:
         return [Mesh(shape, tuple(s / fold for s in self.box.sides), 2) for fold in self._folds]
 
     def empty(self, arrays: CpuArrays) -> list[Array]:
-        """Zeros, with one more cell along each axis, so that a cloud's corners need no wrapping."""
+        """Return zeroed meshes with one more cell a side, so that no cloud needs wrapping."""
         return [arrays.xp.zeros(tuple(cells + 1 for cells in mesh.shape)) for mesh in self.meshes]
 
     def add(
@@ -94,12 +94,14 @@ class ParticleMeshes:
                 _add_clouds(xp, padded, places * (fold * (len(padded) - 1)), weights)
 
     def finished(self, sums: list[Array]) -> list[Array]:
+        """Return the meshes with the extra cells of `empty` wrapped around onto the first."""
         for padded, axis in itertools.product(sums, range(3)):
             planes = np.moveaxis(padded, axis, 0)
             planes[0] += planes[-1]
         return [padded[:-1, :-1, :-1] for padded in sums]
 
     def subtract_mean(self, sums: list[Array], total: float) -> None:
+        """Take the mean off finished meshes, in place, given what each sums to."""
         for mesh in sums:
             mesh -= total / mesh.size
 
@@ -148,6 +150,7 @@ class GridMeshes:
         ]
 
     def empty(self, arrays: CpuArrays) -> list[Array]:
+        """Return zeroed meshes on that device."""
         return [arrays.xp.zeros(mesh.shape) for mesh in self.meshes]
 
     def add(
@@ -168,7 +171,10 @@ class GridMeshes:
             self._scatter(arrays.xp, sums, slab, wide)
 
     def _scatter(self, xp: Any, sums: list[Array], region: Region, values: Array) -> None:
-        """For a GPU, where a launch for each period would be slow, and `reduceat` loses digits."""
+        """Add values by their indices, on a GPU.
+
+        There a launch for each period would be slow, and `reduceat` loses digits.
+        """
         if self._is_whole:
             sums[0][region] += values
             return
@@ -193,10 +199,14 @@ class GridMeshes:
         sums[0][tuple(slice(span.start // n, -(-span.stop // n)) for span, n in axes)] += values
 
     def finished(self, sums: list[Array]) -> list[Array]:
+        """Return the meshes as they are, since a grid's have no extra cells."""
         return sums
 
     def subtract_mean(self, sums: list[Array], total: float) -> None:
-        """Near the ends, fewer of the grid's cells fall on one of a mesh's."""
+        """Take the grid's mean off the meshes, in place, given what each sums to.
+
+        Near the ends, fewer of the grid's cells fall on one of a mesh's.
+        """
         axes = list(zip(self.shape, self._merged, sums[0].shape, strict=True))
         coarse = [np.bincount(np.arange(n) // step) for n, step, _ in axes]
         folded = [np.bincount(np.arange(n) % cells) for n, _, cells in axes]

@@ -13,7 +13,7 @@ _SIGMA_8 = 0.8
 
 
 def lognormal_density(cells: int, box: float = 250.0, seed: int = 0) -> NDArray[np.float32]:
-    """Matter density over its mean, in a periodic cube of `box` Mpc/h.
+    """Return a synthetic matter density over its mean, in a periodic cube of `box` Mpc/h.
 
     It is the exponential of a Gaussian field of unit variance, with a cold-dark-matter spectrum
     smoothed over one cell.
@@ -31,7 +31,10 @@ def lognormal_density(cells: int, box: float = 250.0, seed: int = 0) -> NDArray[
 
 
 def linear_power(k: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Today's, in (Mpc/h)^3 for k in h/Mpc. Spheres of 8 Mpc/h vary by `_SIGMA_8`."""
+    """Return today's linear matter power spectrum, in (Mpc/h)^3 for k in h/Mpc.
+
+    The density in spheres of 8 Mpc/h varies by `_SIGMA_8`.
+    """
 
     def shape(k: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.asarray(k**_SPECTRAL_INDEX * _transfer(k / _SHAPE_PARAMETER) ** 2, np.float64)
@@ -44,6 +47,6 @@ def linear_power(k: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def _transfer(q: NDArray[np.floating[Any]]) -> NDArray[np.float32]:
-    """The fit of Bardeen, Bond, Kaiser and Szalay (1986)."""
+    """Return the transfer function, by the fit of Bardeen, Bond, Kaiser and Szalay (1986)."""
     series = 1 + 3.89 * q + (16.1 * q) ** 2 + (5.46 * q) ** 3 + (6.71 * q) ** 4
     return np.asarray(np.log1p(2.34 * q) / (2.34 * q) * series**-0.25, np.float32)

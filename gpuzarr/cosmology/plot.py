@@ -14,6 +14,7 @@ _WAVENUMBER = "k (radians per unit of length)"
 
 
 def draw_evidence(evidence: Evidence, row: Any) -> None:
+    """Fill a row of four axes: both projected densities, both spectra, and their ratio."""
     from matplotlib.colors import LogNorm, Normalize
 
     verdict, box, projections, _ = evidence
@@ -49,7 +50,10 @@ def draw_evidence(evidence: Evidence, row: Any) -> None:
 
 
 def _label_plainly(axes: Any) -> None:
-    """Logarithmic ticks are typeset as mathematics, which is off, as names may look like it."""
+    """Label logarithmic axes with plain numbers.
+
+    Logarithmic ticks are typeset as mathematics, which is off, as names may look like it.
+    """
     from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
     for axis in (axes.xaxis, axes.yaxis):

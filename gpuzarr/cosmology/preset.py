@@ -1,4 +1,4 @@
-"""Bounds for a snapshot that need no units. docs/cosmology.md has the table."""
+"""Gives each field of a snapshot a bound that needs no units. docs/cosmology.md has the table."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _TRIED_BOUNDS = 256
 
 
 def cosmology_bounds(source: Source) -> dict[str, Rule]:
-    """The preset's rule for each float that conventions do not leave exact, by its field name."""
+    """Return the preset's rule, by field name, for each float not exact by convention."""
     box, exact, rules = layout.box_of(source), exact_fields(source), {}
     for array in source.arrays:
         if is_float(array.dtype) and array.path not in exact:
@@ -66,7 +66,9 @@ def _bound(kind: Kind, array: SourceArray, box: layout.Box | None) -> dict[str, 
 
 
 def _position_bound(dtype: DType, box: layout.Box) -> dict[str, Any]:
-    """Limits guard only the longest side. For the others, a grid is found that rounds inwards.
+    """Return a bound for positions under which no particle leaves the box.
+
+    Limits guard only the longest side. For the others, a grid is found that rounds inwards.
 
     Rounding keeps the order of values, so it is enough to try the outermost along each axis.
     """

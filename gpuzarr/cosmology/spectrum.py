@@ -1,4 +1,4 @@
-"""The power spectrum of what has been summed onto meshes, in shells of one fundamental's width."""
+"""Takes the power spectrum of filled meshes, in shells as wide as the fundamental wavenumber."""
 
 from __future__ import annotations
 

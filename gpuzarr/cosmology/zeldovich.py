@@ -90,7 +90,10 @@ def _write_file(file: Any, lattice: _Lattice, header: bytes, start: int, stop: i
 
 
 class _Lattice:
-    """Past `_FIELD_CELLS`, long waves are interpolated, and a tile of short ones repeats."""
+    """Generates the particles of a mock: a cubic lattice, displaced by a Gaussian field.
+
+    Past `_FIELD_CELLS`, long waves are interpolated, and a tile of short ones repeats.
+    """
 
     def __init__(self, side: int, box: float, redshift: float, seed: int) -> None:
         self.side, self._box, self._redshift = side, box, redshift
@@ -105,6 +108,7 @@ class _Lattice:
         self._speed = np.float32(100 * math.sqrt(expansion / scale) * growth_rate)
 
     def header(self, count: int, files: int) -> bytes:
+        """Return Gadget's header for one of `files` files, which holds `count` particles."""
         header, total = np.zeros((), HEADER_RECORD), self.side**3
         for name, value in {
             IN_FILE: count,
@@ -127,7 +131,7 @@ class _Lattice:
         return header.tobytes()
 
     def particles(self, start: int, stop: int) -> Iterator[tuple[Array, Array]]:
-        """Positions and velocities, in the lattice's order, some rows of one plane at a time."""
+        """Yield positions and velocities in the lattice's order, some rows at a time."""
         side, box = self.side, np.float32(self._box)
         while start < stop:
             x, y = divmod(start // side, side)
@@ -155,7 +159,10 @@ class _Lattice:
 
 
 def _displacements(chance: np.random.Generator, cells: int, box: float, least: float) -> Array:
-    """Gaussian, with the waves from `least` to the Nyquist frequency. The last axis is x, y, z."""
+    """Return Gaussian displacements, with the waves from `least` to the Nyquist frequency.
+
+    The last axis is x, y, z.
+    """
     shape = (cells,) * 3
     waves = np.fft.rfftn(chance.standard_normal(shape, np.float32))
     axis = 2 * np.pi * np.fft.fftfreq(cells, box / cells)

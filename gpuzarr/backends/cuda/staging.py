@@ -44,7 +44,10 @@ class _Step(NamedTuple):
 
 
 class GpuStaging:
-    """The streams of one GPU, and the turns that batches take on them. Threads share it."""
+    """Holds one GPU's CUDA streams for copies and kernels, and lends them to batches in turn.
+
+    Threads share it.
+    """
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
@@ -98,7 +101,7 @@ class GpuStaging:
 
 
 class Batch:
-    """One turn on a GPU: uploads, kernels and downloads, each of which follows the one before."""
+    """One batch's work on a GPU: uploads, kernels and downloads, each after the one before."""
 
     def __init__(self, staging: GpuStaging, stream: Any, *, is_timed: bool) -> None:
         self._staging, self._gpu, self._stream = staging, staging.gpu, stream

@@ -1,4 +1,4 @@
-"""What a call costs: the same values as one large chunk, and as many small ones."""
+"""Measures the cost of a call: the same values as one large chunk, and as many small ones."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _SMALL_CHUNK = (16, 32, 32)
 
 
 def measure(request: Request) -> list[Table]:
+    """Time one large chunk and many small ones, in each mode."""
     values = fields.rough(fields.box_shape((request.nbytes or _DEFAULT_BYTES) // 4))
     small = [values[region].copy() for region in RegularGrid(values.shape, _SMALL_CHUNK).regions()]
     cases = {

@@ -1,4 +1,4 @@
-"""Ratio, speed and error on the CPU, beside each peer that is installed."""
+"""Measures ratio, speed and error on the CPU, beside each peer that is installed."""
 
 from __future__ import annotations
 
@@ -27,13 +27,14 @@ Mapper = Callable[..., Iterator[Any]]
 
 
 def measure(request: Request) -> Iterator[Table]:
+    """Yield a table of all contenders at each bound, for each sample."""
     with blosc_in_one_thread(), ThreadPoolExecutor(request.threads) as pool:
         for sample in request.samples or _mock_samples(request.nbytes or _DEFAULT_BYTES):
             yield _table(sample, request, pool.map if request.threads > 1 else map)
 
 
 def _mock_samples(nbytes: int) -> Iterator[Sample]:
-    """None has a repeat in it, which a peer's dictionary could find."""
+    """Yield synthetic samples. None has a repeat in it, which a peer's dictionary could find."""
     cells, side = round((nbytes / 4) ** (1 / 3)), math.isqrt(nbytes // 8)
     yield Sample("synthetic rough field", fields.rough_cube(cells))
     yield Sample("synthetic smooth field", fields.smooth((side, side)))
@@ -69,7 +70,7 @@ def _ours(case: str, sample: Sample, bound: float, mode: str, threads: int) -> T
 def _theirs(
     case: str, sample: Sample, bound: float | None, peer: Peer, threads: int, mapper: Mapper
 ) -> Trial:
-    """Each thread takes a slab of the first axis."""
+    """Return a peer's round trip, in which each thread takes a slab of the first axis."""
     module, values = peer.load(threads), arranged(sample.filled)
     if peer.types and values.dtype.name not in peer.types:
         raise JobError(f"it takes no {values.dtype.name}")

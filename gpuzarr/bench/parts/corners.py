@@ -1,4 +1,4 @@
-"""Whether any kind of array is much slower than plain 3-D float32 of the same size in bytes."""
+"""Measures whether any kind of array is much slower than 3-D float32 of the same size in bytes."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ Corner = tuple[str, Array, dict[str, Any]]
 
 
 def measure(request: Request) -> list[Table]:
+    """Time each kind of array beside the plain one, in each mode."""
     cases = list(corners(request.nbytes or _DEFAULT_BYTES))
     rows: list[Speed] = []
     for mode in request.modes:
@@ -30,7 +31,7 @@ def measure(request: Request) -> list[Table]:
 
 
 def corners(nbytes: int) -> Iterator[Corner]:
-    """The plain array, and then each that is measured against it."""
+    """Yield the name, values and bound of the plain array, and then of each other kind."""
     count, chance = nbytes // 4, np.random.default_rng(0)
     plain = fields.rough(fields.box_shape(count))
     yield _bounded(f"float32 {shape_text(plain.shape)}", plain)

@@ -1,4 +1,4 @@
-"""Speed on a GPU: of data that stays there, and from host memory to host memory."""
+"""Measures speed on a GPU: of data that stays there, and from host memory to host memory."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ _ALIGNMENT = 16
 
 
 def measure(request: Request) -> Iterator[Table]:
+    """Yield two tables for each sample and bound: on the device, and from host to host."""
     gpu = self_tested_backend().gpu
     samples = request.samples or [Sample("synthetic rough field", fields.rough_cube(MOCK_CELLS))]
     try:
@@ -57,7 +58,7 @@ def measure(request: Request) -> Iterator[Table]:
 
 
 def event_seconds(call: Call) -> float:
-    """Between two events on the current stream, so any wait for Python counts too."""
+    """Time a call between two events on the current stream, so any wait for Python counts too."""
     cuda = import_cupy().cuda
     start, end = cuda.Event(), cuda.Event()
     start.record()
@@ -69,7 +70,7 @@ def event_seconds(call: Call) -> float:
 
 
 class _Bench:
-    """A sample, repeated along its first axis to a whole number of chunks."""
+    """Measures one sample at one bound, repeated along its first axis to whole chunks."""
 
     def __init__(self, sample: Sample, range_error: float, request: Request, stream: Any) -> None:
         self._sample, self._request, self._stream = sample, request, stream
@@ -160,7 +161,10 @@ class _Bench:
         return against_first(race(trials, self._request.rounds, event_seconds))
 
     def _error(self, decode: Call, out: Array) -> float:
-        """At the end of the array, where an offset of too few bits would show."""
+        """Decode, and return the largest error in the last repeat of the sample.
+
+        At the end of the array, where an offset of too few bits would show.
+        """
         last = slice(-len(self._sample.values), None)
         out[last].view("u1").fill(0xFF)  # NaN, in every type
         decode()

@@ -1,4 +1,4 @@
-"""Whole jobs on one GPU: compressing a file, verifying the store, and reading it to the GPU."""
+"""Times whole jobs on one GPU: compressing a file, verifying the store, and reading it back."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ PINNED_COPY, READ = "pinned copy", "gpuzarr.read"
 
 
 def measure(request: Request) -> Iterator[Paces]:
-    """The file is kept small enough for the page cache."""
+    """Yield a table of the jobs, and one of reading.
+
+    The file is kept small enough for the page cache.
+    """
     gpu = self_tested_backend().gpu
     nbytes = request.nbytes or min(_DEFAULT_BYTES, psutil.virtual_memory().available // 2)
     with scratch_folder(request.scratch, nbytes * 5 // 4) as folder:

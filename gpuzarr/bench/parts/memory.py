@@ -1,4 +1,4 @@
-"""The memory that compressing takes beside its stream, and what `exact_size` costs in speed."""
+"""Measures the memory that compressing takes beside its stream, and the speed of `exact_size`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _STATUS, _RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 
 @dataclass(frozen=True)
 class Peak:
+    """The extra memory and the speed of one way to compress."""
+
     mode: str
     exact_size: bool
     compressed_nbytes: int
@@ -33,6 +35,8 @@ class Peak:
 
 @dataclass(frozen=True)
 class Peaks:
+    """A titled table of the memory that each way to compress takes."""
+
     title: str
     rows: tuple[Peak, ...]
 
@@ -53,6 +57,7 @@ class Peaks:
 
 
 def measure(request: Request) -> list[Peaks]:
+    """Measure each mode with and without `exact_size`."""
     count = (request.nbytes or _DEFAULT_BYTES) // 4
     values, rows = fields.rough(fields.box_shape(count)), []
     encode = partial(compress, values, abs_error=fields.bound_of(values), threads=request.threads)
@@ -66,7 +71,10 @@ def measure(request: Request) -> list[Peaks]:
 
 
 def _in_new_process(*arguments: object) -> int | None:
-    """This one's allocator holds freed pages, which would hide what a call takes."""
+    """Run `extra_nbytes` in a new process, or return None if the system cannot measure it.
+
+    This one's allocator holds freed pages, which would hide what a call takes.
+    """
     if not _RESET.exists():
         return None
     program = f"from {__name__} import extra_nbytes; print(extra_nbytes{arguments})"
@@ -78,6 +86,7 @@ def _in_new_process(*arguments: object) -> int | None:
 
 
 def extra_nbytes(count: int, mode: str, exact_size: bool, threads: int) -> int:
+    """Compress `count` values, and return the peak memory that this added beside the stream."""
     values = fields.rough(fields.box_shape(count))
     bound = fields.bound_of(values)
     _RESET.write_text("5")  # sets the peak to what is resident now

@@ -1,4 +1,4 @@
-"""The pipeline from a file to a store, beside the two things that limit it."""
+"""Times the pipeline from a file to a store, beside the two things that limit it."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ class Paces:
 
 
 def measure(request: Request) -> list[Paces]:
+    """Time a file copy, the codec in memory and the whole pipeline, on the CPU."""
     wanted, mode, cores = request.nbytes or _DEFAULT_BYTES, request.mode or "fast", usable_cores()
     repeats = -(-wanted // _MOST_BYTES_HELD)
     slab = fields.rough(fields.box_shape(wanted // repeats // 4))
@@ -83,7 +84,7 @@ def measure(request: Request) -> list[Paces]:
 
 
 def _copy_file(source: Path, folder: Path) -> None:
-    """By reading and writing, as the system's own copy may only share the blocks."""
+    """Copy a file by reading and writing, as the system's own copy may only share the blocks."""
     folder.mkdir()
     with source.open("rb") as reader, (folder / source.name).open("wb") as writer:
         shutil.copyfileobj(reader, writer, _COPY_BYTES)

@@ -1,4 +1,4 @@
-"""Writing and reading through Zarr's own calls, with our codec and with its default zstd."""
+"""Times writing and reading through Zarr's own calls, with our codec and with its default zstd."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _CHUNK = (64, 128, 128)
 
 
 def measure(request: Request) -> list[Table]:
+    """Time a write and a read of one synthetic array with each codec."""
     values = fields.rough(fields.box_shape((request.nbytes or _DEFAULT_BYTES) // 4))
     codec = GPUZarrCodec(abs_error=fields.bound_of(values), mode=request.mode or "fast")
     contenders: dict[str, dict[str, Any]] = {

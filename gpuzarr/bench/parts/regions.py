@@ -1,4 +1,4 @@
-"""Using data while it stays compressed: a small region, beside the whole array."""
+"""Times the use of data that stays compressed: a small region, beside the whole array."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _PLACES = 50
 
 @dataclass(frozen=True)
 class Access:
+    """The time of one kind of access to compressed data."""
+
     mode: str
     what: str
     seconds: float
@@ -32,6 +34,8 @@ class Access:
 
 @dataclass(frozen=True)
 class Accesses:
+    """A titled table of the times of each kind of access."""
+
     title: str
     rows: tuple[Access, ...]
 
@@ -41,6 +45,7 @@ class Accesses:
 
 
 def measure(request: Request) -> list[Accesses]:
+    """Time each kind of access, in each mode."""
     values = fields.rough(fields.box_shape((request.nbytes or _DEFAULT_BYTES) // 4))
     rows = [row for mode in request.modes for row in _accesses(values, mode, request)]
     title = (

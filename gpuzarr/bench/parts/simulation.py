@@ -1,4 +1,4 @@
-"""A simulation: the host side of a GPU worker, run for real against a stand-in device."""
+"""Simulates a GPU worker: its host side runs for real, against a stand-in device."""
 
 from __future__ import annotations
 
@@ -123,7 +123,7 @@ def _write_alone(folder: Folder, streams: list[bytes], count: int) -> None:
 
 
 def overlap_in(trace: Path) -> float:
-    """The share of a trace's time in which two or more different stages are under way."""
+    """Return the share of a trace's time in which two or more different stages are under way."""
     events = json.loads(trace.read_text())["traceEvents"]
     threads = {e["tid"] for e in events if e["ph"] == "M" and e["args"]["name"] == "lane"}
     spans = [e for e in events if e["ph"] == "X" and e["tid"] in threads and e["name"] != IDLE]

@@ -1,4 +1,4 @@
-"""How long a fresh process takes before it can do any work."""
+"""Measures how long a fresh process takes before it can do any work."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _COMMANDS = {
 
 @dataclass(frozen=True)
 class Start:
+    """The time that one command takes in a new process."""
+
     command: str
     seconds: float
     seconds_over_numpy: float
@@ -35,6 +37,8 @@ class Start:
 
 @dataclass(frozen=True)
 class Starts:
+    """A titled table of the start-up times."""
+
     title: str
     rows: tuple[Start, ...]
 
@@ -52,6 +56,7 @@ class Starts:
 
 
 def measure(request: Request) -> list[Starts]:
+    """Time each command in a process of its own."""
     times = median_seconds([partial(_run, name) for name in _COMMANDS], request.rounds)
     rows = (
         Start(name, seconds, seconds - times[0], seconds / times[0])

@@ -1,4 +1,4 @@
-"""What more threads gain on one large array."""
+"""Measures what more threads gain on one large array."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _DEFAULT_BYTES = 256 << 20
 
 
 def measure(request: Request) -> list[Table]:
+    """Time one thread, two, and as many as were requested, in each mode."""
     values = fields.rough(fields.box_shape((request.nbytes or _DEFAULT_BYTES) // 4))
     bound, counts = fields.bound_of(values), sorted({1, 2, request.threads})
     rows: list[Speed] = []

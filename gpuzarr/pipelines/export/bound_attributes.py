@@ -12,7 +12,7 @@ from gpuzarr.sources.core.attributes import BOUND_ATTRIBUTES, numbers_in
 
 
 def with_bounds_recorded(plan: Plan, file_format: str) -> Plan:
-    """Returns the plan with an attribute on each lossy array, or a note if the format has none."""
+    """Return the plan with an attribute on each lossy array, or a note if the format has none."""
     if file_format in ("npy", "raw"):
         notes = [
             f"the bound, {text.bound_text(*map(bounds.get, BOUND_ATTRIBUTES))}: {file_format} "
@@ -30,7 +30,10 @@ def _bounds(array: ArrayPlan) -> dict[str, float]:
 
 
 def _recorded(array: ArrayPlan) -> ArrayPlan:
-    """An array that was exported and compressed before lists each bound, as their errors add."""
+    """Return the array with its bound among its attributes.
+
+    An array that was exported and compressed before lists each bound, as their errors add.
+    """
     added: dict[str, Any] = {}
     attributes = array.source.attributes
     for key, bound in _bounds(array).items():

@@ -95,7 +95,10 @@ class ChunkWriter:
         return set(names) if block_reader.streams else set()
 
     def _content(self, values: Array) -> Any:
-        """What lies beyond the array's edge is fill, as it shows if the dataset grows."""
+        """Return the bytes of one chunk, shuffled and deflated if the dataset is.
+
+        What lies beyond the array's edge is fill, as it shows if the dataset grows.
+        """
         chunk = np.zeros(self.dataset.chunks, self.dtype)
         if values.shape != chunk.shape and self.dtype.kind in "iuf":
             chunk[...] = self.dataset.fillvalue

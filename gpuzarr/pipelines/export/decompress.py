@@ -89,7 +89,10 @@ def decompress_store(
 
 
 def _with_strict_json(plan: Plan) -> Plan:
-    """Python's JSON has a bare NaN, for which other readers refuse the whole array."""
+    """Return the plan with each NaN or infinity in an attribute turned into text.
+
+    Python's JSON has a bare NaN, for which other readers refuse the whole array.
+    """
     warnings = list(plan.warnings)
 
     def strict(value: Any, where: str) -> Any:

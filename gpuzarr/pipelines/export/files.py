@@ -40,8 +40,8 @@ _REPLACEABLE = {"raw": (None,), "npy": (NPY,), "hdf5": (HDF5,), "netcdf": (HDF5,
 
 
 @dataclass(frozen=True)
-class _Slot:
-    """An array's place in the file, in C order."""
+class _ContiguousWriter:
+    """Writes an array that lies in the file as one run of bytes, in C order, from `offset` on."""
 
     path: Path
     offset: int
@@ -123,7 +123,7 @@ def write_file(
 def _write_values(
     plan: Plan, runner: Runner, draft: Path, places: Mapping[str, Place], surveys: list[Survey]
 ) -> set[str]:
-    """Returns the names of the back ends that decoded them."""
+    """Decode every array into its place in the file. Returns the names of the back ends used."""
     assignments = []
     with contextlib.ExitStack() as stack:
         if any(isinstance(place, bytes) for place in places.values()):
@@ -147,7 +147,7 @@ def _write_values(
                     block_reader, is_held=True
                 )  # so that this process does the work
             else:
-                write = _Slot(draft, place, array.dtype).write
+                write = _ContiguousWriter(draft, place, array.dtype).write
             assignments.append(Assignment(None, write, block_reader, needed))
         return {name for _, names in runner.run_blocks("Restoring", assignments) for name in names}
 
@@ -183,6 +183,7 @@ def _check_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) 
 
 
 def _lay_out_single(plan: Plan, draft: Path, file_format: str) -> dict[str, int]:
+    """Size a .npy or raw file and write its header. Returns the offset of its array, by path."""
     [array] = plan.arrays
     header = header_for(array.layout.shape, array.dtype) if file_format == "npy" else b""
     with draft.open("r+b") as file:

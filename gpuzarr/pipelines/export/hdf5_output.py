@@ -43,9 +43,10 @@ _OF_THE_SAME_TYPE = (FILL, "missing_value", "valid_min", "valid_max", "valid_ran
 
 
 def lay_out_hdf5(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
-    """Returns the place of each array that is yet to be written, by its path.
+    """Write an HDF5 file's metadata and text, and make room for its numbers.
 
-    Such an array's type in the plan becomes that of its bytes in the file.
+    Returns the place of each array that is yet to be written, by its path. Such an array's type in
+    the plan becomes that of its bytes in the file.
     """
     size = userblock_size(plan)
     try:
@@ -97,7 +98,7 @@ def _lay_out(plan: Plan, root: Any, deflate: int) -> dict[str, tuple[Place, DTyp
 
 
 def _dtype_in_file(kind: Any) -> DType | None:
-    """NumPy's type for a dataset's elements, if it has the very bytes that the file has."""
+    """Return NumPy's type for a dataset's elements, if it has the very bytes of the file."""
     h5t = import_h5py().h5t
     dtype = dtype_of(kind)
     if dtype.hasobject or kind != h5t.py_create(dtype, logical=True):
@@ -108,6 +109,7 @@ def _dtype_in_file(kind: Any) -> DType | None:
 def _original_dataset(
     root: Any, array: ArrayPlan, name: str, kind: Any, details: Mapping[str, Any], deflate: int
 ) -> Any:
+    """Create a dataset with the type and the layout that it had in the source's HDF5 file."""
     h5py = import_h5py()
     space, properties = original_properties(array, kind, details)
     properties.set_attr_creation_order(h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED)
@@ -125,6 +127,7 @@ def _original_dataset(
 
 
 def _dataset(plan: Plan, root: Any, array: ArrayPlan, name: str, deflate: int) -> Any:
+    """Create a dataset for an array of which no HDF5 type is recorded."""
     h5py, dtype = import_h5py(), array.dtype
     options: dict[str, Any] = {"shape": array.layout.shape, "track_order": True}
     if dtype.name == "bfloat16":
@@ -145,7 +148,7 @@ def _dataset(plan: Plan, root: Any, array: ArrayPlan, name: str, deflate: int) -
 
 
 def copy_through_hdf5(plan: Plan, array: ArrayPlan, dataset: Any) -> None:
-    """Writes through HDF5 what has no one run in the file, or has other bytes there."""
+    """Write an array by HDF5's own calls, as it is no one run of the same bytes in the file."""
     block_reader = BlockReader.of(plan.source.label(array.path), array.source, array.layout.blocks)
     kind, rank = dataset.id.get_type(), len(dataset.shape)
     dtype = dtype_of(kind)
@@ -161,7 +164,10 @@ def copy_through_hdf5(plan: Plan, array: ArrayPlan, dataset: Any) -> None:
 
 
 def _check_width(name: str, values: Array, bits: int) -> None:
-    """HDF5 would clip an integer that has been edited, and no longer fits its odd width."""
+    """Raise ValueError if any value needs more than that many bits.
+
+    HDF5 would clip an integer that has been edited, and no longer fits its odd width.
+    """
     least = -(2 ** (bits - 1)) * (values.dtype.kind == "i")
     if not least <= int(values.min()) <= int(values.max()) < least + 2**bits:
         raise ValueError(f"{name} has values beyond its {bits} bits")
@@ -188,7 +194,7 @@ def _as_hdf5(attributes: Mapping[str, Any], dtype: DType | None) -> dict[str, An
 
 
 def _in_type(value: Any, dtype: Any) -> Any:
-    """As it is, if that would change it."""
+    """Return the value in that type, or as it is if the conversion would change it."""
     given = np.asarray(value, object if isinstance(value, list | dict) else None)
     try:
         with np.errstate(all="ignore"):
@@ -225,7 +231,7 @@ def _numbers(value: Any) -> Any:
 
 
 def _name_axes(root: Any, datasets: list[tuple[ArrayPlan, Any]]) -> None:
-    """A coordinate becomes a scale, and each name of an axis becomes its label."""
+    """Make each coordinate a dimension scale, and each name of an axis its label."""
     scales = {}
     for array, dataset in datasets:
         if array.source.dimension_names == (posixpath.basename(dataset.name),):

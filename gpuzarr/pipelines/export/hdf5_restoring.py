@@ -1,6 +1,7 @@
 """Gives an HDF5 export the types, attributes, links and scales that its source had.
 
-`sources.hdf5_details` describes the records. Where the store has been edited since, it has the say.
+`sources.hdf5.details` describes the records. An edit that was made to the store since wins over
+them.
 """
 
 from __future__ import annotations

@@ -142,7 +142,7 @@ def _from_bytes(entry: Mapping[str, Any]) -> Attribute:
 def _is_same(
     name: str, original: Attribute, values: Mapping[str, Any], dtype: DType | None
 ) -> bool:
-    """Whether the store still has what was made of the recorded value, which may be nothing."""
+    """Return whether the store still has what was made of the recorded value, if anything."""
     if original.kind == CHAR:
         [text] = original.value
         forms = (text.replace(b"\0", b""), text.partition(b"\0")[0])
@@ -161,7 +161,10 @@ def _is_same(
 
 
 def _in_type(value: Any, kind: str, *, rounds: bool) -> Attribute | None:
-    """None if that would change the value. With `rounds`, a float may take the nearest."""
+    """Return the value as an attribute of that type, or None if that would change it.
+
+    With `rounds`, a float may take the nearest value.
+    """
     items = value if isinstance(value, list) else [value]
     if kind in (CHAR, STRING):
         fits = all(isinstance(item, str) for item in items) and (kind == STRING or len(items) == 1)
@@ -182,7 +185,7 @@ def _in_type(value: Any, kind: str, *, rounds: bool) -> Attribute | None:
 
 
 def _record(item: Any, dtype: DType) -> Any:
-    """The value of a compound or an enumeration, as NumPy takes it."""
+    """Return the value of a compound or an enumeration, as NumPy takes it."""
     if dtype.subdtype:
         return [_record(part, dtype.base) for part in item] if isinstance(item, list) else item
     if dtype.names:
@@ -193,7 +196,10 @@ def _record(item: Any, dtype: DType) -> Any:
 
 
 def _in_own_type(plan: Plan, path: str, name: str, value: Any) -> Attribute:
-    """The type that JSON suggests. NetCDF has no booleans, and no tables."""
+    """Return an attribute in the type that its JSON suggests.
+
+    NetCDF has no booleans, and no tables.
+    """
     items = value if isinstance(value, list) else [value]
     if items and all(isinstance(item, str) for item in items):
         return Attribute(CHAR if isinstance(value, str) else STRING, list(map(_utf8, items)))

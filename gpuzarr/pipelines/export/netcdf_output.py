@@ -34,7 +34,7 @@ from gpuzarr.sources.hdf5.files import import_h5py
 
 _CLASSIC_TYPES = (CHAR, "i1", "i2", "i4", "f4", "f8")
 # What details that were edited by hand can raise, besides what HDF5 refuses.
-_REFUSALS = (ValueError, TypeError, RuntimeError, KeyError, IndexError)
+_LAYOUT_ERRORS = (ValueError, TypeError, RuntimeError, KeyError, IndexError)
 
 
 def within_netcdf(plan: Plan) -> Plan:
@@ -59,8 +59,11 @@ def _restated(plan: Plan, array: ArrayPlan) -> ArrayPlan:
 
 
 def _as_characters(plan: Plan, array: ArrayPlan, dimension: str, length: int) -> ArrayPlan:
-    """The last axis is as long as it was, unless longer strings have been put into the store."""
-    block_reader = _feed(plan, array)
+    """Return an array of strings as one of characters, with a further axis.
+
+    The last axis is as long as it was, unless longer strings have been put into the store.
+    """
+    block_reader = _block_reader(plan, array)
     longest = (
         np.strings.str_len(as_bytes(block_reader.read(r))).max()
         for r in block_reader.blocks.regions()
@@ -81,7 +84,7 @@ def _as_characters(plan: Plan, array: ArrayPlan, dimension: str, length: int) ->
     return replace(array, source=source, layout=layout, dtype=source.dtype)
 
 
-def _feed(plan: Plan, array: ArrayPlan) -> BlockReader:
+def _block_reader(plan: Plan, array: ArrayPlan) -> BlockReader:
     return BlockReader.of(plan.source.label(array.path), array.source, array.layout.blocks)
 
 
@@ -94,12 +97,15 @@ def lay_out_netcdf(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
         # Through a file object, as HDF5 would want the lock that the job holds.
         with draft.open("r+b") as file, import_h5py().File(file, "w", track_order=True) as root:
             return _Writer(plan, deflate).write(root)
-    except _REFUSALS as error:
+    except _LAYOUT_ERRORS as error:
         raise JobError(f"NetCDF cannot hold {plan.source.name}: {error}") from error
 
 
 class _Writer:
-    """NetCDF lists members in the order of their creation, and dimensions by their numbers."""
+    """Writes a NetCDF file's groups, dimensions, variables and attributes.
+
+    NetCDF lists members in the order of their creation, and dimensions by their numbers.
+    """
 
     def __init__(self, plan: Plan, deflate: int) -> None:
         self._plan, self._deflate = plan, deflate
@@ -110,6 +116,7 @@ class _Writer:
         self._kinds: set[str] = set()
 
     def write(self, root: Any) -> dict[str, Place]:
+        """Write all but the numbers, and return the place of each array that is left, by path."""
         plan, places = self._plan, dict[str, Place]()
         self._write_groups(root)
         ranks = self._ranks()
@@ -189,7 +196,7 @@ class _Writer:
         return dtype
 
     def _fill_value(self, array: ArrayPlan, declared: Attribute | None) -> Any:
-        """What records that are appended later read as, until they are written."""
+        """Return what records that are appended later read as, until they are written."""
         details, code = details_of(self._plan.source, array.path), array.dtype.str[1:]
         if array.dtype.kind not in "iuf" or details.get("no_fill"):
             return None
@@ -198,7 +205,7 @@ class _Writer:
         return fill_of(netcdf4.DEFAULT_FILLS[code], array.dtype)
 
     def _create_dimension(self, root: Any, dimension: Dimension) -> Any:
-        """One that has no coordinate is a dataset with no values, which says so in its name."""
+        """Create a dimension that has no coordinate: an empty dataset whose name says so."""
         length = dimension.length
         grows = {"maxshape": (None,), "chunks": (1,)} if dimension.is_unlimited else {}
         scale = root.create_dataset(dimension.path, (length,), ">f4", track_order=True, **grows)
@@ -207,7 +214,10 @@ class _Writer:
         return scale
 
     def _attach_dimensions(self, array: ArrayPlan, dataset: Any) -> None:
-        """NetCDF wants a dimension on every axis or on none, and then makes up its own."""
+        """Attach a variable's dimensions, or only label its axes if one lacks a dimension.
+
+        NetCDF wants a dimension on every axis or on none, and then makes up its own.
+        """
         axes = [axis for axis in self._axes[array.path] if axis]
         if len(axes) < dataset.ndim:
             for axis, name in zip(dataset.dims, array.source.dimension_names or (), strict=False):

@@ -18,6 +18,7 @@ _ROWS_AT_ONCE = 1 << 22
 
 
 def without_details(groups: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Return the groups' attributes, without the root's record of HDF5 types and links."""
     return {
         path: {name: value for name, value in attributes.items() if path or name != HDF5_DETAILS}
         for path, attributes in groups.items()
@@ -41,7 +42,7 @@ def complete_snapshot(plan: Plan, root: Any) -> None:
 
 
 def _drop_added_names(plan: Plan, root: Any) -> None:
-    """The store names its axes for xarray's sake. The snapshot did not."""
+    """Remove the names of axes that the store added for xarray, and the snapshot lacked."""
     names = added_names(plan.source)
     for array in plan.arrays:
         if array.path in names and names[array.path] == array.source.dimension_names:
@@ -49,12 +50,15 @@ def _drop_added_names(plan: Plan, root: Any) -> None:
 
 
 def _items(entries: Any) -> Iterator[tuple[str, Any]]:
-    """Users may edit a store's attributes."""
+    """Return a dict's items, or none of anything else, as users may edit a store's attributes."""
     return iter(entries.items() if isinstance(entries, dict) else ())
 
 
 def _in_type(value: Any, kind: str) -> Any:
-    """None if that would change it, as for a count that no longer fits once files are joined."""
+    """Return the value in that type, or None if that would change it.
+
+    A count may no longer fit its type once files are joined.
+    """
     given = np.asarray(value)
     if kind == "S":
         is_text = given.dtype.kind in "UO" or not given.size
@@ -68,7 +72,10 @@ def _in_type(value: Any, kind: str) -> Any:
 
 
 def _number_particles(plan: Plan, root: Any) -> None:
-    """pynbody counts particles by their IDs. swiftsimio does not, and wants units on each field."""
+    """Give the particles row numbers as IDs, if the snapshot has no IDs.
+
+    pynbody counts particles by their IDs. swiftsimio does not, and wants units on each field.
+    """
     header, first = plan.source.groups.get(layout.HEADER, {}), 0
     has_ids = any(array.path.endswith(f"/{layout.IDS}") for array in plan.arrays)
     if has_ids or counts.IN_FILE not in header or header.get("Code") == "SWIFT":

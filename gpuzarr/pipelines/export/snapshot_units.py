@@ -52,9 +52,9 @@ def state_units(plan: Plan, root: Any) -> None:
     if is_hacc or any(array.path.endswith("/Softening") for array in plan.arrays):
         root[layout.HEADER].attrs.setdefault(layout.BOX_SIZE, 0.0)  # yt then measures it
         if is_hacc:
-            _state_haccs(plan, root)
+            _state_hacc_units(plan, root)
         else:
-            _state_tipsys(plan, root, header, groups.get(UNITS, {}))
+            _state_tipsy_units(plan, root, header, groups.get(UNITS, {}))
         _note_box(plan, root)
     elif is_gadget4(header):
         plan.warnings.append(
@@ -63,7 +63,7 @@ def state_units(plan: Plan, root: Any) -> None:
         )
 
 
-def _state_haccs(plan: Plan, root: Any) -> None:
+def _state_hacc_units(plan: Plan, root: Any) -> None:
     root[layout.HEADER].attrs.setdefault("Time", 1.0)
     _write(root, _HACC_UNITS, _PLACEHOLDERS, 0.0)
     root["Parameters"].attrs["Placeholders"] = ["Time", "Time_GYR", *_PLACEHOLDERS]
@@ -75,7 +75,7 @@ def _state_haccs(plan: Plan, root: Any) -> None:
     )
 
 
-def _state_tipsys(
+def _state_tipsy_units(
     plan: Plan, root: Any, header: Mapping[str, Any], units: Mapping[str, Any]
 ) -> None:
     is_comoving = "Redshift" in header
@@ -137,7 +137,7 @@ def _age(header: Mapping[str, float]) -> float:
 
 
 def _note_box(plan: Plan, root: Any) -> None:
-    """yt knows only a cube with a corner at 0."""
+    """Warn if the box is not a cube with a corner at 0, which is the only kind that yt knows."""
     box = layout.box_of(plan.source)
     if box is None or (not any(box.origin) and len(set(box.sides)) == 1):
         return

@@ -1,4 +1,7 @@
-"""Undoes `sources.columns` for an export: joins columns, and restores values of varying length."""
+"""Joins a table's columns for an export, and restores values of varying length.
+
+It undoes what `sources.core.columns` did when the store was made.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,8 @@ from gpuzarr.storage.protocol import join
 
 @dataclass(frozen=True)
 class _Column:
+    """One array of the store, read as the member of a table that `fields` names."""
+
     fields: tuple[str, ...]
     array: ArrayPlan
     block_reader: BlockReader
@@ -48,6 +53,8 @@ class _Column:
 
 @dataclass(frozen=True)
 class _TableReader:
+    """Reads the rows of a table from the arrays that hold its columns."""
+
     columns: tuple[_Column, ...]
     dtype: DType
 
@@ -102,7 +109,10 @@ def _column(plan: Plan, array: ArrayPlan, fields: tuple[str, ...]) -> _Column:
 def _joined(
     plan: Plan, arrays: Mapping[str, ArrayPlan], path: str, table: Mapping[str, Any]
 ) -> tuple[ArrayPlan, list[_Column]]:
-    """Raises one of several errors if the record of the table does not fit the store."""
+    """Return a table as one array, and the columns that it is made of.
+
+    Raises one of several errors if the record of the table does not fit the store.
+    """
     columns: list[_Column] = []
     rank, shapes = table["rank"], set()
 

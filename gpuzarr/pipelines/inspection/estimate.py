@@ -1,4 +1,4 @@
-"""Compresses a sample of a source at a ladder of bounds, to show what each would give."""
+"""Compresses a sample of a source at a series of bounds, to show what each would give."""
 
 from __future__ import annotations
 
@@ -35,7 +35,9 @@ _MOST_CHUNKS, _FEWEST_CHUNKS = 32, 2
 
 
 @dataclass(frozen=True)
-class Rung:
+class SizeAtBound:
+    """The size that an array, or a whole source, is estimated to take under one bound."""
+
     range_error: float | None
     """None for lossless."""
     abs_error: float | None
@@ -49,32 +51,37 @@ class Rung:
 
 @dataclass(frozen=True)
 class ArrayEstimate:
+    """The estimated sizes of one array. `ladder` has one for each bound in `LADDER`."""
+
     path: str
     sampled_range: float | None
     """None for an array that stays exact."""
     sampled_nbytes: int
-    ladder: tuple[Rung, ...]
+    ladder: tuple[SizeAtBound, ...]
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """The estimated sizes of all arrays of a source. `str(estimate)` is a table for people."""
+
     source: str
     arrays: tuple[ArrayEstimate, ...]
     warnings: tuple[str, ...]
 
     @property
-    def ladder(self) -> tuple[Rung, ...]:
-        """For the whole source. It has an `abs_error` if only one array is lossy."""
+    def ladder(self) -> tuple[SizeAtBound, ...]:
+        """The whole source's size at each bound, with `abs_error` if only one array is lossy."""
         totals = []
-        for rungs in zip(*(array.ladder for array in self.arrays), strict=True):
-            bounds = [rung.abs_error for rung in rungs if rung.abs_error]
-            sizes = sum(r.nbytes for r in rungs), sum(r.compressed_nbytes for r in rungs)
+        for results in zip(*(array.ladder for array in self.arrays), strict=True):
+            bounds = [result.abs_error for result in results if result.abs_error]
+            sizes = sum(r.nbytes for r in results), sum(r.compressed_nbytes for r in results)
             totals.append(
-                Rung(rungs[0].range_error, bounds[0] if len(bounds) == 1 else None, *sizes)
+                SizeAtBound(results[0].range_error, bounds[0] if len(bounds) == 1 else None, *sizes)
             )
         return tuple(totals)
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the estimate as `--json` prints it."""
         return dict(text.json_of(self))
 
     def __str__(self) -> str:
@@ -134,7 +141,7 @@ def estimate(source: Source, settings: dict[str, Any], device: str | None = None
                     array.path,
                     extremes and extremes[1] - extremes[0],
                     sum(sample.nbytes for sample in samples),
-                    tuple(_ladder(runner, array, samples, share, extremes)),
+                    tuple(_sizes_at_bounds(runner, array, samples, share, extremes)),
                 )
             )
     return Estimate(source.name, tuple(arrays), (*warnings, *workers.warnings))
@@ -143,7 +150,10 @@ def estimate(source: Source, settings: dict[str, Any], device: str | None = None
 def _sample(
     runner: Runner, source: Source, array: ArrayPlan, wanted: int
 ) -> tuple[list[Array], float]:
-    """Some chunks, and the share of all chunks that they stand for. The others are not stored."""
+    """Read some chunks, and return them with the share of all chunks that they stand for.
+
+    The other chunks are not stored.
+    """
     chunks = RegularGrid(array.layout.shape, array.layout.chunks)
     block_reader = BlockReader.of(source.label(array.path), array.source, chunks)
 
@@ -165,9 +175,9 @@ def _sample(
     return read(survey.occupied), survey.occupied.count / chunks.count
 
 
-def _ladder(
+def _sizes_at_bounds(
     runner: Runner, array: ArrayPlan, samples: list[Array], share: float, extremes: Extremes
-) -> Iterator[Rung]:
+) -> Iterator[SizeAtBound]:
     choices = [array.settings] * len(LADDER)
     if array.settings and array.settings.range_error:
         choices = [replace(array.settings, range_error=e).for_range(extremes) for e in LADDER]
@@ -180,7 +190,7 @@ def _ladder(
     scale = share * math.prod(array.layout.shape) / max(sum(s.size for s in samples), 1)
     for error, settings in zip(LADDER, choices, strict=True):
         bound = settings.abs_error if settings else None
-        yield Rung(error, bound, array.source.nbytes, round(sizes[settings] * scale))
+        yield SizeAtBound(error, bound, array.source.nbytes, round(sizes[settings] * scale))
 
 
 def _sizes(array: ArrayPlan, choices: list[Settings | None], sample: Array) -> list[int]:

@@ -13,11 +13,13 @@ from gpuzarr.sources.zarr.metadata import StoredArray
 
 _BOUNDS = ("abs_error", "pointwise_error")
 _LONGEST_UNITS = 24
-_PLUMBING = ("sharding_indexed", "bytes", "vlen-utf8", "vlen-bytes")
+_UNLISTED_CODECS = ("sharding_indexed", "bytes", "vlen-utf8", "vlen-bytes")
 
 
 @dataclass(frozen=True)
 class ArrayInfo:
+    """The description of one array. The fields from `zarr_format` on are for Zarr stores."""
+
     path: str
     shape: tuple[int, ...]
     dtype: str
@@ -41,6 +43,7 @@ class ArrayInfo:
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
 
     def row(self) -> tuple[str, ...]:
+        """Return the cells of the array's row in the table."""
         bound = text.bound_text(self.abs_error, self.pointwise_error)
         stored, units = self.compressed_nbytes, str(self.attributes.get("units", "-"))
         return (
@@ -58,6 +61,8 @@ class ArrayInfo:
 
 @dataclass(frozen=True)
 class StoreInfo:
+    """The description of a store or another source. `str(info)` is a table for people."""
+
     store: str
     groups: dict[str, dict[str, Any]]
     """The attributes of each."""
@@ -74,6 +79,7 @@ class StoreInfo:
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the description as `--json` prints it."""
         return dict(text.json_of(self))
 
     def __str__(self) -> str:
@@ -90,6 +96,7 @@ class StoreInfo:
 
 
 def describe_store(source: Source) -> StoreInfo:
+    """Describe a source from its metadata and the sizes of its objects, reading no values."""
     with os_errors(f"cannot list {source.name}"):
         arrays = tuple(map(_array_info, source.arrays))
         files = sum(file.size for file in source.files)
@@ -104,7 +111,7 @@ def _array_info(array: SourceArray) -> ArrayInfo:
         of_a_store = {
             "zarr_format": array.zarr_format,
             "shards": array.shards,
-            "codecs": tuple(step.name for step in array.steps if step.name not in _PLUMBING),
+            "codecs": tuple(step.name for step in array.steps if step.name not in _UNLISTED_CODECS),
             "mode": settings.get("mode"),
             **{key: settings.get(key) for key in _BOUNDS if is_float(array.dtype)},
             "keep": tuple(settings.get("keep", ())),

@@ -82,7 +82,10 @@ def _examine(
 
 
 def _emptied(inventory: ZarrInventory, absent: RangeSet) -> Iterator[int]:
-    """Yield those whose folder is there and empty. Zarr makes one only to put an object in it."""
+    """Yield the absent objects whose folder is there and empty.
+
+    Zarr makes a folder only to put an object in it.
+    """
     if root := inventory.folder.local_path():
         for number in itertools.islice(absent, _MOST_LOOKED_FOR):
             folder = (root / inventory.keys.key(number)).parent

@@ -19,13 +19,18 @@ from gpuzarr.sources.zarr.metadata import StoredArray
 
 
 class Change(NamedTuple):
+    """A difference that was found in a store's metadata, which is a problem or a warning."""
+
     text: str
     is_problem: bool = False
     """Whether readers get other values or masks. Users edit other attributes on purpose."""
 
 
 def changes_from_copy(store: Source) -> Iterator[Change]:
-    """xarray reads the consolidated copy. Other writers may spell the two differently."""
+    """Yield how each array's metadata differs from its consolidated copy.
+
+    xarray reads the consolidated copy. Other writers may spell the two differently.
+    """
     for array in store.arrays:
         copy = store.consolidated.get(array.path)
         if not (isinstance(array, StoredArray) and array.has_record) or copy is None:
@@ -44,7 +49,10 @@ def changes_from_copy(store: Source) -> Iterator[Change]:
 
 
 def _lags_behind_an_append(array: StoredArray, shape: Any) -> bool:
-    """Zarr appends without renewing the consolidated copy, which then only hides the new part."""
+    """Return whether a copied shape lies between the written one and the present one.
+
+    Zarr appends without renewing the consolidated copy, which then only hides the new part.
+    """
     if not (array.has_grown and isinstance(shape, list) and len(shape) == len(array.shape)):
         return False
     axes = zip(array.written_shape, shape, array.shape, strict=True)
@@ -61,7 +69,9 @@ def changes_from_record(store: Source) -> Iterator[Change]:
 
 
 def _changes_from_stream(array: StoredArray) -> Iterator[str]:
-    """Format 2 tells a codec no type or shape, so Zarr takes any chunk of the right size.
+    """Yield how a format 2 array's type and chunks differ from those that a stream holds.
+
+    Format 2 tells a codec no type or shape, so Zarr takes any chunk of the right size.
 
     Where the record has no copy of the metadata, the header of one stream stands in for it.
     """
@@ -83,6 +93,7 @@ def _changes_from_stream(array: StoredArray) -> Iterator[str]:
 def changes_from_source(
     origin: Source, store: Source, originals: Mapping[str, SourceArray]
 ) -> Iterator[Change]:
+    """Yield how the store's attributes and dimension names differ from the source's."""
     for path, ours in origin.groups.items():
         theirs = store.groups.get(path, ours)
         yield from (_attribute(name, path) for name in _differing(ours, theirs) if name in ours)
@@ -110,7 +121,7 @@ def _attribute(name: str, path: str, *, is_problem: bool = False) -> Change:
 
 
 def _masks(array: SourceArray) -> set[Any]:
-    """The values that readers take as missing, in the array's own type. NaN always is."""
+    """Return the values that readers take as missing, in the array's type. NaN always is."""
     if array.dtype.kind not in "iuf":
         return set()
     numbers = (number for key in MASKS for number in numbers_in(array.attributes, key))

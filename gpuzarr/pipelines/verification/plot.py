@@ -30,6 +30,8 @@ _SUFFIXES = (".png", ".pdf", ".svg", ".jpg")
 
 
 class Picture(NamedTuple):
+    """What is needed to draw one array: readers of both its versions, and its measured errors."""
+
     name: str
     axis_names: Sequence[str | None] | None
     original: BlockReader
@@ -41,7 +43,10 @@ class Picture(NamedTuple):
 
 
 def check_plot(path: Location, places: Iterable[str]) -> None:
-    """Before hours go into verifying."""
+    """Refuse a plot that could not be written, before hours go into verifying.
+
+    It may not overlap `places`, which are those of the store and the source.
+    """
     import_extra("matplotlib", "plot", "a plot")
     file = Path(path)
     if file.suffix.lower() not in _SUFFIXES:
@@ -56,9 +61,10 @@ def check_plot(path: Location, places: Iterable[str]) -> None:
 def draw(
     path: Location, pictures: list[Picture], first_rows: Sequence[Callable[[Any], None]]
 ) -> list[str]:
-    """A row of four axes for each of the largest lossy arrays, or for the largest of all.
+    """Draw the plot into an image file, and return any warnings.
 
-    Returns warnings.
+    After `first_rows`, it has a row of four axes for each of the largest lossy arrays, or else for
+    the largest of all.
     """
     from matplotlib import rc_context
     from matplotlib.figure import Figure
@@ -79,7 +85,7 @@ def draw(
 
 
 def _window(picture: Picture) -> tuple[Region, list[int]]:
-    """A slice through a block in the middle, and the one or two axes that it spans."""
+    """Return a slice through a block in the middle, and the one or two axes that it spans."""
     blocks = picture.original.blocks
     shape, samples = blocks.shape, list(picture.blocks.spread(3))
     is_dense = picture.blocks.count == blocks.count
@@ -154,7 +160,7 @@ def _label_indices(axis: Any) -> None:
 
 
 def _masked(values: Array, keep: tuple[float, ...]) -> Any:
-    """Of complex numbers, the real parts."""
+    """Return the values as a masked array of floats. Complex numbers give their real parts."""
     if not is_float(values.dtype):
         return np.ma.array(values.astype(float))
     reals = values.real if values.dtype.kind == "c" else as_reals(values)

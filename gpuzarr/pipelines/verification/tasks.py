@@ -28,6 +28,8 @@ from gpuzarr.storage.shards import index_bytes, index_fault
 
 @dataclass
 class Findings:
+    """What was found in some blocks of one array: its errors, and the keys of faulty objects."""
+
     stats: ErrorStats
     objects: int = 0
     missing: list[str] = field(default_factory=list)
@@ -39,6 +41,7 @@ class Findings:
     """A few values of the source, if the bound is absolute."""
 
     def merge(self, other: Findings) -> None:
+        """Add the findings for other blocks of the same array."""
         self.stats.merge(other.stats)
         self.objects += other.objects
         self.missing += other.missing
@@ -50,6 +53,8 @@ class Findings:
 
 @dataclass(frozen=True)
 class Checker:
+    """The work of the tasks that verify one array. It is sent to the workers."""
+
     path: str
     decoded: BlockReader
     portion: Shape
@@ -64,6 +69,7 @@ class Checker:
     mask: Mask = field(default_factory=Mask)
 
     def new_findings(self) -> Findings:
+        """Return empty findings, set up for this array's bound."""
         return Findings(ErrorStats(self.bound, self.with_histogram, self.is_pointwise))
 
     def check(self, _: BlockReader, blocks: RangeSet) -> list[Findings]:
@@ -135,7 +141,10 @@ class Checker:
         return total
 
     def _sound_objects(self, region: Region, findings: Findings) -> dict[str, Region]:
-        """Those that are worth decoding. One that was never written decodes as fill."""
+        """Return the regions of the objects that are worth decoding, by key, and note the rest.
+
+        One that was never written decodes as fill.
+        """
         if self.inventory is None:
             return {self.path + describe(region): region}
         folder, sound = self.inventory.folder, {}
@@ -152,7 +161,7 @@ class Checker:
         return sound
 
     def _fault(self, key: str, size: int) -> str | None:
-        """What Zarr would take for an object, or a chunk, that was never written."""
+        """Describe damage that Zarr would take for an object or a chunk that was never written."""
         if size == 0:
             return "it is empty"
         if self.shard_chunks is None or self.inventory is None:

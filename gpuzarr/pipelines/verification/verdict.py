@@ -1,4 +1,4 @@
-"""What `verify_store` found."""
+"""The results of `verify_store`, and their form as text and as JSON."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from gpuzarr import text
 
 @dataclass(frozen=True)
 class ArrayVerdict:
-    """The measures of error are None unless the array was compared with a source."""
+    """The result for one array of a store.
+
+    The measures of error are None unless the array was compared with a source.
+    """
 
     path: str
     abs_error: float | None
@@ -54,7 +57,10 @@ class AnalysisVerdict(Protocol):
 
 @dataclass(frozen=True)
 class SpectrumVerdict:
-    """P(k) of one type of particle or one density grid, in the units of the source's lengths."""
+    """The power spectra of a source and its store, for one type of particle or density grid.
+
+    They are in the units of the source's lengths.
+    """
 
     path: str
     nyquist: float
@@ -93,7 +99,10 @@ class SpectrumVerdict:
 
 @dataclass(frozen=True)
 class Verdict:
-    """It is true if all is well. `str(verdict)` is a table for people."""
+    """The result for a whole store, which is true if all is well.
+
+    `str(verdict)` is a table for people.
+    """
 
     target: str
     source: str | None
@@ -122,6 +131,7 @@ class Verdict:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the verdict as `--json` prints it."""
         return dict(text.json_of(self))
 
     def __str__(self) -> str:

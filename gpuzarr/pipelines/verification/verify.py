@@ -1,4 +1,4 @@
-"""Prove that a store is whole, and that it holds its source within the bound."""
+"""Proves that a store is whole, and that it holds its source within the bound."""
 
 from __future__ import annotations
 
@@ -41,7 +41,10 @@ from gpuzarr.sources.zarr.metadata import StoredArray
 
 
 class Verification:
-    """Metadata is judged at once, and values by `run`."""
+    """Checks one store, and gathers what is found.
+
+    Metadata is judged at once, and values by `run`.
+    """
 
     def __init__(self, store: Source) -> None:
         self.store = store
@@ -120,6 +123,7 @@ class Verification:
         return [result.draw for result in results if result.draw]
 
     def pictures(self) -> list[Picture]:
+        """Return what the plot needs of each sound array of numbers that was compared."""
         return [_picture(pair) for pair in self.pairs if _is_drawn(pair)]
 
     def verdict(self) -> Verdict:
@@ -149,7 +153,7 @@ def _limits_of_proof(array: StoredArray) -> Iterator[str]:
 
 
 def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, SourceArray]:
-    """The source's arrays that can be compared, by their paths."""
+    """Return the source's arrays that can be compared, by path, and add to `problems` the rest."""
     stored, originals = {array.path: array for array in store.arrays}, {}
     strings = joined_strings(origin)
     for array in origin.arrays:
@@ -216,7 +220,7 @@ def _pair(
 
 
 def _choose_blocks(runner: Runner, store: Source, origin: Source | None, pairs: list[Pair]) -> None:
-    """Those that either side has, or that the store should have."""
+    """Give each pair the blocks that either side has, or that the store should have."""
     arrays = [(pair.stored, pair.block_reader.blocks) for pair in pairs]
     for pair, survey in zip(pairs, survey_arrays(runner, store, arrays, strict=False), strict=True):
         pair.blocks, inventory = survey.occupied, pair.stored.inventory
@@ -246,7 +250,7 @@ def _blocks_with(numbers: RangeSet, pieces: RegularGrid, blocks: RegularGrid) ->
 
 
 def _count_unstored(pair: Pair) -> None:
-    """Where neither side has anything, the fill values stand for all."""
+    """Compare the two fill values, which stand for all blocks that neither side has stored."""
     if pair.original is None or pair.blocks.count == pair.block_reader.blocks.count:
         return
     regions = map(pair.block_reader.blocks.region, pair.blocks)
