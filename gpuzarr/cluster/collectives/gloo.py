@@ -27,6 +27,14 @@ _NO_TIMEOUT = timedelta(days=1000)
 _Arrival = tuple[int, memoryview | Exception | None]
 
 
+def store_of(group: Any) -> Any:
+    """Return the key-value store that the ranks of a process group share.
+
+    This is the one use of a private name of PyTorch's. A test fails if that name goes.
+    """
+    return dist.distributed_c10d._get_process_group_store(group)
+
+
 class GlooTransport:
     """A `Transport` between the ranks of a torch.distributed group."""
 
@@ -35,7 +43,7 @@ class GlooTransport:
         self.size: int = group.size()
         # `new_group` would wait for good: for the ranks outside `group`, or, if told not to, on
         # ranks that belong to different numbers of groups, as it then names the group by that.
-        store = dist.distributed_c10d._get_process_group_store(group)
+        store = store_of(group)
         number = store.add(f"gpuzarr/opened/{self.rank}", 1)
         own_store = dist.PrefixStore(f"gpuzarr/{number}", store)
         self._group = dist.ProcessGroupGloo(own_store, self.rank, self.size, _NO_TIMEOUT)

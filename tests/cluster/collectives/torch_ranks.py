@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from gpuzarr.cluster import GradientCompression, Profiler, allreduce, gradient_hook
+from gpuzarr.cluster.collectives.gloo import store_of
 from tests.cluster.collectives.checks import check_transport
 
 
@@ -85,11 +86,18 @@ def check_a_destroyed_group_leaves_no_threads(size):
         assert threading.active_count() == before
 
 
+def check_pytorch_still_gives_a_groups_store(rank, size):
+    store = store_of(dist.group.WORLD)
+    store.set(f"test/{rank}", str(rank))
+    assert [int(store.get(f"test/{other}")) for other in range(size)] == list(range(size))
+
+
 if __name__ == "__main__":
     rank, size = map(int, sys.argv[1:3])
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{sys.argv[3]}", rank=rank, world_size=size)
     dist.new_group([0])  # so that the ranks belong to different numbers of groups
+    check_pytorch_still_gives_a_groups_store(rank, size)
     check_a_destroyed_group_leaves_no_threads(size)
     check_the_hooks_errors_reach_the_user()
     print(json.dumps([*check_transport(dist.group.WORLD, rank, size), check_hook(rank, size)]))
