@@ -68,7 +68,7 @@ def reworded(value: _T, spell: Callable[[Setting], str]) -> _T:
     if isinstance(value, Message):
         parts = (spell(v) if isinstance(v, Setting) else reworded(v, spell) for v in value.values)
         return cast(_T, value.template.format(*parts))
-    if type(value) is tuple:
+    if isinstance(value, tuple) and type(value) is tuple:  # a named one is left as it is
         items = tuple(reworded(item, spell) for item in value)
         is_same = all(new is old for new, old in zip(items, value, strict=True))
         return value if is_same else cast(_T, items)

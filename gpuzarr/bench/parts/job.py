@@ -17,9 +17,9 @@ from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.backends.cuda.gpu import Gpu
 from gpuzarr.backends.cuda.self_tested import self_tested_backend
 from gpuzarr.bench.mock_file import MockFile
-from gpuzarr.bench.parts.pipeline import Pace, Paces
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.scratch import clearing, scratch_folder
+from gpuzarr.bench.throughput import Throughput, ThroughputTable
 from gpuzarr.bench.timing import Call, median_seconds
 from gpuzarr.errors import JobError
 
@@ -31,7 +31,7 @@ COMMAND, VERIFY = "compress, as a new process", "verify against the source"
 PINNED_COPY, READ = "pinned copy", "gpuzarr.read"
 
 
-def measure(request: Request) -> Iterator[Paces]:
+def measure(request: Request) -> Iterator[ThroughputTable]:
     """Yield a table of the jobs, and one of reading.
 
     The file is kept small enough for the page cache.
@@ -44,7 +44,7 @@ def measure(request: Request) -> Iterator[Paces]:
         yield _reading(gpu, mock, store, request)
 
 
-def _jobs(gpu: Gpu, mock: MockFile, store: Path, request: Request) -> Paces:
+def _jobs(gpu: Gpu, mock: MockFile, store: Path, request: Request) -> ThroughputTable:
     cores, mode = usable_cores(), request.mode or "fast"
     with gpu.current():
         pinned = [gpu.pinned(mock.block.nbytes) for _ in range(cores)]
@@ -74,11 +74,11 @@ def _jobs(gpu: Gpu, mock: MockFile, store: Path, request: Request) -> Paces:
     stopwatch = clearing(dict.fromkeys(writers.values(), store))
     seconds = median_seconds(list(calls.values()), request.rounds, stopwatch)
     rows = (
-        Pace(what, mock.nbytes, own, seconds[0] / own)
+        Throughput(what, mock.nbytes, own, seconds[0] / own)
         for what, own in zip(calls, seconds, strict=True)
     )
     size = text.size_text(mock.nbytes)
-    return Paces(
+    return ThroughputTable(
         f"GPU ({gpu.name}), a synthetic file of {size}, as shares of a {BARE}",
         tuple(rows),
         (f"in {store.parent.parent}, from the page cache, with {cores} cores",),
@@ -94,7 +94,7 @@ def _run_command(mock: MockFile, store: Path, mode: str) -> None:
         raise JobError(f"{shlex.join(command)} failed: {done.stderr.strip()}")
 
 
-def _reading(gpu: Gpu, mock: MockFile, store: Path, request: Request) -> Paces:
+def _reading(gpu: Gpu, mock: MockFile, store: Path, request: Request) -> ThroughputTable:
     import zarr
 
     array = zarr.open_array(store, mode="r")
@@ -114,9 +114,9 @@ def _reading(gpu: Gpu, mock: MockFile, store: Path, request: Request) -> Paces:
 
         seconds = median_seconds([copy, read], request.rounds)
     rows = (
-        Pace(what, nbytes, own, seconds[0] / own)
+        Throughput(what, nbytes, own, seconds[0] / own)
         for what, own in zip((PINNED_COPY, READ), seconds, strict=True)
     )
     size = text.size_text(nbytes)
     title = f"GPU ({gpu.name}), {size} of that store into its memory, as shares of a {PINNED_COPY}"
-    return Paces(title, tuple(rows), ("GB/s counts the uncompressed values",))
+    return ThroughputTable(title, tuple(rows), ("GB/s counts the uncompressed values",))

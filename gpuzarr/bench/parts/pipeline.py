@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shutil
 import statistics
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from gpuzarr.bench import fields
 from gpuzarr.bench.mock_file import write_repeated
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.scratch import clearing, scratch_folder
+from gpuzarr.bench.throughput import Throughput, ThroughputTable
 from gpuzarr.bench.timing import median_seconds
 
 _DEFAULT_BYTES = 512 << 20
@@ -23,32 +23,7 @@ _MOST_BYTES_HELD = 256 << 20
 _COPY_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class Pace:
-    what: str
-    nbytes: int
-    seconds: float
-    share: float
-    """Its GB/s over that of what the table's title names."""
-
-    @property
-    def gb_per_second(self) -> float:
-        return self.nbytes / self.seconds / 1e9
-
-
-@dataclass(frozen=True)
-class Paces:
-    title: str
-    rows: tuple[Pace, ...]
-    notes: tuple[str, ...]
-
-    def __str__(self) -> str:
-        lines = ((r.what, f"{r.gb_per_second:.2f}", f"{r.share:.2f}") for r in self.rows)
-        table = text.table(("what", "GB/s", "share"), lines)
-        return "\n".join([self.title, table, text.facts(("note", note) for note in self.notes)])
-
-
-def measure(request: Request) -> list[Paces]:
+def measure(request: Request) -> list[ThroughputTable]:
     """Time a file copy, the codec in memory and the whole pipeline, on the CPU."""
     wanted, mode, cores = request.nbytes or _DEFAULT_BYTES, request.mode or "fast", usable_cores()
     repeats = -(-wanted // _MOST_BYTES_HELD)
@@ -77,10 +52,14 @@ def measure(request: Request) -> list[Paces]:
         "pipeline, with its start and end": (nbytes, seconds[2]),
     }
     limit = min(nbytes / seconds[0], slab.nbytes / seconds[1])
-    rows = tuple(Pace(what, n, s, n / s / limit) for what, (n, s) in timed.items())
+    rows = tuple(Throughput(what, n, s, n / s / limit) for what, (n, s) in timed.items())
     size = text.size_text(nbytes)
     title = f"Pipeline: a synthetic file of {size}, as shares of the slower of copy and codec"
-    return [Paces(title, rows, (f"in {folder.parent}, at a ratio of {reports[-1].ratio:.2f}",))]
+    return [
+        ThroughputTable(
+            title, rows, (f"in {folder.parent}, at a ratio of {reports[-1].ratio:.2f}",)
+        )
+    ]
 
 
 def _copy_file(source: Path, folder: Path) -> None:

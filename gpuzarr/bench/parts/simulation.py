@@ -16,10 +16,10 @@ import gpuzarr
 from gpuzarr import text
 from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.bench.mock_file import MockFile, in_threads
-from gpuzarr.bench.parts.pipeline import Pace, Paces
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.scratch import clearing, scratch_folder
 from gpuzarr.bench.stand_in import Speeds, StandInGpu
+from gpuzarr.bench.throughput import Throughput, ThroughputTable
 from gpuzarr.bench.timing import median_seconds
 from gpuzarr.errors import JobError
 from gpuzarr.pipelines.planning.plan import make_plan
@@ -43,7 +43,7 @@ _LIKE_AN_H100 = Speeds(bus=50e9, kernels=700e9, latency=10e-6)
 _SLOW_LATENCY = 1e-3
 
 
-def measure(request: Request) -> Iterator[Paces]:
+def measure(request: Request) -> Iterator[ThroughputTable]:
     """Time a device that outruns the host, and then one that the host outruns."""
     nbytes = request.nbytes or _DEFAULT_BYTES
     with scratch_folder(request.scratch, 2 * nbytes) as folder:
@@ -59,7 +59,7 @@ class _Simulation:
     mock: MockFile
     request: Request
 
-    def table(self, kind: str, speeds: Speeds) -> Paces:
+    def table(self, kind: str, speeds: Speeds) -> ThroughputTable:
         mock, folder = self.mock, self.mock.path.parent
         store, loose, trace = folder / "mock.zarr", folder / "loose", folder / "trace.json"
         streams = [gpuzarr.compress(chunk, abs_error=mock.bound) for chunk in mock.chunks_of_block]
@@ -93,14 +93,18 @@ class _Simulation:
         }
         slowest = max(seconds.values())
         seconds["pipeline"] = pipeline
-        rows = tuple(Pace(what, mock.nbytes, own, slowest / own) for what, own in seconds.items())
+        rows = tuple(
+            Throughput(what, mock.nbytes, own, slowest / own) for what, own in seconds.items()
+        )
         notes = (
             f"no GPU took part: the stand-in has a bus of {speeds.bus / 1e9:.3g} GB/s, kernels of "
             f"{speeds.kernels / 1e9:.3g} GB/s and a latency of {speeds.latency * 1e6:.0f} us",
             f"the source is a synthetic file of {text.size_text(mock.nbytes)} in {folder.parent}",
             f"in the trace, two or more stages are at work for {overlap_in(trace):.0%} of the time",
         )
-        return Paces(f"SIMULATION of a device {kind}, as shares of the slowest stage", rows, notes)
+        return ThroughputTable(
+            f"SIMULATION of a device {kind}, as shares of the slowest stage", rows, notes
+        )
 
     def _compress(self, gpu: Any, store: Path, profiler: Profiler | None = None) -> float:
         """Run the job that `compress_store` would, and return its seconds."""

@@ -27,6 +27,7 @@ from gpuzarr.pipelines.export.hdf5_restoring import (
     restore_userblock,
     userblock_size,
 )
+from gpuzarr.pipelines.export.netcdf_header import IN_VARIABLES_TYPE
 from gpuzarr.pipelines.export.snapshot_output import complete_snapshot, without_details
 from gpuzarr.pipelines.export.tables import with_tables_joined
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
@@ -37,9 +38,6 @@ from gpuzarr.sources.hdf5.datasets import selection
 from gpuzarr.sources.hdf5.files import import_h5py
 from gpuzarr.sources.hdf5.types import dtype_of, memory_type
 from gpuzarr.sources.objects.xarray_times import TIME_UNITS
-
-# CF wants these in the variable's own type, which JSON has forgotten.
-_OF_THE_SAME_TYPE = (FILL, "missing_value", "valid_min", "valid_max", "valid_range", "flag_values")
 
 
 def lay_out_hdf5(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
@@ -188,7 +186,7 @@ def _as_hdf5(attributes: Mapping[str, Any], dtype: DType | None) -> dict[str, An
     elif dtype is not None and dtype.kind in "iuf":
         if (mask := mask_value(attributes)) is not None:
             restated[FILL] = mask
-        for key in set(_OF_THE_SAME_TYPE) & set(attributes):
+        for key in set(IN_VARIABLES_TYPE) & set(attributes):
             restated[key] = _in_type(restated[key], dtype)
     return restated
 

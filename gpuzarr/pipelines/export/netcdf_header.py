@@ -31,7 +31,7 @@ from gpuzarr.sources.core.netcdf_details import (
 from gpuzarr.sources.hdf5.types import type_from
 
 # CF wants these in the variable's own type, which JSON has forgotten.
-_OF_THE_SAME_TYPE = (FILL, "missing_value", "valid_min", "valid_max", "valid_range", "flag_values")
+IN_VARIABLES_TYPE = (FILL, "missing_value", "valid_min", "valid_max", "valid_range", "flag_values")
 
 
 class Attribute(NamedTuple):
@@ -125,7 +125,7 @@ def typed_attributes(
                 continue
         if name in values:
             kind = entry.get("type")
-            if dtype is not None and name in _OF_THE_SAME_TYPE and (name == FILL or not kind):
+            if dtype is not None and name in IN_VARIABLES_TYPE and (name == FILL or not kind):
                 own = details_of(plan.source, path).get("type")
                 kind = own or (dtype.str[1:] if dtype.kind in "iuf" else None)
             rounds = not entry.get("type") or name == FILL
