@@ -15,8 +15,9 @@ from gpuzarr.format.settings import BOUNDS, Keep, Limits
 from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
+from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
 from gpuzarr.pipelines.runtime.runner import Runner
-from gpuzarr.pipelines.runtime.workers import Workers, decoding_headers, require_device
+from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.verification.analysis import Analysis
 from gpuzarr.pipelines.verification.plot import check_plot, draw
 from gpuzarr.pipelines.verification.verdict import Verdict

@@ -22,7 +22,7 @@ def test_gpu_workers_that_never_come_back(monkeypatch):
     client = SimpleNamespace(nthreads=lambda: threads)
     monkeypatch.setattr(gpus, "connected", lambda _: nullcontext(client))
     cluster = gpus.GpuCluster(1, None)
-    cluster.wait_for_client()
+    cluster.client()
     for clock.now, threads in [(10, {}), (200, {"new": 1}), (400, {}), (600, {})]:  # noqa: B007
         cluster.keep_alive()
     clock.now = 800

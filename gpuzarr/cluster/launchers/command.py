@@ -7,15 +7,14 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import psutil
 
-from gpuzarr.cluster.clients import connected, thread_counts
+from gpuzarr.cluster.clients import check_connected, connected, thread_counts
 from gpuzarr.cluster.launchers.local import check_dashboard
 from gpuzarr.cluster.launchers.open_files import (
     FILES_A_WORKER,
@@ -24,6 +23,7 @@ from gpuzarr.cluster.launchers.open_files import (
     open_file_limit,
 )
 from gpuzarr.cluster.launchers.processes import Host, worker_environment
+from gpuzarr.cluster.launchers.protocol import announce_dashboard
 from gpuzarr.cluster.launchers.tls import job_key, security_of
 from gpuzarr.errors import JobError, UsageError
 
@@ -34,37 +34,79 @@ _SHUTDOWN_SECONDS = 10
 _QUIET = {"DASK_LOGGING__DISTRIBUTED": "warning"}
 
 
+class LaunchedCluster:
+    """A `Cluster` with its scheduler on this machine, and workers that the user's command starts.
+
+    `command` is like "srun dask worker", and is given the scheduler's address and the job's key.
+    As a context manager, it replaces a JobError by its cause if the cluster itself has failed.
+    """
+
+    def __init__(self, command: str, interface: str | None, dashboard: int | None) -> None:
+        words = _words(command)
+        if dashboard is not None:
+            check_dashboard(dashboard)
+        if interface is not None and interface not in psutil.net_if_addrs():
+            names = ", ".join(psutil.net_if_addrs())
+            raise UsageError(f"this machine has no network interface {interface}, only {names}")
+        allow_open_files(MANY_FILES)  # for the scheduler, and a launcher's pipes to each worker
+        with contextlib.ExitStack() as stack:
+            key = stack.enter_context(job_key())
+            host = stack.enter_context(Host(key=key, interface=interface, dashboard=dashboard))
+            self._client = stack.enter_context(connected(host.address, security_of(key)))
+            stack.enter_context(_watching_files(host, self._client))
+            words += _worker_arguments(host.address, key, interface)
+            process = stack.enter_context(_running(words, host, self._client))
+            stack.enter_context(_reporting_early_exit(command, process))
+            self._stack, self.dashboard_link = stack.pop_all(), host.dashboard_link
+
+    @property
+    def size(self) -> int:
+        return sum(thread_counts(self._client))
+
+    def client(self) -> Any:
+        count, changed = 0, time.monotonic()
+        while not count or time.monotonic() < changed + _SETTLING_SECONDS:
+            time.sleep(_POLL_SECONDS)
+            self.keep_alive()
+            if (now := self.size) != count:
+                count, changed = now, time.monotonic()
+        return self._client
+
+    def keep_alive(self) -> None:
+        """Raise JobError if the command has ended or the scheduler is out of open files."""
+        check_connected(self._client)  # the threads that watch for either close the client
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._stack.__exit__(*failure)
+
+
 @contextlib.contextmanager
 def launched(command: str, interface: str | None, dashboard: int | None = None) -> Iterator[Any]:
-    """A client. `command` is like "srun dask worker", and is given the address and the key."""
-    words = _words(command)
-    if dashboard is not None:
-        check_dashboard(dashboard)
-    if interface is not None and interface not in psutil.net_if_addrs():
-        names = ", ".join(psutil.net_if_addrs())
-        raise UsageError(f"this machine has no network interface {interface}, only {names}")
-    allow_open_files(MANY_FILES)  # for the scheduler, and for a launcher with pipes to each worker
-    with (
-        job_key() as key,
-        Host(key=key, interface=interface, dashboard=dashboard) as host,
-        connected(host.address, security_of(key)) as client,
-        _watching_files(host, client),
-        _running(
-            [*words, *_worker_arguments(host.address, key, interface)], host, client
-        ) as workers,
-    ):
+    """Run a `LaunchedCluster` for the length of a `with` block, and yield its client."""
+    with LaunchedCluster(command, interface, dashboard) as cluster:
         if dashboard is not None:
-            print(f"{'Dashboard':12}{host.dashboard_link}", file=sys.stderr, flush=True)
-        try:
-            _wait_for_workers(client)
-            yield client
-        except JobError as error:
-            if workers.returncode is None:
-                raise
-            ended = JobError(f"`{command}` ended with status {workers.returncode}, before the job")
-            for note in getattr(error, "__notes__", ()):
-                ended.add_note(note)
-            raise ended from error
+            announce_dashboard(cluster)
+        yield cluster.client()
+
+
+@contextlib.contextmanager
+def _reporting_early_exit(command: str, process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """Replace a JobError by one that names the command, if that has ended before the job."""
+    try:
+        yield
+    except JobError as error:
+        if process.returncode is None:
+            raise
+        ended = JobError(f"`{command}` ended with status {process.returncode}, before the job")
+        for note in getattr(error, "__notes__", ()):
+            ended.add_note(note)
+        raise ended from error
 
 
 @contextlib.contextmanager
@@ -158,11 +200,3 @@ def _running(words: list[str], host: Host, client: Any) -> Iterator[subprocess.P
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, number)
             watcher.join(_SHUTDOWN_SECONDS)
-
-
-def _wait_for_workers(client: Any) -> None:
-    count, changed = 0, time.monotonic()
-    while not count or time.monotonic() < changed + _SETTLING_SECONDS:
-        time.sleep(_POLL_SECONDS)
-        if (now := sum(thread_counts(client))) != count:
-            count, changed = now, time.monotonic()

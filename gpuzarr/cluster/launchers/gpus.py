@@ -48,7 +48,7 @@ class GpuCluster:
         self._counted = time.monotonic()
         self._empty_since: float | None = None
 
-    def wait_for_client(self) -> Any:
+    def client(self) -> Any:
         self._client = self._stack.enter_context(connected(self._host.address))
         return self._client
 

@@ -83,7 +83,7 @@ class LocalCluster:
         self._stack.callback(self._stop_workers)  # first, so that none is waited for
         self._order_workers()
 
-    def wait_for_client(self) -> Any:
+    def client(self) -> Any:
         import distributed
 
         make_client: Any = distributed.Client

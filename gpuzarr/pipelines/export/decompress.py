@@ -16,8 +16,9 @@ from gpuzarr.pipelines.export.chunked_output import check_deflate
 from gpuzarr.pipelines.export.files import write_file
 from gpuzarr.pipelines.planning.plan import Plan, make_plan
 from gpuzarr.pipelines.planning.rules import gather_rules
+from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
 from gpuzarr.pipelines.runtime.runner import Runner
-from gpuzarr.pipelines.runtime.workers import Workers, decoding_headers, require_device
+from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.writing.compress import run_job
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report

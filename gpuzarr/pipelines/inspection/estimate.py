@@ -20,10 +20,11 @@ from gpuzarr.pipelines.planning.plan import ArrayPlan, field_name, make_plan
 from gpuzarr.pipelines.planning.rules import gather_rules
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.calls import Task
+from gpuzarr.pipelines.runtime.devices import require_device
 from gpuzarr.pipelines.runtime.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.survey import survey_arrays
-from gpuzarr.pipelines.runtime.workers import Workers, require_device
+from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.runtime.workspace import Extremes, Workspace, extremes_of, widest
 from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.compress import kernel_headers

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from gpuzarr.backends.choice import check_device
 from gpuzarr.backends.cpu import usable_cores
-from gpuzarr.backends.cuda.gpu import current_gpu
-from gpuzarr.backends.cuda.self_tested import SelfTestedBackend, self_tested_backend
+from gpuzarr.backends.cuda.self_tested import SelfTestedBackend
 from gpuzarr.cluster.clients import (
     asking,
     check_client,
@@ -23,13 +18,15 @@ from gpuzarr.cluster.clients import (
     exposed_address,
     thread_counts,
 )
-from gpuzarr.cluster.launchers.gpus import GpuCluster, has_dask_cuda, visible_gpus
+from gpuzarr.cluster.launchers.gpus import GpuCluster, has_dask_cuda
 from gpuzarr.cluster.launchers.local import LocalCluster, check_dashboard
+from gpuzarr.cluster.launchers.protocol import Cluster, announce_dashboard
 from gpuzarr.errors import UsageError
 from gpuzarr.format.header import Header
 from gpuzarr.format.settings import check_count
 from gpuzarr.messages import Message, all_of
 from gpuzarr.pipelines.runtime.calls import THIS_PROCESS, TaskContext
+from gpuzarr.pipelines.runtime.devices import DeviceChoice
 from gpuzarr.pipelines.runtime.preflight import (
     GpuUse,
     Preflight,
@@ -41,7 +38,7 @@ from gpuzarr.pipelines.runtime.preflight import (
 )
 from gpuzarr.sources.core.protocol import Origin, Source
 from gpuzarr.sources.objects.arrays import DaskReader
-from gpuzarr.sources.zarr.arrays import StreamReader, ZarrReader
+from gpuzarr.sources.zarr.arrays import ZarrReader
 from gpuzarr.storage.protocol import Folder
 
 # Threads finish this much before a cluster has started.
@@ -50,30 +47,10 @@ _RESIZE_SECONDS = 5
 _POLL_SECONDS = 0.25
 
 
-def require_device(device: str | None, client: Any) -> None:
-    """Refuse the device "cuda" before any work, if this machine is to do it and has no GPU."""
-    if check_device(device) == "cuda" and client is None:
-        self_tested_backend()
-
-
-def decoding_headers(store: Source) -> list[Header]:
-    """One header for each set of kernels that decoding a store takes."""
-    return distinct_headers(
-        a.reader.header for a in store.arrays if isinstance(a.reader, StreamReader)
-    )
-
-
-def distinct_headers(headers: Iterable[Header]) -> list[Header]:
-    """One of these headers for each set of kernels that they need."""
-    return list({(h.kernel, h.mode): h for h in headers}.values())
-
-
 class Workers:
-    """Chooses, starts and checks those who run a job's tasks.
+    """Chooses, starts and checks the threads or Dask workers that run a job's tasks.
 
-    `headers` name the kernels that the job needs. With `compares`, it needs the kernel that
-    compares decoded values too. Without headers it has no use for a GPU, unless it
-    `has_other_gpu_work`, such as a power spectrum.
+    `device`, `headers`, `compares` and `has_other_gpu_work` are as for `DeviceChoice`.
     """
 
     def __init__(
@@ -109,15 +86,10 @@ class Workers:
         self._wants_cluster = bool(stored) and (is_large or bool(count) or dashboard is not None)
         needs_zarr = any(isinstance(array.reader, ZarrReader) for array in stored)
         self._preload = ["gpuzarr.pipelines.writing.tasks", *["zarr"] * needs_zarr]
-        self._sources, self._headers, self._progress = sources, tuple(headers), progress
-        self.device = check_device(device)
-        self._device = device if headers or has_other_gpu_work else "cpu"
-        self._gpus: list[str] | None = None
-        self._own_gpu: Callable[[], SelfTestedBackend] | None = None
-        self._own_gpu_fault: str | None = None
-        self._gpu_workers, self._compares = 1, compares and bool(headers)
-        self._cluster: LocalCluster | GpuCluster | None = None
-        self._stack = contextlib.ExitStack()
+        self._sources, self._progress = sources, progress
+        self._devices = DeviceChoice(device, headers, compares, has_other_gpu_work)
+        self._gpu_workers = 1
+        self._cluster: Cluster | None = None
         self._counted = -float("inf"), 1
         self._exposed: str | None = None
         self.client, self.is_users = client, client is not None
@@ -131,39 +103,35 @@ class Workers:
 
         Its kernels then start to compile. With `alone`, it takes the current GPU of several too.
         """
-        if self._gpus is not None:
+        if self._devices.cluster_gpus is not None:
             return
-        is_asked = self._device == "cuda"
-        is_wanted = is_asked or (self._device is None and self._wants_cluster)
-        self._gpus = visible_gpus() if is_wanted and not self.is_users else []
-        is_one = alone or (self._count or len(self._gpus)) == 1
-        if self._gpus and (not self._wants_cluster or (is_one and self._dashboard is None)):
-            self.use_gpu(gpu := partial(self_tested_backend, current_gpu()))
-            with contextlib.suppress(RuntimeError):  # the first task meets it again, and reports it
-                gpu().prepare(self._headers, compare=self._compares)
-        elif is_asked:
-            self._own_gpu = self_tested_backend  # for the arrays that this process holds
+        self._devices.find_gpus(is_large=self._wants_cluster, is_elsewhere=self.is_users)
+        gpus = self._devices.cluster_gpus or []
+        is_one = alone or (self._count or len(gpus)) == 1
+        if gpus and (not self._wants_cluster or (is_one and self._dashboard is None)):
+            self.use_gpu(self._devices.prepare_current_gpu())
 
     def use_gpu(self, gpu: Callable[[], SelfTestedBackend]) -> None:
         """Have this process do all the work, on the GPU that `gpu` gives."""
-        self._gpus, self._wants_cluster, self._own_gpu = [], False, gpu
+        self._devices.cluster_gpus, self._devices.own_gpu = [], gpu
+        self._wants_cluster = False
 
     def task_context(self, *, is_local: bool) -> TaskContext:
         """What a task needs to know, if it runs in this process or else on the cluster."""
         if is_local:
-            return TaskContext(self._own_gpu, self.device)
-        return TaskContext(None, self.device, self._gpu_workers)
+            return TaskContext(self._devices.own_gpu, self._devices.asked)
+        return TaskContext(None, self._devices.asked, self._gpu_workers)
 
     def note(self, worker: WorkerStatus) -> None:
         """Take in what a task has found out about its worker."""
         if worker.name == THIS_PROCESS.name and worker.gpu_fault:
-            self._own_gpu, self._own_gpu_fault = None, worker.gpu_fault
+            self._devices.own_gpu, self._devices.own_gpu_fault = None, worker.gpu_fault
         elif self.preflight and (worker.gpu_fault or worker.name not in self.known):
             self.known[worker.name] = worker
 
     @property
     def has_gpu_workers(self) -> bool:
-        return bool(self._own_gpu) or any(worker.uses_gpu for worker in self.known.values())
+        return bool(self._devices.own_gpu) or any(worker.uses_gpu for worker in self.known.values())
 
     def start(self) -> None:
         """Start or check the cluster. Call it before any task that this process need not do."""
@@ -171,19 +139,13 @@ class Workers:
         if self.preflight or not (self.is_users or self._wants_cluster):
             return
         start = time.perf_counter()
-        gpu_use = {"cpu": GpuUse.NEVER, "cuda": GpuUse.ALWAYS}.get(self._device or "")
+        sentinels = sentinels_of(self._sources) if self.is_users else ()
+        preflight = self._devices.preflight(sentinels, is_users=self.is_users)
         if self.is_users:
-            preflight = Preflight(
-                sentinels_of(self._sources), gpu_use or GpuUse.IF_OWN, self._headers
-            )
             self._wait_for_any()
             self._exposed = exposed_address(self.client)
         else:
-            has_gpus = self._start_cluster()
-            preflight = Preflight(
-                (), gpu_use or (GpuUse.IF_SOUND if has_gpus else GpuUse.NEVER), self._headers
-            )
-        preflight = replace(preflight, compares=self._compares)
+            self._start_cluster()
         if self.is_users or preflight.gpu_use is not GpuUse.NEVER:
             with asking():
                 self.known = {worker.name: worker for worker in examine_all(self.client, preflight)}
@@ -203,8 +165,8 @@ class Workers:
             for worker in self.known.values()
             if worker.gpu_fault
         ]
-        if self._own_gpu_fault:
-            found.append(f"the job used the CPU, not the GPU: {self._own_gpu_fault}")
+        if self._devices.own_gpu_fault:
+            found.append(f"the job used the CPU, not the GPU: {self._devices.own_gpu_fault}")
         if self._exposed:
             found.append(
                 f"the scheduler {self._exposed} has no TLS, so anyone who can "
@@ -228,22 +190,20 @@ class Workers:
             check_connected(self.client)
 
     def close(self) -> None:
-        self._stack.close()
+        if self._cluster:
+            self._cluster.close()
 
-    def _start_cluster(self) -> bool:
-        """Returns whether its workers have GPUs."""
-        gpus = self._gpus or []
+    def _start_cluster(self) -> None:
+        gpus = self._devices.cluster_gpus or []
         count = self._count or len(gpus)
         if gpus and count <= len(gpus) and has_dask_cuda():
             self._cluster = GpuCluster(count, self._dashboard)
         else:
             self._cluster = LocalCluster(count, self._preload, self._dashboard, gpus)
-        self._stack.callback(self._cluster.close)
         import_module("zarr")  # every job will need it, and there is time to spare now
-        self.client = self._cluster.wait_for_client()
+        self.client = self._cluster.client()
         if self._dashboard is not None:
-            print(f"{'Dashboard':12}{self._cluster.dashboard_link}", file=sys.stderr, flush=True)
-        return bool(gpus)
+            announce_dashboard(self._cluster)
 
     def _wait_for_any(self) -> None:
         while not self._count_threads():

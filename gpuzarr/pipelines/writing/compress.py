@@ -10,8 +10,8 @@ from dataclasses import replace
 from gpuzarr.errors import JobError
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.pipelines.planning.plan import Plan, field_name
+from gpuzarr.pipelines.runtime.devices import distinct_headers
 from gpuzarr.pipelines.runtime.source_size import growth_warnings, size_on_disk
-from gpuzarr.pipelines.runtime.workers import distinct_headers
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report, finished_array, planned, warnings_from_values
 from gpuzarr.pipelines.writing.target_names import name_warnings
