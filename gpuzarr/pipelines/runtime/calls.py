@@ -58,6 +58,7 @@ class TaskContext(NamedTuple):
         return max(usable_cores() // self.gpu_workers, 1)
 
     def is_stopped(self) -> bool:
+        """Return whether the job has ended early, so that no further block should begin."""
         return self.stopped is not None and self.stopped.is_set()
 
 

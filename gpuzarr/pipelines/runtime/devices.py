@@ -24,14 +24,14 @@ def require_device(device: str | None, client: Any) -> None:
 
 
 def decoding_headers(store: Source) -> list[Header]:
-    """One header for each set of kernels that decoding a store takes."""
+    """Return one header for each set of kernels that decoding a store takes."""
     return distinct_headers(
         a.reader.header for a in store.arrays if isinstance(a.reader, StreamReader)
     )
 
 
 def distinct_headers(headers: Iterable[Header]) -> list[Header]:
-    """One of these headers for each set of kernels that they need."""
+    """Return one of these headers for each set of kernels that they need."""
     return list({(h.kernel, h.mode): h for h in headers}.values())
 
 

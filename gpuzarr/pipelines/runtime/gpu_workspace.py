@@ -143,6 +143,8 @@ class GpuWorkspace(Workspace):
     def decoded_strips(
         self, block_reader: BlockReader, block: int, unit: Shape
     ) -> Iterator[tuple[Region, Array]]:
+        """Decode a block on the GPU, and return it as one strip on the host."""
+
         def restore(box: Region) -> tuple[Region, Array]:
             fetched = self._fetch(block_reader, box)
             with self._batch() as batch:

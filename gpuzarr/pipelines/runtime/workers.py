@@ -1,4 +1,4 @@
-"""Who does a job's tasks: the user's cluster, a local one that starts on demand, or threads."""
+"""Provides a job's workers: the user's cluster, a local one that starts on demand, or threads."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ class Workers:
         self._wants_cluster = False
 
     def task_context(self, *, is_local: bool) -> TaskContext:
-        """What a task needs to know, if it runs in this process or else on the cluster."""
+        """Return what a task needs to know, if it runs in this process or else on the cluster."""
         if is_local:
             return TaskContext(self._devices.own_gpu, self._devices.asked)
         return TaskContext(None, self._devices.asked, self._gpu_workers)
@@ -153,6 +153,7 @@ class Workers:
         self.preflight, self.starting_seconds = preflight, time.perf_counter() - start
 
     def check_target(self, target: Folder, permit: str) -> None:
+        """Start the workers and, on a user's cluster, check that each can write the target."""
         self.start()
         if self.is_users:
             with asking():
@@ -160,6 +161,7 @@ class Workers:
 
     @property
     def warnings(self) -> list[str]:
+        """Warnings of GPUs that were given up, and of a scheduler that is open to anyone."""
         found = [
             f"worker {worker.name} used its CPU, not its GPU: {worker.gpu_fault}"
             for worker in self.known.values()
@@ -175,6 +177,7 @@ class Workers:
         return found
 
     def thread_count(self) -> int:
+        """Return how many tasks can run at once, which on a user's cluster may change."""
         if self._cluster:
             return self._cluster.size
         if self.client is None:
@@ -184,12 +187,14 @@ class Workers:
         return max(self._counted[1], 1)
 
     def keep_alive(self) -> None:
+        """Replace lost workers, or raise JobError if the cluster has gone. Call it often."""
         if self._cluster:
             self._cluster.keep_alive()
         if self.preflight:
             check_connected(self.client)
 
     def close(self) -> None:
+        """Stop the cluster, if this job started it."""
         if self._cluster:
             self._cluster.close()
 

@@ -1,5 +1,6 @@
 """`--launch`: a scheduler with a key of its own, and workers by the user's command."""
 
+import contextlib
 import os
 import re
 import signal
@@ -14,7 +15,7 @@ import pytest
 
 import gpuzarr
 from gpuzarr.cli.main import main
-from gpuzarr.cluster.launchers.command import launched
+from gpuzarr.cluster.launchers.command import LaunchedCluster, launched
 from tests.cluster.processes import (
     LOOPBACK,
     have_ended,
@@ -52,7 +53,9 @@ def test_a_job_that_is_terminated_resumes_and_leaves_nothing_behind(case, target
 
 
 def test_only_the_jobs_own_key_opens_its_scheduler(folder):
-    with launched(WORKER, LOOPBACK) as client:
+    with contextlib.closing(LaunchedCluster(WORKER, LOOPBACK, None)) as cluster:
+        client = cluster.client()
+        assert cluster.size == 1
         [key] = folder.glob("*/*")
         assert [stat.S_IMODE(path.stat().st_mode) for path in (key.parent, key)] == [0o700, 0o600]
         addresses = [client.scheduler.address, *client.nthreads()]
@@ -62,6 +65,8 @@ def test_only_the_jobs_own_key_opens_its_scheduler(folder):
         for address, security in [(addresses[0], stranger), (f"tcp{addresses[0][3:]}", None)]:
             with pytest.raises((OSError, ssl.SSLError)):
                 distributed.Client(address, security=security, timeout=1, set_as_default=False)
+    with pytest.raises(gpuzarr.GPUZarrError, match="the scheduler has gone"):
+        cluster.keep_alive()
 
 
 LAUNCHING = """
