@@ -160,7 +160,7 @@ class GpuWorkspace(Workspace):
         if len(parts) == 1:
             return iter(parts)
         # The parts are whole chunks of the source, which may cut through the caller's units.
-        joined = np.empty(shape_of(region), parts[0][1].dtype)
+        joined: Array = np.empty(shape_of(region), parts[0][1].dtype)
         for box, values in parts:
             joined[within(box, region)] = values
         return iter([(region, joined)])

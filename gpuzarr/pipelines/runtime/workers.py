@@ -106,7 +106,7 @@ class Workers:
         if self._devices.cluster_gpus is not None:
             return
         self._devices.find_gpus(is_large=self._wants_cluster, is_elsewhere=self.is_users)
-        gpus = self._devices.cluster_gpus or []
+        gpus: list[str] = self._devices.cluster_gpus or []
         is_one = alone or (self._count or len(gpus)) == 1
         if gpus and (not self._wants_cluster or (is_one and self._dashboard is None)):
             self.use_gpu(self._devices.prepare_current_gpu())
