@@ -1,20 +1,17 @@
 // A shared library that launches the kernels as the CUDA driver does: by name, from untyped
 // arguments. The compiler is told to include intrinsics.h first, and then the sources under test.
-#include <map>
+#include <string.h>
+
+#include <utility>
 
 #include "intrinsics.h"
 
 namespace {
 
-struct Kernel {
-  std::vector<size_t> argument_sizes;
-  std::function<void(void**)> call;
-};
-
 template <class T>
 T argument(const void* bytes) {
   T value;
-  std::memcpy(&value, bytes, sizeof value);
+  memcpy(&value, bytes, sizeof value);
   return value;
 }
 
@@ -23,11 +20,13 @@ void call(void (*kernel)(Parameters...), void** arguments, std::index_sequence<k
   kernel(argument<Parameters>(arguments[kPositions])...);
 }
 
-template <class... Parameters>
-Kernel describe(void (*kernel)(Parameters...)) {
-  return {{sizeof(Parameters)...}, [=](void** arguments) {
-            call(kernel, arguments, std::index_sequence_for<Parameters...>());
-          }};
+// Returns a function that calls the kernel, or null if its parameters have other sizes than these.
+template <auto kKernel, class... Parameters>
+simt::Entry entry_of(void (*)(Parameters...), unsigned count, const size_t* sizes) {
+  const size_t expected[] = {sizeof(Parameters)...};
+  if (count != sizeof...(Parameters) || memcmp(sizes, expected, sizeof expected)) return nullptr;
+  return
+      [](void** arguments) { call(kKernel, arguments, std::index_sequence_for<Parameters...>()); };
 }
 
 }  // namespace
@@ -37,15 +36,13 @@ extern "C" __attribute__((visibility("default"))) const char* simt_launch(
     const char* name, unsigned blocks_x, unsigned blocks_y, unsigned threads, unsigned count,
     void** arguments, const size_t* sizes, int schedule, unsigned seed) {
   using namespace gpuzarr;
-#define SIMT_KERNEL(name) {#name, describe(name)},
-  static const std::map<std::string, Kernel> kernels{SIMT_KERNELS};
-  const auto found = kernels.find(name);
-  if (found == kernels.end()) return "no such kernel";
-  if (found->second.argument_sizes != std::vector<size_t>(sizes, sizes + count)) {
-    return "the arguments do not match the kernel's parameters";
-  }
-  static std::string failure;
-  failure = simt::machine.launch({blocks_x, blocks_y}, threads, simt::Schedule(schedule), seed,
-                                 [&] { found->second.call(arguments); });
-  return failure.c_str();
+  const auto launch = [&](simt::Entry entry) {
+    if (!entry) return "the arguments do not match the kernel's parameters";
+    return simt::launch({blocks_x, blocks_y}, threads, simt::Schedule(schedule), seed, entry,
+                        arguments);
+  };
+#define SIMT_KERNEL(kernel) \
+  if (!strcmp(name, #kernel)) return launch(entry_of<kernel>(kernel, count, sizes));
+  SIMT_KERNELS
+  return "no such kernel";
 }

@@ -1,46 +1,55 @@
 // As much of CUDA C++ as the kernels use, and no more: anything else fails to compile.
 #pragma once
 
-#include <cmath>
-
 #include "scheduler.h"
 
 #define __global__
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define GPUZARR_BLOCK_MEMORY(Type, name) \
-  Type& name = *static_cast<Type*>(simt::machine.block_memory(sizeof(Type)))
+  Type& name = *static_cast<Type*>(simt::block_memory(sizeof(Type)))
 #define SIMT_SITE simt::Site site = {__builtin_FILE(), __builtin_LINE()}
 
 namespace simt {
 
 template <class T>
-const std::vector<uint64_t>& meet_warp(unsigned mask, T value, Site site) {
-  if (mask != ~0u) machine.fail("only whole warps are emulated", site);
-  return machine.meet(false, uint64_t(value), site);
+T least(T a, T b) {
+  return b < a ? b : a;
 }
 
-template <class T, class Combine>
-T fold(const std::vector<uint64_t>& values, Combine combine) {
-  T result = T(values[0]);
-  for (size_t i = 1; i < values.size(); ++i) result = combine(result, T(values[i]));
-  return result;
+template <class T>
+T most(T a, T b) {
+  return a < b ? b : a;
+}
+
+inline uint64_t either(uint64_t a, uint64_t b) { return a | b; }
+
+inline const uint64_t* meet_warp(unsigned mask, uint64_t value, Site site,
+                                 Combine combine = nullptr) {
+  if (mask != ~0u) fail("only whole warps are emulated", site);
+  return meet(false, value, site, combine);
 }
 
 template <class T>
 T exchange(T* address, T value) {
-  std::swap(*address, value);
-  return value;
+  const T old = *address;
+  *address = value;
+  return old;
 }
 
 }  // namespace simt
 
-inline void __syncthreads(SIMT_SITE) { simt::machine.meet(true, 0, site); }
+extern "C" {
+double fabs(double);
+float fabsf(float), fminf(float, float), fmaxf(float, float);
+}
+
+inline void __syncthreads(SIMT_SITE) { simt::meet(true, 0, site); }
 
 inline void __syncwarp(SIMT_SITE) { simt::meet_warp(~0u, 0, site); }
 
 inline int __syncthreads_or(int vote, SIMT_SITE) {
-  return simt::fold<int>(simt::machine.meet(true, vote != 0, site), std::bit_or<>());
+  return *simt::meet(true, vote != 0, site, simt::either);
 }
 
 inline int __syncthreads_and(int vote, SIMT_SITE) { return !__syncthreads_or(!vote, site); }
@@ -62,22 +71,24 @@ T __shfl_up_sync(unsigned mask, T value, unsigned back, SIMT_SITE) {
 
 inline unsigned __ballot_sync(unsigned mask, int vote, SIMT_SITE) {
   const unsigned bit = unsigned(vote != 0) << threadIdx.x % 32;
-  return simt::fold<unsigned>(simt::meet_warp(mask, bit, site), std::bit_or<>());
+  return *simt::meet_warp(mask, bit, site, simt::either);
 }
 
 #if __CUDA_ARCH__ >= 800
 inline unsigned __reduce_add_sync(unsigned mask, unsigned value, SIMT_SITE) {
-  return simt::fold<unsigned>(simt::meet_warp(mask, value, site), std::plus<>());
+  return *simt::meet_warp(mask, value, site, [](uint64_t a, uint64_t b) { return a + b; });
 }
 
 template <class T>
 T __reduce_min_sync(unsigned mask, T value, SIMT_SITE) {
-  return simt::fold<T>(simt::meet_warp(mask, value, site), [](T a, T b) { return std::min(a, b); });
+  const auto combine = [](uint64_t a, uint64_t b) { return T(b) < T(a) ? b : a; };
+  return T(*simt::meet_warp(mask, value, site, combine));
 }
 
 template <class T>
 T __reduce_max_sync(unsigned mask, T value, SIMT_SITE) {
-  return simt::fold<T>(simt::meet_warp(mask, value, site), [](T a, T b) { return std::max(a, b); });
+  const auto combine = [](uint64_t a, uint64_t b) { return T(a) < T(b) ? b : a; };
+  return T(*simt::meet_warp(mask, value, site, combine));
 }
 #endif
 
@@ -93,12 +104,12 @@ T atomicAdd(T* address, T value) {
 
 template <class T>
 T atomicMin(T* address, T value) {
-  return simt::exchange(address, std::min(*address, value));
+  return simt::exchange(address, simt::least(*address, value));
 }
 
 template <class T>
 T atomicMax(T* address, T value) {
-  return simt::exchange(address, std::max(*address, value));
+  return simt::exchange(address, simt::most(*address, value));
 }
 
 template <class T>
@@ -128,7 +139,7 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
 }
 
 inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
-  return unsigned((uint64_t(high) << 32 | low) >> std::min(shift, 32u));
+  return unsigned((uint64_t(high) << 32 | low) >> simt::least(shift, 32u));
 }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
@@ -144,4 +155,4 @@ inline int __dp4a(int a, int b, int sum) {
   return sum;
 }
 
-inline int __viaddmax_s32(int a, int b, int c) { return std::max(int(unsigned(a) + b), c); }
+inline int __viaddmax_s32(int a, int b, int c) { return simt::most(int(unsigned(a) + b), c); }

@@ -13,10 +13,18 @@ HERE = Path(__file__).parent
 SCHEDULES = ("lowest first", "highest first", "shuffled")
 # Names the modules whose kernels are to run under sanitizers.
 SANITIZE = "GPUZARR_TEST_SANITIZE"
+_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing")
 
 
 class LaunchError(RuntimeError):
     pass
+
+
+@cache
+def _scheduler(sanitize):
+    """Return the object file that all modules link. Much of a launch's time is spent in it."""
+    arguments = ["-c", "-O2", *_FLAGS, *SANITIZERS * sanitize, HERE / "scheduler.cpp"]
+    return build("scheduler", arguments, sources=sources_in(HERE))
 
 
 def library_path(module, codecs=CODECS, folder=BUILD, *, sanitize=False):
@@ -28,14 +36,15 @@ def library_path(module, codecs=CODECS, folder=BUILD, *, sanitize=False):
         "".join(file.read_text() for file in files),
     )
     arguments = [
-        *("-shared", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-Og"),
+        *("-shared", "-Og", *_FLAGS),
         # The sanitized build takes the paths for GPUs before sm_80, so that both kinds are run.
         *([*SANITIZERS, "-D__CUDA_ARCH__=750"] if sanitize else ["-D__CUDA_ARCH__=900"]),
-        *["-DGPUZARR_INLINE=inline"] * sanitize,  # which halves the time to build it
+        "-DGPUZARR_INLINE=inline",  # which halves the time to build it
         f"-DGPUZARR_ELEMENT={element}",
         *(f"-include{file}" for file in (HERE / "intrinsics.h", *files)),
         "-DSIMT_KERNELS=" + " ".join(f"SIMT_KERNEL({name})" for name in names),
         HERE / "driver.cpp",
+        _scheduler(sanitize),
     ]
     sources = sources_in(HERE, codecs / "common", codecs / "cuda")
     return build(f"emulated-{module}", arguments, sources=sources, folder=folder)

@@ -1,153 +1,42 @@
-// Runs a grid, a block at a time. A thread runs until it waits at a barrier or a warp intrinsic.
+// What the kernels and their driver may ask of the scheduler, which runs a grid on the CPU.
 //
-// A missing barrier shows as a wrong result under a schedule that lets the wrong thread go first.
-// Blocks never overlap here, so a kernel in which one waits for another would hang.
+// It is compiled with every module, so it includes none of the C++ library.
 #pragma once
 
-#include <algorithm>
-#include <cstdlib>
-#include <cstring>
-#include <functional>
-#include <numeric>
-#include <random>
-#include <string>
-#include <vector>
-
-#include "fiber.h"
+#include <stddef.h>
+#include <stdint.h>
 
 struct Coordinates {
   unsigned x, y;
 };
-static Coordinates threadIdx, blockIdx, gridDim;
+extern Coordinates threadIdx, blockIdx, gridDim;
 
 namespace simt {
 
 // In the first two, one end of the block gets as far ahead of the other as the barriers allow.
 enum Schedule { kLowestFirst, kHighestFirst, kShuffled };
 
+// A place in the source.
 struct Site {
   const char* file;
   int line;
-  bool operator!=(const Site& other) const {
-    return line != other.line || std::strcmp(file, other.file);
-  }
 };
 
-// Where a warp, or the whole block, waits and swaps values.
-struct Meeting {
-  Site site;
-  unsigned waiting = 0;
-  std::vector<uint64_t> brought, shared;
-};
+using Combine = uint64_t (*)(uint64_t, uint64_t);
+using Entry = void (*)(void** arguments);
 
-class Machine {
- public:
-  // Returns what went wrong, or nothing.
-  std::string launch(Coordinates grid, unsigned threads, Schedule schedule, uint64_t seed,
-                     std::function<void()> kernel) {
-    if (!grid.x || !grid.y || grid.y > 65535 || !threads || threads > 1024 || threads % 32) {
-      return "invalid launch configuration";
-    }
-    gridDim = grid, threads_ = threads, schedule_ = schedule, kernel_ = kernel;
-    random_.seed(seed);
-    failure_.clear();
-    if (fibers_.size() < threads) fibers_.resize(threads);
+// Runs a kernel on a grid. Returns what went wrong, or an empty string.
+const char* launch(Coordinates grid, unsigned threads, Schedule schedule, uint64_t seed,
+                   Entry kernel, void** arguments);
 
-    std::vector<unsigned> blocks(grid.x * grid.y);
-    std::iota(blocks.begin(), blocks.end(), 0);
-    if (schedule == kHighestFirst) std::reverse(blocks.begin(), blocks.end());
-    if (schedule == kShuffled) std::shuffle(blocks.begin(), blocks.end(), random_);
-    for (size_t i = 0; i < blocks.size() && failure_.empty(); ++i) {
-      blockIdx = {blocks[i] % grid.x, blocks[i] / grid.x};
-      run_block();
-    }
-    return failure_;
-  }
+// Waits for the whole block, or the whole warp, and returns what each thread of it brought.
+// With `combine`, the first value is all of them combined.
+const uint64_t* meet(bool whole_block, uint64_t value, Site site, Combine combine = nullptr);
 
-  // Waits for the whole block, or the whole warp, and returns what each thread of it brought.
-  const std::vector<uint64_t>& meet(bool whole_block, uint64_t value, Site site) {
-    const unsigned size = whole_block ? threads_ : 32, first = threadIdx.x / size * size;
-    Meeting& meeting = whole_block ? barrier_ : warps_[threadIdx.x / 32];
-    if (meeting.waiting == 0) meeting.site = site, meeting.brought.resize(size);
-    if (meeting.site != site) fail("threads wait at different places", site);
-    meeting.brought[threadIdx.x - first] = value;
-    if (++meeting.waiting == size) {
-      meeting.waiting = 0;
-      meeting.shared.swap(meeting.brought);
-      for (unsigned thread = first; thread < first + size; ++thread) make_ready(thread);
-    }
-    fibers_[threadIdx.x].suspend();
-    return meeting.shared;
-  }
+// Ends the launch with an error.
+void fail(const char* why, Site site);
 
-  void fail(const char* why, Site site) {
-    failure_ = std::string(why) + " (" + site.file + ":" + std::to_string(site.line) + ")";
-    fibers_[threadIdx.x].suspend();
-  }
-
-  // The block's shared memory: exactly that large, for AddressSanitizer, and full of junk.
-  void* block_memory(size_t bytes) {
-    if (!memory_) {
-      memory_ = std::malloc(bytes);
-      std::memset(memory_, 1 + random_() % 255, bytes);
-    }
-    return memory_;
-  }
-
- private:
-  static void thread_main();
-
-  void make_ready(unsigned thread) {
-    ready_.push_back(schedule_ == kLowestFirst ? ~thread : thread);
-    if (schedule_ != kShuffled) std::push_heap(ready_.begin(), ready_.end());
-  }
-
-  unsigned take_ready() {
-    if (schedule_ == kShuffled) std::swap(ready_[random_() % ready_.size()], ready_.back());
-    else std::pop_heap(ready_.begin(), ready_.end());
-    const unsigned key = ready_.back();
-    ready_.pop_back();
-    return schedule_ == kLowestFirst ? ~key : key;
-  }
-
-  void run_block() {
-    barrier_ = {};
-    warps_.assign(threads_ / 32, {});
-    ready_.clear();
-    finished_ = 0;
-    for (unsigned thread = 0; thread < threads_; ++thread) {
-      fibers_[thread].reset(thread_main);
-      make_ready(thread);
-    }
-    while (!ready_.empty() && failure_.empty()) {
-      threadIdx = {take_ready(), 0};
-      fibers_[threadIdx.x].resume();
-    }
-    if (failure_.empty() && finished_ < threads_)
-      failure_ = "deadlock: not all threads reach a barrier or warp intrinsic";
-    std::free(memory_);
-    memory_ = nullptr;
-  }
-
-  unsigned threads_, finished_;
-  Schedule schedule_;
-  std::function<void()> kernel_;
-  std::minstd_rand random_;
-  std::string failure_;
-  std::vector<Fiber> fibers_;
-  std::vector<unsigned> ready_;
-  Meeting barrier_;
-  std::vector<Meeting> warps_;
-  void* memory_ = nullptr;
-};
-
-static Machine machine;
-
-inline void Machine::thread_main() {
-  machine.fibers_[threadIdx.x].entered();
-  machine.kernel_();
-  ++machine.finished_;
-  machine.fibers_[threadIdx.x].suspend();
-}
+// The block's shared memory: exactly that large, for AddressSanitizer, and full of junk.
+void* block_memory(size_t bytes);
 
 }  // namespace simt
