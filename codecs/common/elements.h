@@ -25,6 +25,7 @@ struct Element {
   static constexpr u32 kSize = sizeof(Bits);
   static constexpr u32 kPlanes = sizeof(Code) / 4;
   static constexpr bool kIsPointwise = false;
+  static constexpr bool kHasFloor = false;
 };
 
 template <class Stored, class Value>
@@ -119,6 +120,16 @@ using PB16 = Pointwise<B16>;
 using PF32 = Pointwise<F32>;
 using PF64 = Pointwise<F64>;
 
+// A float under a pointwise bound with a floor, whose grid is a mixed one.
+template <class Plain>
+struct Floored : Pointwise<Plain> {
+  static constexpr bool kHasFloor = true;
+};
+using MF16 = Floored<F16>;
+using MB16 = Floored<B16>;
+using MF32 = Floored<F32>;
+using MF64 = Floored<F64>;
+
 // Unsigned integers of 32 and 64 bits share the signed ones' code, and bool shares U8's.
 using I8 = Integer<u8, i8>;
 using U8 = Integer<u8, u8>;
@@ -127,9 +138,11 @@ using U16 = Integer<u16, u16>;
 using I32 = Integer<u32, i32>;
 using I64 = Integer<u64, i64>;
 
-#define GPUZARR_ELEMENTS(X) \
-  X(F16)                    \
-  X(B16) X(F32) X(F64) X(PF16) X(PB16) X(PF32) X(PF64) X(I8) X(U8) X(I16) X(U16) X(I32) X(I64)
+#define GPUZARR_ELEMENTS(X)                                                                     \
+  X(F16)                                                                                        \
+  X(B16)                                                                                        \
+  X(F32) X(F64) X(PF16) X(PB16) X(PF32) X(PF64) X(I8) X(U8) X(I16) X(U16) X(I32) X(I64) X(MF16) \
+      X(MB16) X(MF32) X(MF64)
 
 // A code as the 32-bit planes hold it: high * 2^32 + low, both signed. `high` is 0 for small
 // codes of either sign, so the high plane of a 64-bit tile is nearly always flat.

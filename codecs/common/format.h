@@ -14,7 +14,13 @@ constexpr u32 kMaxMasks = 4;
 // Every tile has a descriptor and a checksum, and at least one word between them.
 constexpr u32 kMinTileWords = 3;
 
-enum TileKind : u32 { kGridTile = 0, kBitsTile = 1, kRawTile = 2 };
+enum TileKind : u32 {
+  kGridTile = 0,
+  kBitsTile = 1,
+  kRawTile = 2,
+  kShiftedTile = 4,  // these two are of format 2: see steps.h
+  kSteppedTile = 5,
+};
 
 // The first word of a dense span, which is no tile's.
 constexpr u32 kDenseSpan = 3;
@@ -41,6 +47,8 @@ GPUZARR_INLINE bool is_predictor(u32 byte, bool in_stub) {
 //
 //    31          24 23          16 15          8 7     4 3    0
 //   | high predictor | low predictor | patch width | masks | kind |
+//
+// A shifted or stepped tile has its shift in place of the patch width.
 struct Descriptor {
   u32 word;
 
@@ -48,11 +56,19 @@ struct Descriptor {
   GPUZARR_INLINE u32 masks() const { return word >> 4 & 15; }
   GPUZARR_INLINE u32 patch_width() const { return word >> 8 & 255; }
   GPUZARR_INLINE u32 predictor(u32 plane) const { return word >> (16 + 8 * plane) & 255; }
-  GPUZARR_INLINE bool has_exact_section() const { return (word & 0xFFF0) != 0; }
+  GPUZARR_INLINE u32 shift() const { return patch_width(); }
+  GPUZARR_INLINE bool has_steps() const { return (word & kShiftedTile) != 0; }
+
+  // It has masks or patches, or is a stepped tile.
+  GPUZARR_INLINE bool has_exact_section() const {
+    return (word & (kind() == kShiftedTile ? 0xF0 : 0xFFF0 | kShiftedTile)) != 0;
+  }
 
   GPUZARR_INLINE void add_mask() { word += 1u << 4; }
   GPUZARR_INLINE void set_kind(TileKind kind) { word = (word & ~15u) | kind; }
   GPUZARR_INLINE void set_patch_width(u32 width) { word |= width << 8; }
+  GPUZARR_INLINE void set_shift(u32 shift) { set_patch_width(shift); }
+  GPUZARR_INLINE void drop_steps() { word = (word & ~0xFF0Fu) | kBitsTile; }
   GPUZARR_INLINE void set_predictor(u32 plane, u32 byte) { word |= byte << (16 + 8 * plane); }
 
   // Marks a plane as shared, and returns true, unless it is flat.
@@ -63,15 +79,18 @@ struct Descriptor {
     return true;
   }
 
-  // Whether a tile of element type E may start so, in a stream with or without a grid.
+  // Whether a tile of element type E may start so, in a stream with or without a grid and steps.
   template <class E>
-  GPUZARR_INLINE bool is_valid(bool has_grid, bool in_stub) const {
+  GPUZARR_INLINE bool is_valid(bool has_grid, bool may_step, bool in_stub) const {
     if (kind() == kRawTile) return word == kRawTile;
     if (!is_predictor(predictor(0), in_stub)) return false;
     if (E::kPlanes == 2 ? !is_predictor(predictor(1), in_stub) : predictor(1) != 0) return false;
     if (masks() > (E::kIsFloat ? kMaxMasks : 0)) return false;
     if (kind() == kBitsTile) return patch_width() == 0;
-    return kind() == kGridTile && E::kIsFloat && has_grid && patch_width() <= 32 * E::kPlanes;
+    if (kind() == kGridTile) return E::kIsFloat && has_grid && patch_width() <= 32 * E::kPlanes;
+    if (E::kIsPointwise || !may_step) return false;
+    if (!E::kIsFloat) return kind() == kSteppedTile && shift() == 0;
+    return (kind() == kShiftedTile || kind() == kSteppedTile) && shift() - 1 < 8 * E::kSize - 2;
   }
 };
 

@@ -6,10 +6,13 @@
 
 namespace gpuzarr {
 
-constexpr u32 kInterfaceVersion = 4;
+constexpr u32 kInterfaceVersion = 5;
 constexpr u32 kMaxKeep = 32;
 
 enum Axis : u32 { kZ = 0, kY = 1, kX = 2, kComponent = 3 };
+
+// Whether tiles may be shifted or stepped, and if so, how the encoder orders integers.
+enum Stepping : u32 { kNoSteps = 0, kSignedSteps = 1, kUnsignedSteps = 2 };
 
 struct Plan {
   u64 extent[4];  // of the array's view, by Axis
@@ -29,6 +32,12 @@ struct Plan {
   double allowed[2];  // ...must decode into this one
   u64 keep_count;
   double keep[kMaxKeep];
+
+  u64 stepping;
+
+  // For a pointwise bound with a floor, which `bound` then holds. See floored.h.
+  double floor_step, floor_inverse;
+  u64 seam_code, seam_steps;
 };
 
 // An array in memory, seen through the plan's four axes.

@@ -6,6 +6,28 @@
 
 namespace gpuzarr {
 
+template <class U>
+struct RankPoint {
+  U steps;
+  u32 close;  // a bool would not vectorise
+};
+
+// The multiple of `step` that is nearest to a value's size, and whether it is in bound. There is no
+// integer division in SIMD: a rough quotient is corrected by a rounded one.
+template <class E, class U, class Real>
+GPUZARR_INLINE RankPoint<U> nearest_rank(U size, U step, Real inverse) {
+  using Code = typename E::Code;
+  constexpr Real kRounder = Precision<Real>::kRounder;
+  const U rough = U(Code(Real(Code(size)) * inverse));
+  const Real rest = Real(Code(size - rough * step)) * inverse + kRounder;
+  const U steps = rough + (bit_cast<U>(rest) - bit_cast<U>(kRounder));
+  const U nearest = steps * step;
+  // Denormals are evenly spaced, so the bound on ranks says nothing of them.
+  const U reach = size >> E::kFractionBits ? step / 2 : 0;
+  return {steps,
+          u32((nearest - size + reach <= 2 * reach) & (greater(nearest, size) < E::kInfinity))};
+}
+
 template <class Float>
 class Grid<Pointwise<Float>> : public GridRules<Float> {
   using E = Pointwise<Float>;
@@ -39,19 +61,10 @@ class Grid<Pointwise<Float>> : public GridRules<Float> {
     u32 close;  // a bool would not vectorise
   };
 
-  // There is no integer division in SIMD: a rough quotient is corrected by a rounded one.
   GPUZARR_INLINE Point nearest_point(Bits bits) const {
-    constexpr Real kRounder = Precision<Real>::kRounder;
-    const U size = bits & E::kMagnitude, step = U(Code(step_));
-    const U rough = U(Code(Real(Code(size)) * inverse_));
-    const Real rest = Real(Code(size - rough * step)) * inverse_ + kRounder;
-    const U steps = rough + (bit_cast<U>(rest) - bit_cast<U>(kRounder));
-    const U nearest = steps * step;
-    // Denormals are evenly spaced, so the bound on ranks says nothing of them.
-    const U reach = size >> E::kFractionBits ? step / 2 : 0;
-    const u32 close =
-        (nearest - size + reach <= 2 * reach) & (greater(nearest, size) < E::kInfinity);
-    return {Code(bits == size ? steps : ~steps), close};
+    const U size = bits & E::kMagnitude;
+    const auto nearest = nearest_rank<E>(size, U(Code(step_)), inverse_);
+    return {Code(bits == size ? nearest.steps : ~nearest.steps), nearest.close};
   }
 
   Real step_, inverse_;

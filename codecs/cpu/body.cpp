@@ -117,6 +117,7 @@ bool is_valid(const Plan& plan) {
     tiles *= plan.tiles[axis];
     slots *= axis == kX ? ceil_div(length, kGroupSlots) * kGroupSlots : length;
   }
+  if (plan.stepping && plan.step != 0) return false;
   return tiles == plan.tile_count && slots <= kTileSlots && plan.keep_count <= kMaxKeep;
 }
 
@@ -129,8 +130,9 @@ EncodedBody::EncodedBody(const Job& job, bool is_lean)
     return [&, workspace = own_workspace(job.plan)](u64 n) {
       const Span span = span_at(job.plan, n);
       u32* const draft = draft_of(workspace);
-      const u64 words =
+      const auto [words, has_steps] =
           job.kernels.encode(job.plan, job.view, span, workspace, &index_[span.first], draft);
+      if (has_steps) has_steps_ = true;
       std::memcpy((spans_[n] = shelf.take(words)).get(), draft, 4 * words);
     };
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -29,10 +30,12 @@ class EncodedBody {
  public:
   explicit EncodedBody(const Job& job, bool is_lean = false);
   u64 bytes() const { return 4 * starts_.back(); }
+  bool has_steps() const { return has_steps_; }  // so that its header must say so
   void move_to(u8* out);
 
  private:
   u32 threads_;
+  std::atomic<bool> has_steps_{false};
   std::vector<u16> index_;
   std::vector<std::shared_ptr<u32[]>> spans_;
   std::vector<u64> starts_;  // of each span in the body, and of its end, in words

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "../common/span.h"
-#include "exact.h"
 #include "pack.h"
 #include "predict.h"
+#include "steps.h"
 
 namespace gpuzarr::GPUZARR_ISA {
 
@@ -54,12 +54,13 @@ struct StoredPlane {
   }
 };
 
-// Writes the values that the planes stand for.
+// Writes the values that the planes stand for. `steps` are the tile's, if it has any.
 template <class E>
 void decode_planes(const Plan& plan, const Tile tile, const Window view, u32 kind,
-                   const StoredPlane (&planes)[E::kPlanes], Codes<E>& codes) {
+                   const Steps<E>* steps, const StoredPlane (&planes)[E::kPlanes],
+                   Codes<E>& codes) {
   const StoredPlane &low = planes[0], &high = planes[E::kPlanes - 1];
-  const bool low_only = E::kPlanes == 1 || (high.predictor == kFlat && high.base == 0);
+  const bool low_only = E::kPlanes == 1 || (high.predictor == kFlat && high.base == 0 && !steps);
   const auto streams = [&](auto step) {
     return low_only && low.is_packed() && view.stride[kX] == E::kSize &&
            tile.columns >= kGroupSlots &&
@@ -69,10 +70,13 @@ void decode_planes(const Plan& plan, const Tile tile, const Window view, u32 kin
   if constexpr (std::is_same_v<E, F32> || std::is_same_v<E, F64>) {
     if (kind == kGridTile && streams(typename E::Real(plan.step))) return;
   } else if constexpr (std::is_same_v<E, I32>) {
-    if (streams(NoStep{})) return;
+    if (!steps && streams(NoStep{})) return;
   }
   for (u32 p = 0; p < (low_only ? 1 : E::kPlanes); ++p)
     planes[p].decode(tile, codes.plane[p].slots());
+  if constexpr (!E::kIsPointwise) {
+    if (steps) undo_steps(*steps, codes, tile.slots());
+  }
   restore(plan, tile, view, kind, low_only, codes);
 }
 
@@ -81,8 +85,8 @@ void decode_planes(const Plan& plan, const Tile tile, const Window view, u32 kin
 template <bool kStub, class E>
 bool decode_values(const Plan& plan, const Tile tile, const Window view, const u32* words,
                    u32 length, Slots<E>& slots, Codes<E>& all_codes) {
-  const Descriptor descriptor{words[0]};
-  if (!descriptor.is_valid<E>(plan.step > 0, kStub)) return false;
+  Descriptor descriptor{words[0]};
+  if (!descriptor.is_valid<E>(plan.step > 0, plan.stepping, kStub)) return false;
   if (descriptor.kind() == kRawTile) {
     if (length != tile.raw_words(E::kSize)) return false;
     Tile stored = tile;
@@ -94,21 +98,24 @@ bool decode_values(const Plan& plan, const Tile tile, const Window view, const u
 
   Reader reader(words, length);
   reader.take(descriptor.has_exact_section() ? 2 : 1);
-  const u32 exact_words = descriptor.has_exact_section() ? words[1] : 0;
+  u32 exact_words = descriptor.has_exact_section() ? words[1] : 0;
   const u32* exact = reader.take(exact_words);
   StoredPlane planes[E::kPlanes];
   for (u32 plane = 0; plane < E::kPlanes; ++plane) {
     if (!planes[plane].read(reader, tile, descriptor.predictor(plane))) return false;
   }
   if (!reader.finished()) return false;
+  Steps<E> stored_steps;
+  const Steps<E>* steps = descriptor.has_steps() ? &stored_steps : nullptr;
+  if (steps && !stored_steps.take(descriptor, exact, exact_words)) return false;
 
   if (!descriptor.has_exact_section()) {
-    decode_planes(plan, tile, view, descriptor.kind(), planes, all_codes);
+    decode_planes(plan, tile, view, descriptor.kind(), steps, planes, all_codes);
   } else if constexpr (E::kIsFloat) {
     Tile padded = tile;
     padded.columns = tile.row_slots();
     const View own = lay_over(padded, reinterpret_cast<const u32*>(slots.values), E::kSize);
-    decode_planes(plan, padded, own, descriptor.kind(), planes, all_codes);
+    decode_planes(plan, padded, own, descriptor.kind(), steps, planes, all_codes);
     if (!apply_exact<E>(Reader(exact, exact_words), tile, descriptor, slots.values)) return false;
     write_tile(tile, view, slots.values);
   }

@@ -1,9 +1,9 @@
 // One tile, from the array to its words.
 #pragma once
 
-#include "exact.h"
 #include "pack.h"
 #include "predict.h"
+#include "steps.h"
 
 namespace gpuzarr::GPUZARR_ISA {
 
@@ -56,6 +56,13 @@ u32 encode_tile(const Plan& plan, const View& view, u64 number, Slots<E>& slots,
     }
     find_ranges(slots.codes, tile.slots(), ranges);
   }
+  if constexpr (!E::kIsPointwise) {
+    const auto is_flat = [&](u32 plane) { return ranges[plane].least == ranges[plane].most; };
+    if (plan.stepping && !(is_flat(0) && is_flat(E::kPlanes - 1)) &&
+        take_steps(plan, tile, slots, descriptor, words, out)) {
+      find_ranges(slots.codes, tile.slots(), ranges);
+    }
+  }
   for (u32 plane = 0; plane < E::kPlanes; ++plane) {
     u32* codes = slots.codes.plane[plane].slots();
     const CodeRange range = ranges[plane];
@@ -72,6 +79,7 @@ u32 encode_tile(const Plan& plan, const View& view, u64 number, Slots<E>& slots,
     read_tile(tile, view, slots.values);
     write_raw(plan, slots, tile, words);
   }
+  slots.has_steps |= Descriptor{words[0]}.has_steps();
   words[length] = checksum(words, length, tile_seed(number));
   return length + 1;
 }

@@ -21,6 +21,25 @@ struct Lenders {
   }
 };
 
+// A masked slot borrows the code before it, or the first unmasked one, and so costs next to
+// nothing.
+inline void fill_masked(const Bitmap& masked, u32* codes) {
+  static constexpr Lenders kLenders;
+  u32 lent = codes[masked.first(false)];
+  const u32* next = codes;
+  masked.for_each_group([&](u32 g) GPUZARR_LAMBDA {
+    u32* const group = codes + g * kGroupSlots;
+    const u32 before = group[-1];
+    lent = group == next ? lent : before;
+    const u8* const lenders = kLenders.by_marks[masked[g]];
+    const Lanes from = load_bytes(lenders);
+    const u32 last = group[lenders[7] % 8];
+    store(group, select(from == 8, Lanes{} + lent, permute(load<Lanes>(group), from & 7)));
+    lent = lenders[7] == 8 ? lent : last;
+    next = group + kGroupSlots;
+  });
+}
+
 // Finds a tile's masks and patches. It looks only at groups with a slot that a glance left in
 // doubt.
 template <class E>
@@ -57,7 +76,7 @@ class ExactWriter {
       out = write_patches(descriptor, out);
     }
     for (u32 plane = 0; descriptor.masks() && plane < E::kPlanes; ++plane) {
-      fill_masked(slots_.codes.plane[plane].slots());
+      fill_masked(slots_.masked, slots_.codes.plane[plane].slots());
     }
     return out;
   }
@@ -116,7 +135,7 @@ class ExactWriter {
   }
 
   u32* write_patches(Descriptor& descriptor, u32* out) const {
-    const auto step = typename E::Real(plan_.step);
+    const auto step = step_of<E>(plan_);
     typename E::UnsignedCode list[kTileSlots / 2], any = 0;
     u32 count = 0;
     open_.for_each([&](u32 slot) GPUZARR_LAMBDA {
@@ -133,26 +152,6 @@ class ExactWriter {
       if (width > 32) writer.put(u32(u64(list[i]) >> 32), width - 32);
     }
     return out + ceil_div(count * width, 32);
-  }
-
-  // A masked slot borrows the code before it, or the first unmasked one, and so costs next to
-  // nothing.
-  void fill_masked(u32* codes) const {
-    static constexpr Lenders kLenders;
-    const Bitmap& masked = slots_.masked;
-    u32 lent = codes[masked.first(false)];
-    const u32* next = codes;
-    masked.for_each_group([&](u32 g) GPUZARR_LAMBDA {
-      u32* const group = codes + g * kGroupSlots;
-      const u32 before = group[-1];
-      lent = group == next ? lent : before;
-      const u8* const lenders = kLenders.by_marks[masked[g]];
-      const Lanes from = load_bytes(lenders);
-      const u32 last = group[lenders[7] % 8];
-      store(group, select(from == 8, Lanes{} + lent, permute(load<Lanes>(group), from & 7)));
-      lent = lenders[7] == 8 ? lent : last;
-      next = group + kGroupSlots;
-    });
   }
 
   const Plan& plan_;

@@ -31,21 +31,23 @@ void with_element(const Plan& plan, Workspace workspace, Work work) {
 #undef GPUZARR_TRY
 }
 
-u64 encode_span(const Plan& plan, const View& view, Span span, Workspace workspace, u16* lengths,
-                u32* out) {
-  u64 total = 0;
+EncodedSpan encode_span(const Plan& plan, const View& view, Span span, Workspace workspace,
+                        u16* lengths, u32* out) {
+  EncodedSpan encoded{};
   with_element(plan, workspace, [&](auto, auto& memory) {
+    u64& total = encoded.words;
     if (plan.is_dense) {
       total = SpanCoder(plan, view, span, workspace.span)
                   .encode(memory.slots, memory.packed, lengths, out);
-      return;
+    } else {
+      for (u32 i = 0; i < span.count; ++i) {
+        total += lengths[i] =
+            u16(encode_tile(plan, view, span.first + i, memory.slots, memory.packed, out + total));
+      }
     }
-    for (u32 i = 0; i < span.count; ++i) {
-      total += lengths[i] =
-          u16(encode_tile(plan, view, span.first + i, memory.slots, memory.packed, out + total));
-    }
+    encoded.has_steps = memory.slots.has_steps;
   });
-  return total;
+  return encoded;
 }
 
 u64 decode_picks(const Plan& plan, const View& view, Picks picks, Workspace workspace,

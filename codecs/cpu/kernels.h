@@ -16,6 +16,11 @@ struct Span {
   u32 count;
 };
 
+struct EncodedSpan {
+  u64 words;
+  bool has_steps;  // whether a tile of it is shifted or stepped
+};
+
 struct Picks {
   const Pick* at;
   size_t count;
@@ -32,9 +37,9 @@ struct Workspace {
 struct Kernels {
   const char* name;
 
-  // Writes the tiles to `out` and their lengths to `lengths`, and returns the total in words.
+  // Writes the tiles to `out` and their lengths to `lengths`.
   // `out` has room for every tile's raw form, and kDraftWords more.
-  u64 (*encode)(const Plan&, const View&, Span, Workspace, u16* lengths, u32* out);
+  EncodedSpan (*encode)(const Plan&, const View&, Span, Workspace, u16* lengths, u32* out);
 
   // Takes up to a span's worth of picks. Returns kIntact or the first damage.
   u64 (*decode)(const Plan&, const View&, Picks, Workspace, const u8* stored);

@@ -127,14 +127,15 @@ std::pair<Pick*, size_t> picks_in(const Buffer& buffer) {
 }
 
 PyObject* encode(const Call& call) {
-  const Buffer header(call.objects[0], PyBUF_SIMPLE), values(call.objects[1], PyBUF_STRIDES);
+  const Buffer headers(call.objects[0], PyBUF_SIMPLE), values(call.objects[1], PyBUF_STRIDES);
   const Job job = call.job_on(values);
   EncodedBody body = without_gil([&] { return EncodedBody(job, call.number != 0); });
-  PyObject* stream = PyBytes_FromStringAndSize(nullptr, header->len + Py_ssize_t(body.bytes()));
+  const Py_ssize_t header_bytes = headers->len / 2;
+  PyObject* stream = PyBytes_FromStringAndSize(nullptr, header_bytes + Py_ssize_t(body.bytes()));
   if (!stream) throw PythonError{};
   u8* out = reinterpret_cast<u8*>(PyBytes_AsString(stream));
-  std::memcpy(out, header->buf, header->len);
-  without_gil([&] { body.move_to(out + header->len); });
+  std::memcpy(out, headers.bytes() + header_bytes * body.has_steps(), header_bytes);
+  without_gil([&] { body.move_to(out + header_bytes); });
   return stream;
 }
 
@@ -218,7 +219,7 @@ PyObject* instruction_sets(PyObject*, PyObject*) {
 }
 
 PyMethodDef methods[] = {
-    {"encode", method<encode>, METH_VARARGS, "(..., is lean, header, array) -> the stream"},
+    {"encode", method<encode>, METH_VARARGS, "(..., is lean, both headers, array) -> the stream"},
     {"decode", method<decode>, METH_VARARGS, "(..., body's offset, bytes, array) -> the verdict"},
     {"find_tiles", method<find_tiles>, METH_VARARGS, "(..., 0, index, picks) -> the body's words"},
     {"decode_tiles", method<decode_tiles>, METH_VARARGS,

@@ -1,7 +1,7 @@
 // Stage "quantise": a tile's values to codes, and back. Every loop here vectorises.
 #pragma once
 
-#include "../common/pointwise.h"
+#include "../common/floored.h"
 #include "bitmap.h"
 #include "glance.h"
 #include "tiles.h"
@@ -18,6 +18,7 @@ struct Slots {
   Bitmap masked;  // if the tile has masks
   // Tiles that fail a glance come in runs, so this many of the next are sifted without one.
   u32 wary = 0;
+  bool has_steps = false;  // whether a tile that was encoded here is shifted or stepped
 };
 
 // Returns whether the grid plainly serves every value. If so, it has the codes and their range.
@@ -66,7 +67,7 @@ GPUZARR_INLINE Lanes judge(const Plan& plan, const Grid<E>& grid, Slots<E>& slot
 // Replaces each of a group's values that is not `exact` by its grid value.
 template <class E>
 GPUZARR_INLINE void round_group(const Plan& plan, Slots<E>& slots, size_t slot, Lanes exact) {
-  const auto step = typename E::Real(plan.step);
+  const auto step = step_of<E>(plan);
   u32 stays[kGroupSlots];
   store(stays, exact);
   for_each_lane([&](size_t i) GPUZARR_LAMBDA {
@@ -104,7 +105,7 @@ void restore(const Plan& plan, const Tile tile, const Window view, u32 kind, boo
       write_groups<Bits>(tile, view,
                          [=](size_t slot) { return E::from_rank(join<E>(code_at(slot))); });
     } else if constexpr (E::kIsFloat) {
-      const auto step = typename E::Real(plan.step);
+      const auto step = step_of<E>(plan);
       write_groups<Bits>(tile, view,
                          [=](size_t slot) { return grid_value<E>(code_at(slot), step); });
     }

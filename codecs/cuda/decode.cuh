@@ -2,9 +2,9 @@
 // brings them into the L1 cache, which leaves shared memory for more resident blocks.
 #pragma once
 
-#include "exact.cuh"
 #include "pack.cuh"
 #include "predict.cuh"
+#include "steps.cuh"
 
 namespace gpuzarr {
 
@@ -67,9 +67,15 @@ GPUZARR_INLINE bool decode_planes(const Plan& plan, TileBlock& block, const Tile
   if (cursor.has(1)) return false;
   __syncthreads();
 
+  if (!E::kIsPointwise && descriptor.has_steps()) {
+    Steps<E> steps;
+    if (!steps.take(descriptor, exact, exact_words)) return false;
+    change_codes(slots, [&](typename E::UnsignedCode code) { return steps.rank(code); });
+    __syncthreads();
+  }
   const auto from_rank = [](Halves code) { return E::from_rank(join<E>(code)); };
   if constexpr (E::kIsFloat) {
-    const auto step = typename E::Real(plan.step);
+    const auto step = step_of<E>(plan);
     const auto from_grid = [=](Halves code) { return grid_value<E>(code, step); };
     const bool on_grid = descriptor.kind() == kGridTile;
     if (descriptor.has_exact_section()) {
@@ -96,7 +102,8 @@ GPUZARR_INLINE bool decode_values(const Plan& plan, TileBlock& block, const Tile
                                   const View& view, const u32* words, u32 length, Slots<E>& slots,
                                   Fetch fetch = {}) {
   const Descriptor descriptor{__ldg(words)};
-  if (length == 0 || !descriptor.is_valid<E>(plan.step > 0, kIsShared<Fetch>)) return false;
+  if (length == 0 || !descriptor.is_valid<E>(plan.step > 0, plan.stepping, kIsShared<Fetch>))
+    return false;
   if (descriptor.kind() != kRawTile) {
     const Cursor content(words + 1, length - 1);
     return decode_planes(plan, block, tile, view, descriptor, content, slots, fetch);

@@ -64,7 +64,7 @@ struct WaveSpan {
 extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentDenseTiles)
     stage_tiles(const __grid_constant__ Plan plan, u32 wave, u32* scratches, u32 scratch_words,
                 const View* __restrict__ views, u32 first, u32* drafts, u32 draft_words,
-                u32* indexes) {
+                u32* indexes, u32* has_steps) {
   const WaveSpan span(plan, wave, scratches, scratch_words);
   const u32 own = blockIdx.x, number = span.first_tile + own;
   if (number >= plan.tile_count) return;
@@ -82,8 +82,8 @@ extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentDenseTiles)
     }
   };
   u32* draft = span.own_drafts(plan, first, drafts, draft_words) + own * draft_words;
-  const u32 length =
-      encode_tile(plan, block, views[span.chunk], number, memory.slots, draft, share);
+  const u32 length = encode_tile(plan, block, views[span.chunk], number, memory.slots, draft,
+                                 has_steps + span.chunk, share);
   if (threadIdx.x == 0) {
     u16* lengths = span.own_lengths(plan, indexes);
     lengths[own] = u16(length);

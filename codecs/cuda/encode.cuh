@@ -1,9 +1,9 @@
 // One tile, from the array to its draft. The checksum is added when drafts are gathered.
 #pragma once
 
-#include "exact.cuh"
 #include "pack.cuh"
 #include "predict.cuh"
+#include "steps.cuh"
 
 namespace gpuzarr {
 
@@ -80,29 +80,34 @@ GPUZARR_INLINE Codes quantise_tile(const Plan& plan, TileBlock& block, const Til
                                    const View& view, Slots<E>& slots, Writer& writer,
                                    Descriptor& descriptor) {
   descriptor = {E::kIsFloat ? kGridTile : kBitsTile};
+  u32 masked = 0;
   if constexpr (!E::kIsFloat) {
     Runs<E>::stage(tile, view, slots, [](typename E::Bits value) { return split(E::rank(value)); });
     __syncthreads();
-    return {};
   } else {
     if constexpr (E::kSize == 4 && !E::kIsPointwise) {
       constexpr u32 kBias = kMayBias ? kRounderBits : 0;
       Extremes extremes;
-      if (glance_at_extremes<kBias>(plan, block, tile, view, slots, extremes)) {
+      if (!plan.stepping && glance_at_extremes<kBias>(plan, block, tile, view, slots, extremes)) {
         return {0, kBias, true, extremes};
       }
-    } else if (glance(plan, tile, view, slots)) {
+    } else if (!plan.stepping && glance(plan, tile, view, slots)) {
       return {};
     }
-    return {write_exact(plan, block, tile, view, slots, writer, descriptor)};
+    masked = write_exact(plan, block, tile, view, slots, writer, descriptor);
   }
+  if constexpr (!E::kIsPointwise) {
+    if (plan.stepping) take_steps(plan, block, tile, slots, writer, descriptor, masked);
+  }
+  return {masked};
 }
 
-// Returns the tile's length in words, counting the checksum that is still to come. For a dense
-// span, all threads call `share(tile, descriptor, masked slots)` while the planes hold the codes.
+// Returns the tile's length in words, counting the checksum that is still to come. If the tile
+// has steps, it sets `has_steps`. For a dense span, all threads call `share(tile, descriptor,
+// masked slots)` while the planes hold the codes.
 template <class E, class Share = Unshared>
 GPUZARR_INLINE u32 encode_tile(const Plan& plan, TileBlock& block, const View& view, u32 number,
-                               Slots<E>& slots, u32* words, Share share = {}) {
+                               Slots<E>& slots, u32* words, u32* has_steps, Share share = {}) {
   const TileLayout tile =
       block.from_one_warp([&] { return TileLayout(locate_tile(plan, view, number)); });
   Writer writer(words, tile.raw_words(E::kSize));
@@ -121,7 +126,10 @@ GPUZARR_INLINE u32 encode_tile(const Plan& plan, TileBlock& block, const View& v
     descriptor = {kRawTile};
     write_raw(plan, tile, view, slots, words);
   }
-  if (threadIdx.x == 0) words[0] = descriptor.word;
+  if (threadIdx.x == 0) {
+    words[0] = descriptor.word;
+    if (descriptor.has_steps()) atomicOr(has_steps, 1u);
+  }
   return lesser(writer.length(), tile.raw_words(E::kSize)) + 1;
 }
 

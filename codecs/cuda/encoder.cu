@@ -14,16 +14,17 @@ constexpr bool kIsCostly = E::kIsFloat && (E::kSize == 2 || E::kIsPointwise);
 constexpr u32 kResidentEncoders = kIsCostly && kResidentTiles > 4 ? 4 : kResidentTiles;
 
 // A block to a tile, from `first` on. Each gets `draft_words` of `drafts`, and its entry in
-// `indexes`.
+// `indexes`. `has_steps` has a word for each chunk, which is set if one of its tiles has steps.
 extern "C" __global__ void __launch_bounds__(kTileThreads, kResidentEncoders)
     encode_tiles(const __grid_constant__ Plan plan, const View* __restrict__ views, u32 first,
-                 u32* drafts, u32 draft_words, u32* indexes) {
+                 u32* drafts, u32 draft_words, u32* indexes, u32* has_steps) {
   GPUZARR_BLOCK_MEMORY(TileMemory, memory);
   TileBlock block(memory.exchange);
   const u32 number = first + blockIdx.x;
   const View& view = views[chunk()];
   u32* draft = drafts + opaque((chunk() * gridDim.x + blockIdx.x) * draft_words);
-  const u32 length = encode_tile(plan, block, view, number, memory.slots, draft);
+  const u32 length =
+      encode_tile(plan, block, view, number, memory.slots, draft, has_steps + chunk());
   if (threadIdx.x == 0) {
     u16* lengths = reinterpret_cast<u16*>(indexes + chunk() * index_words(plan.tile_count));
     lengths[number] = u16(length);
@@ -47,16 +48,18 @@ extern "C" __global__ void __launch_bounds__(kIndexThreads)
 
 // A warp to each of `count` tiles from `first`, which starts a span. It copies the tile into the
 // stream and checksums it. One more warp in each chunk writes the header, just before the body.
+// `headers` has that of a chunk without steps, that of one with them, and then `has_steps`.
 extern "C" __global__ void __launch_bounds__(kTileThreads)
     gather_tiles(u32 tiles, u32 first, u32 count, const u32* __restrict__ drafts, u32 draft_words,
                  const u32* __restrict__ indexes, const u64* __restrict__ starts,
-                 const u32* __restrict__ header, u32 header_words,
+                 const u32* __restrict__ headers, u32 header_words,
                  const Body* __restrict__ bodies) {
   const u32 own = blockIdx.x * TileBlock::kWarps + warp(), number = first + own;
   if (own > count) return;
   const u32* index = indexes + chunk() * index_words(tiles);
   u32* body = global<u32>(bodies[chunk()].address);
   if (own == count) {
+    const u32* header = headers + header_words * headers[2 * header_words + chunk()];
     for (u32 i = lane(); i < header_words; i += kLanes) (body - header_words)[i] = header[i];
     if (lane() == 0) body[index_words(tiles) - 1] = index[index_words(tiles) - 1];
     return;

@@ -23,6 +23,18 @@ struct Standings {
   }
 };
 
+// Adds a mask with that value, of each thread's marked slots.
+template <class E>
+GPUZARR_INLINE void write_mask(TileBlock& block, const TileLayout& tile, Writer& writer,
+                               Descriptor& descriptor, Halves value, u32 marks) {
+  descriptor.add_mask();
+  u32* out = writer.take(E::kPlanes);
+  if (out && threadIdx.x < E::kPlanes) out[threadIdx.x] = threadIdx.x ? value.high : value.low;
+  const u32 previous = block.fetch(marks, threadIdx.x - 1);
+  const u32 changes = marks ^ (marks << 1 | (threadIdx.x ? previous >> 31 : 0));
+  write_bitmap(block, tile, writer, changes & tile.own_live());
+}
+
 // Returns this thread's masked slots.
 template <class E>
 GPUZARR_INLINE u32 write_masks(TileBlock& block, const TileLayout& tile, Slots<E>& slots,
@@ -43,13 +55,7 @@ GPUZARR_INLINE u32 write_masks(TileBlock& block, const TileLayout& tile, Slots<E
     unmasked -= covered;
     masked |= marks;
     standings.keep_only(~marks);
-    descriptor.add_mask();
-
-    u32* out = writer.take(E::kPlanes);
-    if (out && threadIdx.x < E::kPlanes) out[threadIdx.x] = threadIdx.x ? value.high : value.low;
-    const u32 previous = block.fetch(marks, threadIdx.x - 1);
-    const u32 changes = marks ^ (marks << 1 | (threadIdx.x ? previous >> 31 : 0));
-    write_bitmap(block, tile, writer, changes & tile.own_live());
+    write_mask<E>(block, tile, writer, descriptor, value, marks);
   }
   return masked;
 }

@@ -1,7 +1,7 @@
 // Stage "quantise", done on the way from global memory to the planes.
 #pragma once
 
-#include "../common/pointwise.h"
+#include "../common/floored.h"
 #include "tiles.cuh"
 
 namespace gpuzarr {

@@ -81,7 +81,7 @@ class CpuBackend:
 
     def encoder(self, header: Header, is_lean: bool = False) -> Callable[[Array], bytes]:
         """The kernel itself, for arrays in C order and native byte order."""
-        return partial(cpu_module().encode, *self._job(header), is_lean, header.encoded)
+        return partial(cpu_module().encode, *self._job(header), is_lean, header.both_encodings)
 
     def decoder(self, header: Header) -> Callable[[bytes, Array], int]:
         """The same for whole streams. It returns the verdict."""

@@ -6,7 +6,7 @@ import struct
 from functools import lru_cache
 
 from gpuzarr.errors import CorruptStreamError
-from gpuzarr.format.grid import make_grid, make_rank_grid
+from gpuzarr.format.grid import Grid, make_floored_grid, make_grid, make_rank_grid
 from gpuzarr.format.header import Header
 from gpuzarr.format.rounding import value_of_rank
 from gpuzarr.format.settings import MAX_KEEP
@@ -14,6 +14,7 @@ from gpuzarr.format.settings import MAX_KEEP
 KERNEL_ELEMENTS = (
     *("F16", "B16", "F32", "F64", "PF16", "PB16", "PF32", "PF64"),
     *("I8", "U8", "I16", "U16", "I32", "I64"),
+    *("MF16", "MB16", "MF32", "MF64"),
 )
 INTACT = 2**64 - 1
 INDEX_CHECKSUM, WRONG_LENGTH = 1, 2
@@ -21,7 +22,8 @@ MEASURES = 6
 """Of a sum: see codecs/common/sum.h."""
 TO_VALUES = 0
 
-_PLAN = struct.Struct(f"<8Q6I10dQ{MAX_KEEP}d")
+_PLAN = struct.Struct(f"<8Q6I10dQ{MAX_KEEP}dQ2d2Q")
+_NO_STEPS, _SIGNED_STEPS, _UNSIGNED_STEPS = range(3)
 _FAULTS = {
     INDEX_CHECKSUM: "the stream's index is damaged: its checksum does not match",
     WRONG_LENGTH: (
@@ -34,8 +36,8 @@ _FAULTS = {
 
 @lru_cache(maxsize=256)
 def pack_plan(header: Header) -> bytes:
-    make = make_rank_grid if header.is_pointwise and header.step else make_grid
-    grid = make(header.element, header.bound, header.step, header.keep, header.limits)
+    grid = grid_of(header)
+    stepping = _UNSIGNED_STEPS if header.element.name.startswith("u") else _SIGNED_STEPS
     return _PLAN.pack(
         *header.view,
         *header.tiling.counts(header.shape)[:3],
@@ -54,7 +56,18 @@ def pack_plan(header: Header) -> bytes:
         len(header.keep),
         *header.keep,
         *[0.0] * (MAX_KEEP - len(header.keep)),
+        stepping if header.may_step else _NO_STEPS,
+        *grid.floor,
     )
+
+
+def grid_of(header: Header) -> Grid:
+    """Return the numbers by which the kernels quantise a stream's values."""
+    rest = header.step, header.keep, header.limits
+    if header.floor:
+        return make_floored_grid(header.element, header.bound, header.floor, *rest)
+    make = make_rank_grid if header.is_pointwise and header.step else make_grid
+    return make(header.element, header.bound, *rest)
 
 
 def check_verdict(verdict: int) -> None:

@@ -21,7 +21,7 @@ from gpuzarr.format.region import as_index, lengths_of
 from gpuzarr.format.settings import MODES, Settings
 
 
-def _probes(element: Element, is_pointwise: bool) -> Iterator[tuple[str, Array, Settings]]:
+def _probes(element: Element, grid: str) -> Iterator[tuple[str, Array, Settings]]:
     """They take every kind of tile, and would show flushed denormals or fused arithmetic."""
     dtype = np.dtype(f"f{element.part_size}") if element.parts > 1 else element.dtype
     rng = np.random.default_rng(1)
@@ -33,12 +33,15 @@ def _probes(element: Element, is_pointwise: bool) -> Iterator[tuple[str, Array, 
         yield "smooth integers", field.astype(dtype), Settings()
         yield "a full tile", full_tile.astype(dtype), Settings()
         yield "random bits", noise, Settings()
+        yield "integers with a step", (field // 4 * 3 + 2).astype(dtype), Settings()
         return
 
+    is_pointwise = bool(grid)
+
     def bound(size: float, of_values: float) -> Settings:
-        return (
-            Settings(pointwise_error=size / of_values) if is_pointwise else Settings(abs_error=size)
-        )
+        if grid == "M":
+            return Settings(pointwise_error=size / of_values, abs_error=size * 10 / of_values)
+        return Settings(pointwise_error=size / of_values) if grid else Settings(abs_error=size)
 
     loose = bound(0.1, 2)
     yield "a smooth field", (field - 50 * is_pointwise).astype(dtype), loose
@@ -53,22 +56,31 @@ def _probes(element: Element, is_pointwise: bool) -> Iterator[tuple[str, Array, 
     denormals = (field[0] * 10).astype(f"u{dtype.itemsize}").view(dtype)
     tiny = Settings(abs_error=7 * 2.0**element.stored.least_exponent)
     yield "denormals", denormals, loose if is_pointwise else tiny
+    if not grid:
+        rounded = (field - 30).astype(dtype)
+        rounded.view(f"u{dtype.itemsize}")[...] >>= element.stored.digits - 5
+        rounded.view(f"u{dtype.itemsize}")[...] <<= element.stored.digits - 5
+        rounded[:, 3:9, 5:30], rounded[4:, 12:, 20:] = np.nan, -999.9
+        yield "rounded values", rounded, Settings(lossless=True)
 
 
-def variants() -> Iterator[tuple[Element, str, bool]]:
+def variants() -> Iterator[tuple[Element, str, str]]:
     """The arguments of `find_fault` that cover every kernel whose type is installed."""
     for element in {e.kernel: e for e in reversed(ELEMENTS.values())}.values():
         if element.name != "bfloat16" or find_spec("ml_dtypes"):
-            for mode, is_pointwise in product(MODES, {False, element.is_float}):
-                yield element, mode, is_pointwise
+            for mode, grid in product(MODES, ("", "P", "M") if element.is_float else ("",)):
+                yield element, mode, grid
 
 
 def find_fault(
-    backend: Backend, element: Element, mode: str = "fast", is_pointwise: bool = False
+    backend: Backend, element: Element, mode: str = "fast", grid: str = ""
 ) -> str | None:
-    """Say what the back end gets wrong for this type, mode and kind of bound, if anything."""
+    """Say what the back end gets wrong for this type, mode and kind of bound, if anything.
+
+    `grid` is what the kind of bound puts before the type in `Header.kernel`.
+    """
     reference = CpuBackend(threads=1, instruction_set="portable")
-    for number, (name, probe, fast_settings) in enumerate(_probes(element, is_pointwise)):
+    for number, (name, probe, fast_settings) in enumerate(_probes(element, grid)):
         settings = replace(fast_settings, mode=mode)
         header = make_header(probe.shape, probe.dtype, settings)
         placed = backend.place(probe)
@@ -136,6 +148,7 @@ def _converts_alike(backend: Backend, reference: Backend, header: Header, probe:
 def _within(original: Array, decoded: Array, header: Header) -> bool:
     with np.errstate(all="ignore"):
         bound = header.bound * (np.abs(original.astype("f8")) if header.is_pointwise else 1)
-        close = np.abs(original.astype("f8") - decoded.astype("f8")) <= bound
+        error = np.abs(original.astype("f8") - decoded.astype("f8"))
+        close = error <= np.maximum(bound, header.floor)
     bits = f"u{original.itemsize}"
     return bool(np.all(close | (original.view(bits) == decoded.view(bits))))

@@ -61,8 +61,8 @@ def _test(label: str, name: str, backend: Backend, gpu: Gpu | None = None) -> bo
         if isinstance(backend, CudaBackend):
             backend.modules.load(
                 name
-                for element, mode, is_pointwise in variants()
-                for name in modules_for("P" * is_pointwise + element.kernel, MODE_BY_NAME[mode])
+                for element, mode, grid in variants()
+                for name in modules_for(grid + element.kernel, MODE_BY_NAME[mode])
             )
         faults = (find_fault(backend, *variant) for variant in variants())
         fault = next(filter(None, chain(faults, _comparison_faults(gpu) if gpu else ())), None)

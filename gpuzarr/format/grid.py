@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gpuzarr.format.elements import Element
-from gpuzarr.format.rounding import largest, round_down, round_nearest, round_up
+from gpuzarr.format.rounding import largest, round_down, round_nearest, round_up, value_of_rank
 
 Interval = tuple[float, float]
 _EMPTY = (math.inf, -math.inf)
@@ -16,6 +16,16 @@ _NEGATIVES = (-math.inf, 0.0)
 # A step this much under twice the bound leaves room for rounding, so that few values need a
 # patch. It costs 0.006 bits a value.
 _SHRINK = 255 / 256
+
+
+class FloorGrid(NamedTuple):
+    """The even part of the grid of a pointwise bound with a floor, which ends at the seam."""
+
+    step: float = 0.0
+    inverse: float = 0.0
+    seam_code: int = 0
+    seam_steps: int = 0
+    """The seam's bits, over the step of the grid of ranks."""
 
 
 class Grid(NamedTuple):
@@ -28,6 +38,7 @@ class Grid(NamedTuple):
     clear: Interval = _EMPTY
     guarded: Interval = _EMPTY
     allowed: Interval = _EMPTY
+    floor: FloorGrid = FloorGrid()
 
 
 def _working_bound(abs_error: float, element: Element) -> float:
@@ -77,12 +88,49 @@ def make_rank_grid(
     keep: tuple[float, ...],
     limits: Interval | None,
 ) -> Grid:
+    return make_floored_grid(element, pointwise_error, 0.0, step, keep, limits)
+
+
+def make_floored_grid(
+    element: Element,
+    pointwise_error: float,
+    floor: float,
+    step: float,
+    keep: tuple[float, ...],
+    limits: Interval | None,
+) -> Grid:
+    """Return the grid of a pointwise bound that is never tighter than `floor`."""
+    bound = _working_bound(floor, element)
+
     def margin(value: float) -> float:
         """From any farther, the error falls short of the value."""
-        return abs(value) * min(2 * pointwise_error / (1 - pointwise_error), 2.0**60)
+        share = min(2 * pointwise_error / (1 - pointwise_error), 2.0**60)
+        return max(abs(value) * share, 2 * bound)
 
     intervals = _intervals(element, largest(element.stored), keep, limits, margin)
-    return Grid(step, 1.0, round_nearest(1 / step, element.working), 0.0, *intervals)
+    inverse = round_nearest(1 / step, element.working)
+    return Grid(step, 1.0, inverse, bound, *intervals, _floor_grid(element, floor, int(step)))
+
+
+def _floor_grid(element: Element, floor: float, ranks: int) -> FloorGrid:
+    """Put the seam where a grid of every `ranks`th value gets as coarse as the floor's."""
+    step, stored = grid_step(floor, element), element.stored
+    tiny, most_doublings = (2.0**-1000, 49) if element.part_size == 8 else (2.0**-100, 20)
+    if step < tiny:
+        return FloorGrid()
+    from fractions import Fraction  # slow to import, and rarely needed
+
+    fraction_bits, exponent_bias = stored.digits - 1, stored.overflow - 1
+    below_step = math.frexp(step)[1] - 1
+    powers = range(below_step - 1, below_step + most_doublings + 1)
+    coarse = (p for p in powers if ranks * Fraction(2) ** (p - fraction_bits) >= step)
+    exponent_field = next(coarse, powers[-1]) + exponent_bias
+    if exponent_field < 1:
+        return FloorGrid()
+    largest_size = ((stored.overflow + exponent_bias) << fraction_bits) - 1
+    seam_steps = min(-(-(exponent_field << fraction_bits) // ranks), largest_size // ranks)
+    seam_code = math.ceil(Fraction(value_of_rank(seam_steps * ranks, stored)) / Fraction(step))
+    return FloorGrid(step, round_nearest(1 / step, element.working), seam_code, seam_steps)
 
 
 def _intervals(

@@ -29,8 +29,10 @@ _MAGIC = b"\x89GPZ"
 _PREAMBLE = struct.Struct("<4sHH")  # the same in every version, as is the closing checksum
 _FIELDS = struct.Struct("<10B3H2d")
 _CHECKSUM = struct.Struct("<I")
-_EXACT, _ABSOLUTE, _POINTWISE = 0, 1, 2
-_BIG_ENDIAN, _TRANSPOSED, _LIMITS = 1, 2, 4
+_EXACT, _ABSOLUTE, _POINTWISE, _FLOORED = 0, 1, 2, 3
+_BIG_ENDIAN, _TRANSPOSED, _LIMITS, _STEPS = 1, 2, 4, 8
+# A shorter line is most often a coordinate. Steps would save it little, and put it in format 2.
+_SHORTEST_STEPPED_LINE = 4096
 _MIN_TILE_BYTES = 12
 
 
@@ -58,6 +60,12 @@ class Header:
     """Of the format that the stream is written in."""
     rounds: bool = True
     """If not, the encoder stores exactly each value that is off the grid. No stream records it."""
+    floor: float = 0.0
+    """The absolute error that a pointwise bound allows to any value, however small. 0 for none."""
+    has_steps: bool = False
+    """Whether the stream says that it has shifted or stepped tiles."""
+    may_step: bool = False
+    """Whether the kernels may write and read such tiles. No stream records it."""
 
     @property
     def mode(self) -> str:
@@ -67,7 +75,7 @@ class Header:
     @property
     def oldest_version(self) -> int:
         """The first version of the format that has all that this header uses."""
-        return self.coding.version
+        return max(self.coding.version, 2 if self.floor or self.has_steps else 1)
 
     @cached_property
     def dtype(self) -> DType:
@@ -94,7 +102,8 @@ class Header:
 
     @property
     def kernel(self) -> str:
-        return "P" * (self.is_pointwise and self.step > 0) + self.element.kernel
+        grid = "M" if self.floor else "P" * (self.is_pointwise and self.step > 0)
+        return grid + self.element.kernel
 
     @property
     def span_count(self) -> int:
@@ -116,12 +125,13 @@ class Header:
     @cached_property
     def encoded(self) -> bytes:
         flags = _BIG_ENDIAN * self.big_endian | _TRANSPOSED * self.transposed
-        reals = (*self.keep, *(self.limits or ()))
+        reals = (*self.keep, *(self.limits or ()), *filter(None, [self.floor]))
+        kind = _POINTWISE if self.is_pointwise else _ABSOLUTE if self.bound else _EXACT
         content = _FIELDS.pack(
             self.coding.code,
             self.element.code,
-            _POINTWISE if self.is_pointwise else _ABSOLUTE if self.bound else _EXACT,
-            flags | _LIMITS * (self.limits is not None),
+            _FLOORED if self.floor else kind,
+            flags | _LIMITS * (self.limits is not None) | _STEPS * self.has_steps,
             len(self.shape),
             len(self.keep),
             *self.tiling.merged,
@@ -133,6 +143,13 @@ class Header:
         length = _PREAMBLE.size + len(content) + _CHECKSUM.size
         content = _PREAMBLE.pack(_MAGIC, self.version, length) + content
         return content + _CHECKSUM.pack(zlib.crc32(content))
+
+    @cached_property
+    def both_encodings(self) -> bytes:
+        """This header's bytes, and then those that an encoder takes if a tile turns out to have
+        steps. The two are equally long."""
+        stepped = replace(self, has_steps=self.may_step)
+        return self.encoded + replace(stepped, version=stepped.oldest_version).encoded
 
 
 @lru_cache(maxsize=256)
@@ -149,26 +166,36 @@ def _can_view(header: Header, strides: Shape) -> bool:
 
 @lru_cache(maxsize=256)
 def make_header(
-    shape: Shape, dtype: DType, settings: Settings, transposed: bool = False, rounds: bool = True
+    shape: Shape,
+    dtype: DType,
+    settings: Settings,
+    transposed: bool = False,
+    rounds: bool = True,
+    may_step: bool = True,
 ) -> Header:
-    """The header for an array. With no `abs_error` or `pointwise_error`, every value is exact."""
+    """The header for an array. With no `abs_error` or `pointwise_error`, every value is exact.
+
+    Without `may_step`, data that was rounded before is coded as version 0.1.0 did.
+    """
     element = element_of(dtype)
     if (nbytes := math.prod(shape) * element.itemsize) > MAX_STREAM_BYTES:
         raise UsageError(
             f"one stream would hold {over_limit(nbytes, MAX_STREAM_BYTES)}: "
             "use smaller chunks, or gpuzarr.compress_store"
         )
-    bound = step = 0.0
+    bound = step = floor = 0.0
     keep: tuple[float, ...] = ()
     is_pointwise = element.is_float and settings.pointwise_error is not None
     if element.is_float:
-        bound = settings.abs_error or settings.pointwise_error or 0.0
-        step = (rank_step if is_pointwise else grid_step)(bound, element)
+        bound = settings.pointwise_error or settings.abs_error or 0.0
+        floor = (settings.abs_error or 0.0) if is_pointwise else 0.0
+        step = _pointwise_step(bound, floor, element) if is_pointwise else grid_step(bound, element)
         rounded = {round_nearest(value, element.stored) + 0.0 for value in settings.keep}
         keep = tuple(sorted(filter(math.isfinite, rounded)))
         if len(keep) > MAX_KEEP:
             raise UsageError(f"at most {MAX_KEEP} values can be kept, counting the fill value")
     coding = MODE_BY_NAME[settings.mode]
+    is_short_line = len(shape) < 2 and math.prod(shape) < _SHORTEST_STEPPED_LINE
     header = Header(
         element=element,
         shape=shape,
@@ -183,8 +210,15 @@ def make_header(
         transposed=transposed,
         version=coding.version,
         rounds=rounds,
+        floor=floor,
+        may_step=may_step and not bound and not is_short_line,
     )
     return replace(header, version=header.oldest_version)
+
+
+def _pointwise_step(bound: float, floor: float, element: Element) -> float:
+    """With a floor there is always a grid, which at its finest has every value above the seam."""
+    return rank_step(bound, element) or float(floor > 0)
 
 
 def read_header(first_bytes: Callable[[int], bytes], stream_bytes: int) -> Header:
@@ -241,22 +275,27 @@ def _unpack(content: bytes, version: int) -> Header:
         raise _needs_upgrade(f"mode {mode}")
     if code not in ELEMENTS:
         raise _needs_upgrade(f"element type {code}")
-    if bound_kind > _POINTWISE:
+    if bound_kind > _FLOORED:
         raise _needs_upgrade(f"bound kind {bound_kind}")
-    rest = struct.unpack(f"<{rank}Q{kept + 2 * bool(flags & _LIMITS)}d", content[_FIELDS.size :])
+    after_keep, has_floor = rank + kept, bound_kind == _FLOORED
+    reals = kept + 2 * bool(flags & _LIMITS) + has_floor
+    rest = struct.unpack(f"<{rank}Q{reals}d", content[_FIELDS.size :])
     return Header(
         element=ELEMENTS[code],
         shape=rest[:rank],
         tiling=Tiling((y, x, c), tuple(tile)),
         coding=MODE_BY_CODE[mode],
         bound=bound,
-        is_pointwise=bound_kind == _POINTWISE,
+        is_pointwise=bound_kind >= _POINTWISE,
         step=step,
-        keep=rest[rank : rank + kept],
-        limits=(rest[-2], rest[-1]) if flags & _LIMITS else None,
+        keep=rest[rank:after_keep],
+        limits=(rest[after_keep], rest[after_keep + 1]) if flags & _LIMITS else None,
         big_endian=bool(flags & _BIG_ENDIAN),
         transposed=bool(flags & _TRANSPOSED),
         version=version,
+        floor=rest[-1] if has_floor else 0.0,
+        has_steps=bool(flags & _STEPS),
+        may_step=bool(flags & _STEPS),
     )
 
 
@@ -274,12 +313,18 @@ def _is_consistent(header: Header) -> bool:
         return False
     if math.prod(filter(None, header.shape)) * element.itemsize > sys.maxsize:
         return False
+    if header.has_steps and header.bound:
+        return False
     if not element.is_float:
         return not (
             header.bound or header.is_pointwise or header.step or header.keep or header.limits
         )
     if header.is_pointwise:
-        is_sound = 0 < header.bound < 1 and header.step == rank_step(header.bound, element)
+        is_sound = (
+            0 < header.bound < 1
+            and 0 <= header.floor < math.inf
+            and header.step == _pointwise_step(header.bound, header.floor, element)
+        )
     else:
         is_sound = 0 <= header.bound < math.inf and 0 <= header.step <= 2 * header.bound
     return (

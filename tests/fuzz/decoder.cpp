@@ -15,31 +15,34 @@ namespace {
 using namespace gpuzarr;
 
 // Mirrored in tests/fuzz/run.py.
-constexpr u8 kSealed = 1, kDense = 2;
+constexpr u8 kSealed = 1, kDense = 2, kSteps = 4;
 struct Case {
   u8 element, flags;
   u16 extent[4], tile_shape[3];
   double step;
+  float floor_step;
+  u32 seam_code, seam_steps;
 };
 
 struct Element {
   u32 size;
-  bool is_pointwise;
+  bool is_pointwise, has_floor;
   double step_limit;  // no header gives a step this large
 };
 
 template <class E>
 constexpr Element describe() {
   if constexpr (E::kIsFloat) {
-    if (E::kIsPointwise) return {E::kSize, true, double(u64(2) << E::kFractionBits)};
+    if (E::kIsPointwise) return {E::kSize, true, E::kHasFloor, double(u64(2) << E::kFractionBits)};
   }
-  return {E::kSize, false, 1e38};
+  return {E::kSize, false, false, 1e38};
 }
 
 #define DESCRIBE(E) describe<E>(),
 constexpr Element kElements[] = {GPUZARR_ELEMENTS(DESCRIBE)};
 
-// GPUZARR_ELEMENTS lists the floats, and then their pointwise twins in the same order.
+// GPUZARR_ELEMENTS lists the floats, and then their pointwise twins in the same order. It ends
+// with those that have a floor.
 constexpr u32 kFloatTypes = 4;
 static_assert(!kElements[kFloatTypes - 1].is_pointwise && kElements[kFloatTypes].is_pointwise);
 
@@ -51,7 +54,8 @@ bool make_plan(const Case& given, Plan& plan) {
   if (given.element >= std::size(kElements)) return false;
   const Element element = kElements[given.element];
   if (!(given.step >= 0 && given.step < element.step_limit)) return false;
-  if (element.is_pointwise && (given.step < 3 || given.step != double(u64(given.step))))
+  if (element.is_pointwise &&
+      (given.step < (element.has_floor ? 1 : 3) || given.step != double(u64(given.step))))
     return false;
 
   plan = {};
@@ -66,11 +70,19 @@ bool make_plan(const Case& given, Plan& plan) {
   plan.item_size = element.size;
   plan.is_dense = (given.flags & kDense) != 0;
   plan.step = element.size == 8 ? given.step : float(given.step);
+  if (given.flags & kSteps) plan.stepping = kSignedSteps;
+  if (element.has_floor) {
+    if (!(given.floor_step >= 0 && given.floor_step < 1e38 && given.seam_code < 1 << 22))
+      return false;
+    plan.floor_step = given.floor_step;
+    plan.seam_code = given.seam_code, plan.seam_steps = given.seam_steps;
+  }
   return is_valid(plan) && values <= 20000 && plan.tile_count <= 70;
 }
 
 Plan with_every_value_exact(Plan plan) {
-  if (kElements[plan.element].is_pointwise) plan.element -= kFloatTypes;
+  if (kElements[plan.element].has_floor) plan.element -= std::size(kElements) - kFloatTypes;
+  else if (kElements[plan.element].is_pointwise) plan.element -= kFloatTypes;
   plan.bound = -1;
   return plan;
 }

@@ -15,17 +15,21 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ml_dtypes
+import numpy as np
 
 import gpuzarr
-from gpuzarr.backends.plan import KERNEL_ELEMENTS
-from gpuzarr.format.header import read_header
+from gpuzarr.backends.cpu import CpuBackend
+from gpuzarr.backends.plan import KERNEL_ELEMENTS, grid_of
+from gpuzarr.format.header import make_header, read_header
+from gpuzarr.format.settings import Settings
 from tests.format.small_tiles import compress_in_tiles
 from tests.reference.decoder import layout
+from tests.support import rounded
 from tests.support.awkward import field
 from tests.support.cases import FLOAT_TYPES, INTEGER_TYPES, random_case
 from tests.support.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
 
-SEALED, DENSE = 1, 2
+SEALED, DENSE, STEPS = 1, 2, 4
 
 CLANG = shutil.which("clang++")
 FLAGS = [*SANITIZERS, "-fno-sanitize-coverage=trace-cmp"]
@@ -79,6 +83,10 @@ def as_inputs(stream):
     )
     element, flags = KERNEL_ELEMENTS.index(header.kernel), DENSE * (header.mode == "dense")
     geometry = struct.pack("<7Hd", *header.view, *header.tiling.tile_shape, header.step)
+    flags |= STEPS * header.has_steps
+    floor = grid_of(header).floor
+    seam = min(floor.seam_code, 2**22 - 1), floor.seam_steps % 2**32
+    geometry += struct.pack("<f2I4x", min(floor.step, 1e37), *seam)
     return (
         bytes([element, flags | SEALED]) + geometry + unsealed,
         bytes([element, flags]) + geometry + stream[len(header.encoded) :],
@@ -101,6 +109,13 @@ def seed_streams():
         for shape, tile in [((7, 13, 20), (2, 4, 8)), ((22, 29), (1, 4, 8)), ((900,), (1, 1, 24))]:
             for bound in [{"abs_error": 0.1}, {"pointwise_error": 0.05}, {"lossless": True}]:
                 yield compress_in_tiles(field(shape, dtype), tile, **bound, mode="dense")
+    # Format 2: shifted and stepped tiles, and the grid that has a floor.
+    for mode in ("fast", "dense"):
+        for array in rounded.arrays((4, 12, 24)).values():
+            yield compress_in_tiles(array, (2, 8, 24), lossless=True, mode=mode)
+        for dtype in [*FLOAT_TYPES, ml_dtypes.bfloat16]:
+            floored = make_header((20, 40), np.dtype(dtype), Settings(0.5, None, 0.05, mode=mode))
+            yield CpuBackend(1).encode(floored, [field((20, 40), dtype)])[0]
 
 
 def write_seeds(folder):

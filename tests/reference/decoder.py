@@ -15,6 +15,7 @@ import ml_dtypes
 import numpy as np
 
 from tests.reference import dense as reference_dense
+from tests.reference import floor as reference_floor
 from tests.reference.bits import Reader, ceil_div, require, undo_zigzag
 
 MAGIC = b"\x89GPZ"
@@ -26,9 +27,9 @@ ELEMENT_TYPES = {
     )
 } | {13: np.dtype(ml_dtypes.bfloat16), 14: np.dtype("<c8"), 15: np.dtype("<c16")}
 FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": 23, "float64": 52}
-EXACT, ABSOLUTE, POINTWISE = 0, 1, 2
-BIG_ENDIAN, TRANSPOSED, HAS_LIMITS = 1, 2, 4
-GRID, BITS, RAW = 0, 1, 2
+EXACT, ABSOLUTE, POINTWISE, FLOORED = 0, 1, 2, 3
+BIG_ENDIAN, TRANSPOSED, HAS_LIMITS, HAS_STEPS = 1, 2, 4, 8
+GRID, BITS, RAW, SHIFTED, STEPPED = 0, 1, 2, 4, 5
 FLAT, SHARED = 0x80, 0xC0
 LANES, DENSE_SPAN = 32, 3
 
@@ -47,6 +48,8 @@ class Header:
     shape: tuple[int, ...]
     keep: tuple[float, ...]
     limits: tuple[float, float] | None
+    floor: float = 0.0
+    has_steps: bool = False
 
     @property
     def dtype(self) -> np.dtype:
@@ -87,6 +90,7 @@ class Tile:
     masks: int
     patch_width: int
     predictors: tuple[int, ...]  # One for each plane that the tile has, low first.
+    shift: int = 0
 
 
 @dataclass(frozen=True)
@@ -212,11 +216,13 @@ def _read_header(stream: bytes) -> tuple[Header, int]:
         fields[13:16],
         fields[16:],
     )
-    require(version == 1, "unknown version")
+    has_floor, has_steps = bound_kind == FLOORED, bool(flags & HAS_STEPS)
+    require(version == (2 if has_floor or has_steps else 1), "not the oldest version that has it")
+    require(bound_kind == EXACT or not has_steps, "steps in a stream with a bound")
     require(mode in (0, 1), "unknown mode")
     require(element_type in ELEMENT_TYPES, "unknown element type")
-    require(bound_kind in (EXACT, ABSOLUTE, POINTWISE), "unknown kind of bound")
-    require(flags < 8, "unknown flag")
+    require(bound_kind in (EXACT, ABSOLUTE, POINTWISE, FLOORED), "unknown kind of bound")
+    require(flags < 16, "unknown flag")
     require(rank <= 64, "the rank is over 64")
     require(keep_count <= 32, "over 32 keep values")
     require(sum(axis_counts) <= rank, "the axis counts add up to more than the rank")
@@ -226,21 +232,26 @@ def _read_header(stream: bytes) -> tuple[Header, int]:
     element = ELEMENT_TYPES[element_type]
     dtype = _part(element)
     require(dtype.name in FRACTION_BITS or bound_kind == EXACT, "only floats have a bound")
-    if bound_kind == POINTWISE:
+    if bound_kind in (POINTWISE, FLOORED):
         require(0 < bound < 1, "a pointwise bound is not between 0 and 1")
-        require(step == _pointwise_step(bound, dtype), "the step is not that of the bound")
+        require(
+            step == max(_pointwise_step(bound, dtype), has_floor),
+            "the step is not that of the bound",
+        )
     else:
         require(bound_kind == ABSOLUTE or bound == 0, "an exact stream has a bound")
         require(0 <= step <= 2 * bound, "the step is negative or over twice the bound")
         with np.errstate(over="ignore", under="ignore"):
             require(float(_working_precision(dtype)(step)) == step, "the step is not exact")
 
-    rest = struct.Struct(f"<{rank}Q{keep_count}d{2 if flags & HAS_LIMITS else 0}d")
+    rest = struct.Struct(f"<{rank}Q{keep_count}d{2 if flags & HAS_LIMITS else 0}d{int(has_floor)}d")
     require(length == FIXED_HEADER.size + rest.size + 4, "the fields do not fill the header")
     values = rest.unpack_from(stream, FIXED_HEADER.size)
     keep = values[rank : rank + keep_count]
     require(all(a < b for a, b in itertools.pairwise(keep)), "the keep values do not rise")
-    limits = values[rank + keep_count :] or None
+    limits = values[rank + keep_count : len(values) - has_floor] or None
+    floor = values[-1] if has_floor else 0.0
+    require(not has_floor or 0 < floor < math.inf, "the floor is not positive and finite")
     require(bound_kind == EXACT or 0 < bound < math.inf, "the bound is not positive and finite")
     require(dtype.name in FRACTION_BITS or not (keep or limits), "only floats have settings")
     with np.errstate(over="ignore", under="ignore"):
@@ -263,6 +274,8 @@ def _read_header(stream: bytes) -> tuple[Header, int]:
         shape=values[:rank],
         keep=keep,
         limits=limits,
+        floor=floor,
+        has_steps=has_steps,
     )
     return header, length
 
@@ -306,15 +319,21 @@ def _regions(header: Header) -> Iterator[tuple[slice, slice, slice, int]]:
 
 def _read_descriptor(
     word: int, header: Header, *, stub: bool = False
-) -> tuple[int, int, int, tuple[int, ...]]:
+) -> tuple[int, int, int, tuple[int, ...], int]:
     if word == RAW:
-        return RAW, 0, 0, ()
+        return RAW, 0, 0, (), 0
     kind, masks = word & 15, word >> 4 & 15
     patch_width, low, high = word.to_bytes(4, "little")[1:]
     wide = header.dtype.itemsize == 8
-    require(kind in (GRID, BITS), "unknown kind, or a raw tile with other fields set")
+    require(kind in (GRID, BITS, SHIFTED, STEPPED), "unknown kind, or a raw tile with other fields")
+    shift = 0
+    if kind in (SHIFTED, STEPPED):
+        require(header.has_steps, "steps that the header does not announce")
+        shift, patch_width = patch_width, 0
+        shifts = range(1, 8 * header.dtype.itemsize - 1) if header.is_float else [0]
+        require(shift in shifts, "a shift that the type does not allow")
     require(masks <= 4, "over 4 masks")
-    require(header.is_float or (kind == BITS and not masks), "only for floats")
+    require(header.is_float or (kind in (BITS, STEPPED) and not masks), "only for floats")
     require(kind != GRID or header.step != 0, "a grid tile in a stream with no grid")
     require(kind == GRID or not patch_width, "patches outside a grid tile")
     require(patch_width <= (64 if wide else 32), "the patches are too wide")
@@ -323,7 +342,7 @@ def _read_descriptor(
     for predictor in predictors:
         allowed = predictor == FLAT or (predictor < 64 and 3 not in _orders(predictor))
         require(predictor in (FLAT, SHARED) if stub else allowed, "unknown predictor")
-    return kind, masks, patch_width, predictors
+    return kind, masks, patch_width, predictors, shift
 
 
 def _decode_tiles(stream: bytes, parsed: Layout) -> Iterator[tuple[np.ndarray, set[int]]]:
@@ -350,7 +369,13 @@ def _decode_tile(
         return values.reshape(tile.shape), set()
 
     slots = _slot_shape(tile.shape)
-    exact = Reader(content.take(4 * content.word()) if tile.masks or tile.patch_width else b"")
+    has_section = tile.masks or tile.patch_width or tile.kind == STEPPED
+    section = content.take(4 * content.word()) if has_section else b""
+    stored_numbers = (tile.kind == STEPPED) * (1 if header.is_float else 2)
+    number = np.dtype(f"<u{max(header.dtype.itemsize, 4)}")
+    cut = len(section) - stored_numbers * number.itemsize
+    require(cut >= 0, "the exact section has no room for the steps")
+    exact, numbers = Reader(section[:cut]), np.frombuffer(section[cut:], number).astype(np.uint64)
     planes, widths = zip(
         *(
             _read_plane(content, p, slots, shared.get(name))
@@ -363,10 +388,16 @@ def _decode_tile(
     signed = [plane.view(np.int32) for plane in planes]
     if tile.kind == GRID and header.bound_kind == POINTWISE:
         values = _pointwise_bits(signed, header).astype(unsigned)
+    elif tile.kind == GRID and header.bound_kind == FLOORED:
+        grid = header.floor, int(header.step), header.dtype
+        values = reference_floor.bits_of(_codes(signed, np.int64), *grid).astype(unsigned)
     elif tile.kind == GRID:
         values = _grid_values(signed, header).view(unsigned)
     else:
-        values = _codes(signed, np.int64).astype(unsigned)
+        codes = _codes(signed, np.int64)
+        if tile.kind != BITS:
+            codes = _undo_steps(codes, tile.shift, *numbers)
+        values = codes.astype(unsigned)
         if header.is_float:
             values = _swap_rank_and_bits(values)
 
@@ -407,14 +438,14 @@ def _read_dense_span(
 
 def _read_stub(reader: Reader, header: Header, shape: tuple[int, int, int]) -> Tile:
     offset = reader.offset
-    kind, masks, patch_width, predictors = _read_descriptor(reader.word(), header, stub=True)
+    kind, masks, patch_width, predictors, shift = _read_descriptor(reader.word(), header, stub=True)
     if kind == RAW:
         reader.words(_raw_length(shape, header) - 2)
-    if masks or patch_width:
+    if masks or patch_width or kind == STEPPED:
         reader.words(reader.word())
     reader.words(len(predictors))
     words = (reader.offset - offset) // 4 + 1
-    return Tile(offset, words, shape, kind, masks, patch_width, predictors)
+    return Tile(offset, words, shape, kind, masks, patch_width, predictors, shift)
 
 
 def _lanes_in(stubs: Sequence[Tile], plane: int) -> list[int]:
@@ -499,6 +530,15 @@ def _pointwise_bits(planes: list[np.ndarray], header: Header) -> np.ndarray:
     sizes = np.where(negative, ~codes, codes).view(np.uint64) * np.uint64(header.step)
     sign = np.uint64(2 ** (8 * header.dtype.itemsize - 1))
     return sizes % sign + negative * sign
+
+
+def _undo_steps(codes: np.ndarray, shift: int, offset=0, step=None) -> np.ndarray:
+    """Return what a bits tile would have in place of these codes. Only integers have a step."""
+    if step is not None:
+        return offset + codes.view(np.uint64) * step
+    counts = np.where(codes < 0, ~codes, codes).view(np.uint64)
+    sizes = np.where(counts == 0, counts, offset + (counts << np.uint64(shift)))
+    return np.where(codes < 0, ~sizes, sizes)
 
 
 def _swap_rank_and_bits(numbers: np.ndarray) -> np.ndarray:

@@ -191,17 +191,20 @@ class CudaBackend:
         indexes = gpu.empty(chunks * header.index_words, "u4")
         starts, body_words = self._span_starts(header, chunks), gpu.empty(chunks, "u8")
         views = gpu.upload(records)
-        head = gpu.upload(np.frombuffer(header.encoded, np.uint32))
+        head_words = len(header.encoded) // 4
+        heads = gpu.upload(np.frombuffer(header.both_encodings + bytes(4 * chunks), np.uint32))
+        has_steps = heads[2 * head_words :]
 
         def draft(numbers: range) -> None:
             outputs = np.uint32(numbers.start), drafts, draft_words, indexes
             if header.mode == "fast":
                 blocks = len(numbers), chunks
-                launch("encode_tiles", blocks, _TILE_THREADS, plan, views, *outputs)
+                launch("encode_tiles", blocks, _TILE_THREADS, plan, views, *outputs, has_steps)
             spans = range(numbers.start // SPAN_TILES, chunks * -(-numbers.stop // SPAN_TILES))
             for launch_dense, count, wave in self._waves(header, spans, encoding=True):
                 blocks = SPAN_TILES, count
-                launch_dense("stage_tiles", blocks, _TILE_THREADS, *wave, views, *outputs)
+                staged = views, *outputs, has_steps
+                launch_dense("stage_tiles", blocks, _TILE_THREADS, *wave, *staged)
                 launch_dense("fit_spans", (_POSITION_KINDS, count), _SPAN_THREADS, *wave, *outputs)
                 launch_dense("code_spans", (1, count), _SPAN_THREADS, *wave, *outputs)
 
@@ -215,7 +218,7 @@ class CudaBackend:
         memory = gpu.empty(ends[-1], "u1")
         addresses = np.array(ends, np.uint64) + np.uint64(memory.data.ptr) - 4 * words
         bodies = gpu.upload(np.stack([addresses, words], axis=1))
-        sources = drafts, draft_words, indexes, starts, head, np.uint32(head.size)
+        sources = drafts, draft_words, indexes, starts, heads, np.uint32(head_words)
         for numbers in reversed(rounds):
             if numbers is not rounds[-1]:
                 draft(numbers)

@@ -99,8 +99,8 @@ class SelfTestedBackend:
 
         def test() -> str | None:
             self._backend.modules.load(modules_for(header.kernel, header.coding))
-            is_pointwise = header.kernel != header.element.kernel
-            return find_fault(self._backend, header.element, header.mode, is_pointwise)
+            grid = header.kernel.removesuffix(header.element.kernel)
+            return find_fault(self._backend, header.element, header.mode, grid)
 
         self.require((header.kernel, header.mode), test)
         return self._backend

@@ -40,6 +40,8 @@ class BlockEncoder:
     dtype: DType
     settings: Settings | None
     fill_value: Any
+    may_step: bool = True
+    """If not, data that was rounded before gets the bytes that version 0.1.0 gave it."""
 
     @classmethod
     def of(cls, array: ArrayPlan, zarr_format: int) -> BlockEncoder:
@@ -100,7 +102,7 @@ class BlockEncoder:
     def _header(self) -> Header:
         assert self.settings
         settings = self.settings.with_fill_value(self.fill_value)
-        return make_header(self.layout.chunks, self.dtype, settings)
+        return make_header(self.layout.chunks, self.dtype, settings, may_step=self.may_step)
 
     def _zstd(self, chunk: Array) -> bytes:
         import numcodecs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -101,13 +101,21 @@ class ArrayWriter:
     def first_difference(self, block_reader: BlockReader, blocks: RangeSet) -> str | None:
         """The key of an object that is not what the source gives now. Writes nothing."""
 
-        def step(workspace: Workspace, block: int) -> str | None:
+        def differing(encoder: BlockEncoder, workspace: Workspace, block: int) -> list[str]:
             strips = self._strips(workspace, block_reader, block)
-            for number, parts in self.encoder.encode(workspace, block, strips).items():
-                key = self.encoder.key(number)
-                if self._size_if_whole(number) and self.target.read(key) != b"".join(parts):
-                    return key
-            return None
+            return [
+                encoder.key(number)
+                for number, parts in encoder.encode(workspace, block, strips).items()
+                if self._size_if_whole(number)
+                and self.target.read(encoder.key(number)) != b"".join(parts)
+            ]
+
+        def step(workspace: Workspace, block: int) -> str | None:
+            keys = differing(self.encoder, workspace, block)
+            if keys:  # version 0.1.0, which knew no steps, may have written them
+                again = differing(replace(self.encoder, may_step=False), workspace, block)
+                keys = [key for key in keys if key in again]
+            return next(iter(keys), None)
 
         with os_errors(f"cannot read {self.target.location}"):
             return next(filter(None, self._run(step, block_reader, blocks)), None)
