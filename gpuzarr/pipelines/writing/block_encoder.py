@@ -34,6 +34,8 @@ _EMPTY_SHARE, _EMPTY_HEADER = 16, 2048
 
 @dataclass(frozen=True)
 class BlockEncoder:
+    """Encodes the blocks of one array, and assembles their chunks into objects."""
+
     path: str
     keys: Keys
     layout: Layout
@@ -45,17 +47,21 @@ class BlockEncoder:
 
     @classmethod
     def of(cls, array: ArrayPlan, zarr_format: int) -> BlockEncoder:
+        """Make the encoder for an array of a plan."""
         keys = Keys(array.layout.objects, "c" if zarr_format == 3 else "", "/")
         return cls(array.path, keys, array.layout, array.dtype, array.settings, array.fill_value)
 
     @cached_property
     def shard_chunks(self) -> RegularGrid | None:
+        """The grid of chunks within one shard, or None if there are no shards."""
         return RegularGrid(self.layout.shards, self.layout.chunks) if self.layout.shards else None
 
     def objects_in(self, block: int) -> Iterator[int]:
+        """Yield the numbers of the objects that make up a block."""
         return self.layout.objects.overlapping(self.layout.blocks.region(block))
 
     def key(self, number: int) -> str:
+        """Return an object's key in the store."""
         return join(self.path, self.keys.key(number))
 
     def encode(
@@ -87,7 +93,7 @@ class BlockEncoder:
         return shard_parts([c if c and not self._is_empty(c) else None for c in chunks])
 
     def _is_empty(self, stream: Stream) -> bool:
-        """Whether it decodes to nothing but fill, and so can be left out of a shard."""
+        """Return whether a stream decodes to nothing but fill, so it can be left out of a shard."""
         nbytes = math.prod(self.layout.chunks) * self.dtype.itemsize
         return len(stream) < nbytes // _EMPTY_SHARE + _EMPTY_HEADER and stream == self._empty
 

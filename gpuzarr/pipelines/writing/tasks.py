@@ -1,4 +1,4 @@
-"""What a worker does with a range of blocks. No array is in a task, or in its result."""
+"""Measures, writes or compares a range of blocks on a worker. No array is in a task or a result."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Result = TypeVar("Result")
 
 
 class Found(NamedTuple):
-    """Objects that an earlier run has written."""
+    """Counts the objects that an earlier run has written."""
 
     whole_blocks: RangeSet
     begun_blocks: RangeSet
@@ -36,11 +36,13 @@ class Found(NamedTuple):
 
 
 class Written(NamedTuple):
+    """Counts the objects that one task has written."""
+
     objects: int
     nbytes: int
     backend: str | None
     extremes: Extremes
-    """Of enough values to show that their range is above the bound, or else of all."""
+    """The range of enough values to show that it is above the bound, or else of all."""
 
 
 class Measured(NamedTuple):
@@ -77,7 +79,7 @@ class ArrayWriter:
     mask: Mask = field(default_factory=Mask)
 
     def _run(self, step: Step[Result], block_reader: BlockReader, blocks: RangeSet) -> list[Result]:
-        """A GPU takes part if there are streams to encode, or else to decode."""
+        """Run a step for each block. A GPU takes part if there are streams to encode or decode."""
         gpu = gpu_for(block_reader) if self.encoder.settings or block_reader.streams else None
         return run_overlapped(step, blocks, block_reader.block_bytes, gpu)
 
@@ -88,6 +90,7 @@ class ArrayWriter:
         return read(block_reader, block, self.encoder.layout.chunks)
 
     def find(self, blocks: RangeSet) -> Found:
+        """Look in the target for the whole objects of these blocks."""
         whole_blocks, begun_blocks = [], []
         sizes: list[int] = []
         with os_errors(f"cannot read {self.target.location}"):
@@ -99,7 +102,7 @@ class ArrayWriter:
         return Found(RangeSet.of(whole_blocks), RangeSet.of(begun_blocks), len(sizes), sum(sizes))
 
     def first_difference(self, block_reader: BlockReader, blocks: RangeSet) -> str | None:
-        """The key of an object that is not what the source gives now. Writes nothing."""
+        """Return the key of an object that is not what the source gives now. Writes nothing."""
 
         def differing(encoder: BlockEncoder, workspace: Workspace, block: int) -> list[str]:
             strips = self._strips(workspace, block_reader, block)
@@ -121,6 +124,7 @@ class ArrayWriter:
             return next(filter(None, self._run(step, block_reader, blocks)), None)
 
     def write(self, block_reader: BlockReader, blocks: RangeSet) -> Written:
+        """Encode and write these blocks. A resumed job leaves their whole objects as they are."""
         seen: list[Extremes] = []
         is_coded = bool(self.encoder.settings or block_reader.streams)
 
