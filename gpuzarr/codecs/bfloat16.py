@@ -1,4 +1,4 @@
-"""The data type "bfloat16", which Zarr's extensions define and zarr-python lacks."""
+"""Defines the data type "bfloat16", which Zarr's extensions specify and zarr-python lacks."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _TRAITS = [base for base in Float32.__mro__ if base.__name__ in ("HasEndianness"
 
 @dataclass(frozen=True, kw_only=True)
 class BFloat16(ZDType[Any, Any], *_TRAITS):  # type: ignore[misc]
-    """Zarr asks it about every array, so it imports ml_dtypes only for one of its own."""
+    """The bfloat16 data type for zarr-python.
+
+    Zarr asks it about every array, so it imports ml_dtypes only for an array of this type.
+    """
 
     dtype_cls = np.dtype  # its own class is not to be had without that import
     _zarr_v3_name = _ELEMENT.name  # tensorstore has the same name in format 2
@@ -77,6 +80,9 @@ class BFloat16(ZDType[Any, Any], *_TRAITS):  # type: ignore[misc]
 
 
 def register() -> None:
-    """Zarr 3.1 does not load the entry point. One that Zarr or another package has is left."""
+    """Register the data type with Zarr, unless Zarr or another package has one of that name.
+
+    Zarr 3.1 does not load the entry point.
+    """
     if _ELEMENT.name not in data_type_registry.contents:
         data_type_registry.register(_ELEMENT.name, BFloat16)

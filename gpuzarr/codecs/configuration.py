@@ -1,4 +1,4 @@
-"""The settings of both codec classes, to and from the JSON in a store's metadata."""
+"""Converts the settings of both codec classes to and from the JSON in a store's metadata."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ _KEYS = ("abs_error", "pointwise_error", "lossless", "mode", "keep", "limits")
 
 
 def codec_settings(given: Mapping[str, Any]) -> Settings:
+    """Check the arguments of a codec class, and return them as `Settings`."""
     if "range_error" in given:
         raise UsageError(
             "a codec takes no range_error, as each chunk would get a bound of its own: give "
@@ -29,7 +30,10 @@ def codec_settings(given: Mapping[str, Any]) -> Settings:
 
 
 def to_json(settings: Settings) -> dict[str, Any]:
-    """Leaves out what is not set. JSON has no infinity, so an open limit is null."""
+    """Return the settings as a store's metadata holds them, without those that are not set.
+
+    JSON has no infinity, so an open limit is null.
+    """
     limits = settings.limits and [x if math.isfinite(x) else None for x in settings.limits]
     values = {key: getattr(settings, key) for key in _KEYS} | {
         "keep": list(settings.keep),

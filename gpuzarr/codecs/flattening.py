@@ -31,7 +31,7 @@ _FIRST_READ, _THEN_EVERY = 8, 32
 
 
 @dataclass
-class _Watch:
+class _WriterState:
     """What is remembered of one writer."""
 
     has_warned: bool = False
@@ -43,7 +43,7 @@ class _Watch:
 
 
 # By identity, and not in the codecs themselves, which are frozen, compared and pickled.
-_watches: dict[int, _Watch] = {}
+_watches: dict[int, _WriterState] = {}
 _lock = Lock()
 
 
@@ -67,7 +67,7 @@ def warn_if_flattened(writer: object, settings: Settings, chunk: Array, stream: 
             warnings.warn(_message(settings), stacklevel=1)
 
 
-def _needs_reading(watch: _Watch, settings: Settings, chunk: Array, stream: Any) -> bool:
+def _needs_reading(watch: _WriterState, settings: Settings, chunk: Array, stream: Any) -> bool:
     """Return whether all the chunk's values are to be read, as a sample leaves it in doubt."""
     if not is_on_gpu(chunk):
         steps = _steps_spanned(_extremes(chunk[(*_sample(chunk.shape), ...)], settings), settings)
@@ -82,10 +82,10 @@ def _needs_reading(watch: _Watch, settings: Settings, chunk: Array, stream: Any)
     return True
 
 
-def _watch_of(writer: object) -> _Watch:
+def _watch_of(writer: object) -> _WriterState:
     with _lock:
         if id(writer) not in _watches:
-            _watches[id(writer)] = _Watch()
+            _watches[id(writer)] = _WriterState()
             weakref.finalize(writer, _watches.pop, id(writer))
         return _watches[id(writer)]
 

@@ -26,7 +26,10 @@ _MOST_REQUESTS = 16
 
 
 def small_region(selection: Any, header: Header) -> Region | None:
-    """The selection, if it is of integers and slices, and needs under half of the chunk's tiles."""
+    """Return the selection as a region if it pays to read only its tiles, or else None.
+
+    It pays if it is of integers and slices, and needs under half of the chunk's tiles.
+    """
     try:
         region = check_region(selection, header.shape)
     except RegionError:
@@ -41,7 +44,7 @@ def small_region(selection: Any, header: Header) -> Region | None:
 async def read_part(
     source: ByteGetter, region: Region, expected: Header, prototype: BufferPrototype
 ) -> NDBuffer | None:
-    """None if there is no such chunk.
+    """Fetch and decode one region of a stored chunk. Return None if there is no such chunk.
 
     CorruptStreamError does not prove damage, as the chunk may be replaced between two requests.
     """

@@ -1,4 +1,4 @@
-"""Makes the chunk that a write to Zarr leaves.
+"""Merges the values of a write through Zarr into their chunk.
 
 Zarr would do this on its one event loop, where it copies every chunk and compares all of it with
 the fill value. That takes longer than encoding does.
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 def is_whole_chunk(selection: Any, spec: ArraySpec) -> bool:
-    """Zarr does not say where the array ends, so a chunk over its edge never is."""
+    """Return whether a selection covers all of a chunk.
+
+    Zarr does not say where the array ends, so a chunk over its edge is never covered.
+    """
     if not isinstance(selection, tuple) or len(selection) != len(spec.shape):
         return False
     return all(
@@ -27,7 +30,7 @@ def is_whole_chunk(selection: Any, spec: ArraySpec) -> bool:
 
 
 def merged(old: NDBuffer | None, values: NDBuffer, selection: Any, spec: ArraySpec) -> NDBuffer:
-    """It is `old` with the values in it, or a view of the values, or else new."""
+    """Return the chunk as a write leaves it: `old` changed, a view of the values, or a new one."""
     if is_whole_chunk(selection, spec) and _long_axes(values.shape) == _long_axes(spec.shape):
         return values if values.shape == spec.shape else values.reshape(spec.shape)
     chunk = old
@@ -44,7 +47,10 @@ def merged(old: NDBuffer | None, values: NDBuffer, selection: Any, spec: ArraySp
 
 
 def is_left_out(chunk: NDBuffer, spec: ArraySpec) -> bool:
-    """As by Zarr. Its first value is nearly always enough to tell."""
+    """Return whether Zarr would not store the chunk, because it holds only the fill value.
+
+    Its first value is nearly always enough to tell.
+    """
     if spec.config.write_empty_chunks:
         return False
     corner = (slice(0, 1),) * len(spec.shape)

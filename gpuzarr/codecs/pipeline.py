@@ -1,4 +1,4 @@
-"""A codec pipeline for Zarr that sees a whole read or write, where a codec sees a chunk at a time.
+"""Defines a codec pipeline for Zarr, which sees a whole read or write and not single chunks.
 
 For an array in GPU memory it puts all chunks in one batch. For one in host memory it only checks
 that no shard is cut short. Arrays without a gpuzarr codec get Zarr's own pipeline, untouched.

@@ -1,4 +1,4 @@
-"""The numcodecs codec, for Zarr format 2."""
+"""Defines the numcodecs codec, for Zarr format 2."""
 
 from __future__ import annotations
 

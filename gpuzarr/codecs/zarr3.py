@@ -1,4 +1,4 @@
-"""The codec for Zarr format 3."""
+"""Defines the codec for Zarr format 3."""
 
 from __future__ import annotations
 

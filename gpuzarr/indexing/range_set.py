@@ -1,4 +1,4 @@
-"""A set of whole numbers, held as runs, so that a million in a row take no more room than one."""
+"""Defines `RangeSet`, a set of integers in which a million in a row take no more room than one."""
 
 from __future__ import annotations
 
@@ -11,15 +11,19 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class RangeSet:
+    """An immutable set of integers, held as sorted ranges. It supports `|`, `&` and `-`."""
+
     edges: tuple[int, ...] = ()
     """The start and the stop of each run, strictly rising."""
 
     @classmethod
     def span(cls, start: int, stop: int) -> RangeSet:
+        """Return the set of the numbers from `start` up to, but not including, `stop`."""
         return cls((start, stop) if start < stop else ())
 
     @classmethod
     def of(cls, numbers: Iterable[int]) -> RangeSet:
+        """Return the set of the given numbers, which may come in any order and repeat."""
         edges: list[int] = []
         for number in sorted(set(numbers)):
             if edges and edges[-1] == number:
@@ -33,14 +37,14 @@ class RangeSet:
         return sum(self.edges[1::2]) - sum(self.edges[::2])
 
     def at(self, ranks: Iterable[int]) -> Iterator[int]:
-        """The numbers that come at those places in rising order."""
+        """Yield the numbers that have these ranks in the set, where the smallest has rank 0."""
         ends = list(itertools.accumulate(map(operator.sub, self.edges[1::2], self.edges[::2])))
         for rank in ranks:
             run = bisect.bisect(ends, rank)
             yield self.edges[2 * run + 1] - ends[run] + rank
 
     def spread(self, count: int) -> RangeSet:
-        """At most that many of the numbers, evenly spaced from the first to the last."""
+        """Return at most `count` of the numbers, evenly spaced from the first to the last."""
         last = self.count - 1
         if last < count:
             return self
@@ -71,7 +75,10 @@ class RangeSet:
         return self - (self - other)
 
     def _combined(self, other: RangeSet, keeps: Callable[[bool, bool], bool]) -> RangeSet:
-        """Outside the span of `other` nothing changes, so a small one is cheap."""
+        """Return the numbers that `keeps` accepts, given whether each of the sets has them.
+
+        Outside the span of `other` nothing changes, so a small one is cheap.
+        """
         first = bisect.bisect_left(self.edges, other.edges[0])
         last = bisect.bisect(self.edges, other.edges[-1])
         edges: list[int] = []

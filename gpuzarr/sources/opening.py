@@ -26,7 +26,7 @@ from gpuzarr.storage.record import JOURNAL, is_node, unfinished_parent
 
 _RAW = all_of(["shape", "dtype"])
 # What people often have instead, by its first bytes.
-_OTHER_FORMATS = {
+_UNREADABLE_FORMATS = {
     b"\x1f\x8b": "compressed with gzip: unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it first",
     b"GRIB": "a GRIB file: open it with xarray, and pass the dataset to compress_store",
@@ -45,7 +45,9 @@ def open_source(
     storage_options: StorageOptions = None,
     tolerate_faults: bool = False,
 ) -> Source:
-    """Describes a source from its metadata, and from its text, whose encoding has to be found.
+    """Describe a path, a URL or a Python object as a `Source`, without reading its numbers.
+
+    Text is read, because its encoding has to be found.
 
     A `shape` and `dtype` mark a raw file, and `blocks` label those of Gadget's format 1. A snapshot
     is read as it was `for_store`, if that is given.
@@ -85,7 +87,10 @@ def open_source(
 
 
 def _as_named(name: str, file: File) -> File:
-    """The other files of a snapshot lie beside a symbolic link, not beside what it leads to."""
+    """Return the file under the name that the user gave, which may be a symbolic link.
+
+    The other files of a snapshot lie beside the link, not beside what it leads to.
+    """
     path = Path(name).expanduser()
     return File(folder_at(path.parent, "source"), path.name) if path.is_symlink() else file
 
@@ -116,7 +121,7 @@ def _add_raw(source: Source, file: File, shape: Shape, dtype: DType) -> None:
 def _refuse(source: Source, file: File) -> NoReturn:
     with file.open() as stream:
         start = stream.read(32)
-    for magic, verdict in _OTHER_FORMATS.items():
+    for magic, verdict in _UNREADABLE_FORMATS.items():
         if start.startswith(magic):
             raise JobError(f"{source.name} is {verdict}")
     if not start:

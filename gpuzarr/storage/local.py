@@ -1,4 +1,4 @@
-"""A folder on a file system."""
+"""Implements `Folder` on a file system, with writes that survive a power cut."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _PARTS_A_CALL = 1024  # IOV_MAX, on Linux and macOS
 
 @dataclass(frozen=True)
 class LocalFolder:
+    """A `Folder` at an absolute path on a file system."""
+
     path: Path
     request_bytes: int = 32 << 10
     needs_settling = True
@@ -161,7 +163,7 @@ class LocalFolder:
 
 
 def sync(path: Path) -> None:
-    """A file's content, or a folder's entries."""
+    """Flush a file's content, or a folder's entries, to the disk, if the file system can."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""From a path or URL to a folder or file."""
+"""Turns a path or a URL into a folder or a file, and lists the schemes that gpuzarr knows."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _ALIASES = {"s3a": "s3"}
 
 @dataclass(frozen=True)
 class File:
+    """One object in a folder. Its size is 0 and its stamp is empty if it does not exist."""
+
     folder: Folder
     name: str
 
@@ -52,10 +54,15 @@ class File:
         return self.folder.local_path(self.name)
 
     def open(self) -> BinaryIO:
+        """Open it for reading, as a file that can seek."""
         return self.folder.open(self.name)
 
 
 def folder_at(location: Location, role: str, options: StorageOptions = None) -> Folder:
+    """Return the folder that a path or URL names. It need not exist, and may be a file.
+
+    `role`, such as "source", is for the UsageError that an unknown scheme raises.
+    """
     text = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
     scheme, is_url, rest = text.partition("://")
     if is_url and rest.strip("/") and (make := SCHEMES.get(_ALIASES.get(scheme, scheme))):
@@ -90,14 +97,14 @@ def exists(place: Folder) -> bool:
 
 
 def file_at(place: Folder) -> File | None:
-    """The file that lies in that place, if one does."""
+    """Return the file that lies in that place, or None if a folder or nothing does."""
     parent = next(place.parents(), None)
     name = place.location.rpartition("/")[2]
     return File(parent, name) if parent and parent.stat(name) else None
 
 
 def contains(outer: str, inner: str) -> bool:
-    """Whether one location is, or lies in, another."""
+    """Return whether the location `inner` is the location `outer`, or lies in it."""
     if "://" in outer or "://" in inner:
         return f"{inner}/".startswith(f"{outer}/")
     # By identity, which also sees through mounts and file systems that ignore case.

@@ -1,4 +1,7 @@
-"""A tree of objects, on a file system or elsewhere. Keys use "/", and failures raise OSError."""
+"""Defines the interfaces to a tree of objects, on a file system or elsewhere.
+
+Keys use "/", and failures raise OSError.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,8 @@ Parts = Sequence[bytes | memoryview | np.ndarray[Any, np.dtype[np.uint8]]]
 
 
 class Entry(NamedTuple):
+    """What a listing knows of one object."""
+
     key: str
     size: int | None
     """None if it is not known."""
@@ -24,7 +29,10 @@ class Entry(NamedTuple):
 
 
 class Listing(Protocol):
-    """What it takes to read a Zarr store. It pickles, and holds nothing open."""
+    """A tree of objects that can be listed and read, which is all that a Zarr source needs.
+
+    It pickles, and holds nothing open.
+    """
 
     @property
     def location(self) -> str:
@@ -36,40 +44,44 @@ class Listing(Protocol):
         The path need not exist. With no key, it is that of the folder itself.
         """
 
-    def child(self, key: str) -> Self: ...
+    def child(self, key: str) -> Self:
+        """Return the tree below a key, whether or not anything lies there."""
 
     def read(self, key: str, last: int | None = None) -> bytes | None:
-        """The object, or its `last` bytes. None if there is none."""
+        """Return an object's content, or only its `last` bytes. Return None if it is absent."""
 
     def stat(self, key: str) -> Entry | None:
-        """None for anything but an object."""
+        """Return an object's size and stamp, or None if the key names a folder or nothing."""
 
     def children(self) -> Iterator[tuple[str, bool]]:
-        """Each name, and whether it is a folder's."""
+        """Yield the name of each direct member, and whether it is a folder."""
 
     def walk(self) -> Iterator[Entry]:
-        """Every object at any depth, in any order, in bounded memory."""
+        """Yield every object at any depth, in any order, using bounded memory."""
 
     def zarr_store(self) -> Any:
-        """For reading."""
+        """Return a Zarr store, or a path in one, through which Zarr can read this tree."""
 
 
 class Folder(Listing, Protocol):
+    """A tree of objects that can also be read in ranges and written. Each scheme has one."""
+
     @property
     def request_bytes(self) -> int:
-        """One more request costs as much as reading this many more bytes."""
+        """How many bytes can be read in the time that one more request costs."""
 
     @property
     def needs_settling(self) -> bool:
         """Whether a written object may be lost in a power cut until `settle` is called."""
 
     def parents(self) -> Iterator[Self]:
-        """Nearest first."""
+        """Yield the folders that contain this one, the nearest first."""
 
-    def open(self, key: str) -> BinaryIO: ...
+    def open(self, key: str) -> BinaryIO:
+        """Open an object for reading, as a file that can seek."""
 
     def read_into(self, key: str, spans: Sequence[tuple[int, memoryview]]) -> None:
-        """Fill each buffer from its offset."""
+        """Fill each buffer with the object's bytes from the offset that comes with it."""
 
     def create(self, key: str, content: bytes) -> None:
         """Make a new object. Raises FileExistsError if another has made it first.
@@ -97,8 +109,9 @@ class Folder(Listing, Protocol):
         """Make it durable that these objects are there, or are gone, whoever wrote them."""
 
     def delete(self, key: str) -> None:
-        """An object or a whole folder, if there is one. Follows no link."""
+        """Delete an object or a whole folder, if there is one. No symbolic link is followed."""
 
 
 def join(*keys: str) -> str:
+    """Join keys with "/", leaving out the empty ones."""
     return "/".join(filter(None, keys))

@@ -36,26 +36,29 @@ class Span(NamedTuple):
 
 
 class Found(Protocol):
-    """The bytes that exist of a span. They may not have been read yet."""
+    """The bytes that exist of a span, which may not have been read yet."""
 
     @property
     def size(self) -> int: ...
 
     def read(self) -> Any:
-        """As a NumPy array of bytes."""
+        """Return the bytes as a NumPy array."""
 
     def read_into(self, buffer: Any) -> None:
         """Fill a NumPy array of `size` bytes."""
 
 
 class Objects(Protocol):
-    """The objects of one Zarr array. It pickles, and holds nothing open."""
+    """Gives ranges of the objects of one Zarr array. It pickles, and holds nothing open."""
 
     @property
     def location(self) -> str: ...
 
     def find(self, spans: Sequence[Span]) -> Sequence[Found | None]:
-        """None where there is no such object. A span is cut short where its object ends."""
+        """Look up each span, and give None where there is no such object.
+
+        A span is cut short where its object ends.
+        """
 
 
 class FileRange(NamedTuple):
@@ -193,14 +196,17 @@ class StoreObjects:
 def objects_in_store(
     store: Any, path: str, loop: asyncio.AbstractEventLoop | None = None
 ) -> Objects:
-    """The objects under a path. A subclass of LocalStore may read otherwise, so it is asked."""
+    """Return the objects under a path in a Zarr store.
+
+    Those of a LocalStore are read directly. A subclass may read otherwise, so it is asked.
+    """
     if type(store) is LocalStore:
         return LocalObjects(LocalFolder((store.root / path).absolute()))
     return StoreObjects(store, path, loop)
 
 
 def objects_in_folder(folder: Listing) -> Objects:
-    """The objects of the array that a folder holds."""
+    """Return the objects of the array that a folder holds."""
     if isinstance(folder, LocalFolder):
         return LocalObjects(folder)
     if isinstance(folder, StoreListing):

@@ -1,4 +1,7 @@
-"""What the pipeline adds to a Zarr store. docs/stores.md gives the layout."""
+"""Names the objects that the pipeline adds to a Zarr store, and reads an array's record.
+
+docs/stores.md gives the layout.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,11 @@ RECORD_VERSION = 1
 
 @dataclass(frozen=True)
 class Record:
-    """Zarr reads an absent object as fill. This tells one that was lost from one never written."""
+    """The pipeline's note beside an array of which objects it wrote, and for which job.
+
+    Zarr reads an absent object as fill. The record tells one that was lost from one that was never
+    written. Its attribute names are a stored format.
+    """
 
     grid: Shape
     """How many objects the array had room for along each axis."""
@@ -43,11 +50,13 @@ class Record:
     """The `structure_of` the array's metadata, as it was written. Version 0.1.0 kept none."""
 
     def to_bytes(self) -> bytes:
+        """Return the JSON that is stored."""
         fields = {"version": RECORD_VERSION, **vars(self), "objects": self.objects.edges}
         return json.dumps(fields).encode()
 
 
 def read_record(array: Listing) -> Record | None:
+    """Return an array's record, or None if it has none. A damaged one raises JobError."""
     content = read_metadata(array, RECORD)
     if content is None:
         return None
@@ -98,10 +107,12 @@ def renumbered(objects: RangeSet, old: Shape, new: Shape) -> RangeSet:
 
 
 def is_node(folder: Listing) -> bool:
+    """Return whether a folder has the metadata of a Zarr array or group."""
     return any(folder.stat(name) for name in NODE_FILES)
 
 
 def unfinished_parent(folder: Folder) -> Folder | None:
+    """Return the nearest folder above this one that is an unfinished store, if there is one."""
     with contextlib.suppress(PermissionError):
         return next((parent for parent in folder.parents() if parent.stat(JOURNAL)), None)
     return None

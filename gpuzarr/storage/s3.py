@@ -1,4 +1,4 @@
-"""A prefix in an S3 bucket. An object there appears whole and durably by itself."""
+"""Implements `Folder` on S3, where an object appears whole and durably by itself."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ _MAX_PARTS = 10_000
 
 @dataclass(frozen=True)
 class S3Folder:
+    """A `Folder` under a prefix in an S3 bucket, reached through s3fs."""
+
     path: str
     """The bucket and the prefix, with no "/" at either end."""
     options: Mapping[str, Any]
@@ -108,8 +110,11 @@ class S3Folder:
         return FsspecStore.from_url(self.location, dict(self.options), read_only=True)
 
     def create(self, key: str, content: bytes) -> None:
-        """The client sends a PUT again if its reply is lost, and is then told that the key is
-        taken, or that the first is still under way. So what counts is what the object holds."""
+        """Make a new object with a conditional PUT, or raise FileExistsError.
+
+        The client sends a PUT again if its reply is lost, and is then told that the key is taken,
+        or that the first is still under way. So what counts is what the object holds.
+        """
         for pause in (*_CONFLICT_PAUSES, None):
             try:
                 with self._session() as s3:
@@ -125,8 +130,11 @@ class S3Folder:
                 time.sleep(pause)
 
     def write(self, key: str, parts: Parts, permit: str) -> None:
-        """A writer may stall for any time after it has seen its permit. So it first tries a request
-        that can replace nothing, and looks again before one that can."""
+        """Store an object, provided that the object `permit` still exists.
+
+        A writer may stall for any time after it has seen its permit. So it first tries a request
+        that can replace nothing, and looks again before one that can.
+        """
         content = b"".join(parts)  # type: ignore[arg-type]
         self._require(permit)
         try:
@@ -148,6 +156,7 @@ class S3Folder:
             self.upload(scratch.name, key)
 
     def upload(self, path: str, key: str) -> None:
+        """Store a local file as an object, in no more parts than S3 allows."""
         part_bytes = max(_PART_BYTES, -(-Path(path).stat().st_size // _MAX_PARTS))
         with self._session() as s3:
             s3.put_file(path, join(self.path, key), chunksize=part_bytes)
@@ -184,7 +193,7 @@ class S3Folder:
         return bucket, name
 
     def _pages(self, **query: str) -> Iterator[tuple[Any, int]]:
-        """Each page of a listing, and the length of the prefix. s3fs would gather them all."""
+        """Yield each page of a listing, and the prefix's length. s3fs would gather them all."""
         bucket, name = self._split("")
         prefix = name and f"{name}/"
         while True:
@@ -199,6 +208,7 @@ class S3Folder:
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[Any]:
+        """Give the s3fs file system, and turn its failures into OSErrors that name the cause."""
         s3fs = import_extra("s3fs", "s3", "S3")
         from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 

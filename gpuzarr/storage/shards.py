@@ -1,4 +1,4 @@
-"""A shard, as Zarr's sharding codec lays it out: chunks, their offsets and sizes, and a CRC-32C."""
+"""Builds and checks shards as Zarr lays them out: chunks, their offsets and sizes, a CRC-32C."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ _ABSENT = 2**64 - 1
 
 
 def shard_parts(chunks: Sequence[bytes | memoryview | None]) -> list[bytes | memoryview]:
+    """Return the byte strings that make up a shard of these chunks. None is an absent chunk."""
     entries, offset = [], 0
     for chunk in chunks:
         if chunk is None:
@@ -23,11 +24,15 @@ def shard_parts(chunks: Sequence[bytes | memoryview | None]) -> list[bytes | mem
 
 
 def index_bytes(chunk_count: int) -> int:
+    """Return the size of a shard's index, with its checksum."""
     return 16 * chunk_count + 4
 
 
 def index_fault(stored: bytes, chunk_count: int, size: int, is_first: bool = False) -> str | None:
-    """What is wrong with a shard of that size, given its last `index_bytes`, or its first."""
+    """Return what is wrong with a shard of `size` bytes, or None if its index is sound.
+
+    `stored` is the shard's last `index_bytes`, or its first if `is_first`.
+    """
     index = stored[:-4]
     if len(stored) != index_bytes(chunk_count) or _checksum(index) != stored[-4:]:
         return "it is truncated, or its index is damaged: the checksum does not match"

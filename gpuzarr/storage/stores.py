@@ -1,4 +1,4 @@
-"""Any of Zarr's own stores, seen as a listing: a zip file, memory, or one of the user's."""
+"""Implements `Listing` for any of Zarr's stores: a zip file, memory, or the user's own."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from gpuzarr.storage.zarr_private import run_sync
 
 @dataclass(frozen=True)
 class StoreListing:
+    """A `Listing` of what lies under a path in a Zarr store. Its entries have no stamps."""
+
     store: Any
     path: str = ""
 
@@ -48,7 +50,8 @@ class StoreListing:
         return Entry(key, run_sync(store.getsize(path)), "")
 
     def names(self) -> Iterator[str]:
-        return filter(None, dict.fromkeys(_each(self.store.list_dir(self.path))))
+        """Yield the name of each direct member once, without asking which are folders."""
+        return filter(None, dict.fromkeys(_iterate(self.store.list_dir(self.path))))
 
     def children(self) -> Iterator[tuple[str, bool]]:
         for name in self.names():
@@ -56,7 +59,7 @@ class StoreListing:
 
     def walk(self) -> Iterator[Entry]:
         prefix = self.path and f"{self.path}/"
-        for key in _each(self.store.list_prefix(prefix)):
+        for key in _iterate(self.store.list_prefix(prefix)):
             if not key.endswith("/"):
                 yield Entry(key.removeprefix(prefix), None, "")
 
@@ -66,12 +69,15 @@ class StoreListing:
 
 @functools.lru_cache(maxsize=2)
 def _member_sizes(path: Path, stamp: tuple[int, int]) -> dict[str, int]:
-    """Remembered while the stamp holds, as opening a zip file reads its whole directory."""
+    """Return the size of each member of a zip file.
+
+    The result is cached while the stamp holds, as opening the file reads its whole directory.
+    """
     with zipfile.ZipFile(path) as archive:
         return {member.filename: member.file_size for member in archive.infolist()}
 
 
-def _each(keys: AsyncIterator[str]) -> Iterator[str]:
+def _iterate(keys: AsyncIterator[str]) -> Iterator[str]:
     async def some() -> list[str]:
         batch: list[str] = []
         while len(batch) < 1000 and (key := await anext(keys, None)) is not None:

@@ -1,4 +1,4 @@
-"""Where the chunks of a Zarr array lie, for an array whose chunks are bare gpuzarr streams."""
+"""Works out where the chunks of a Zarr array lie, if they are bare gpuzarr streams."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class ChunkLayout:
 
     @classmethod
     def of(cls, metadata: Any) -> ChunkLayout | None:
-        """From a Zarr array's `metadata`. None if the array has to be read through Zarr.
+        """Return the layout in a Zarr array's `metadata`, or None if only Zarr can read it.
 
         That is so if it has any other codec or filter, or an unusual grid, keys or shard index.
         """
@@ -82,7 +82,7 @@ class ChunkLayout:
     def of_codecs(
         cls, codecs: Sequence[Any], objects: Shape, dtype: DType, fill_value: Any, order: str = "C"
     ) -> ChunkLayout | None:
-        """The same without the keys, from Zarr's codecs and the shape of an object.
+        """Return a layout without keys, from Zarr's codecs and the shape of an object.
 
         For format 2, the one codec is anything with its `compressor` and `filters`.
         """
@@ -110,7 +110,7 @@ class ChunkLayout:
 
     @cached_property
     def chunk_bytes(self) -> int:
-        """Decoded."""
+        """The size of one chunk when it is decoded."""
         return math.prod(self.chunks) * self.dtype.itemsize
 
     @cached_property
@@ -124,23 +124,23 @@ class ChunkLayout:
         return tuple(size // step for size, step in zip(objects, self.chunks, strict=True))
 
     def key(self, position: Iterable[int]) -> str:
-        """Of the object at that position in the grid of objects."""
+        """Return the key of the object at that position in the grid of objects."""
         return self.separator.join(filter(None, [self.prefix, *map(str, position)])) or "0"
 
     def number(self, position: Sequence[int]) -> int:
-        """Of the chunk at that position in its object."""
+        """Return the number of the chunk at that position in its object."""
         number = 0
         for index, count in zip(position, self.shard_grid, strict=True):
             number = number * count + index
         return number
 
     def count_parts(self, ranges: Ranges) -> int:
-        """How many chunks a region touches, if it is not empty."""
+        """Return how many chunks a region touches. The region must not be empty."""
         axes = zip(ranges, self.chunks, strict=True)
         return math.prod(min(axis[-1] // n - axis[0] // n + 1, len(axis)) for axis, n in axes)
 
     def parts(self, ranges: Ranges) -> Iterator[Part]:
-        """Of each chunk that a region of the array touches, an object at a time."""
+        """Give the part of each chunk that a region of the array touches, object by object."""
         axes = []
         for positions, step, count in zip(ranges, self.chunks, self.shard_grid, strict=True):
             by_object: dict[int, list[_Cut]] = {}
@@ -153,7 +153,7 @@ class ChunkLayout:
             yield from self._combined(self.key(position), cuts)
 
     def parts_of_object(self, key: str, ranges: Ranges) -> Iterator[Part]:
-        """Of each chunk that a region of one object touches."""
+        """Give the part of each chunk that a region of one object touches."""
         axes = zip(ranges, self.chunks, strict=True)
         return self._combined(key, [list(_cuts(positions, step)) for positions, step in axes])
 
@@ -175,7 +175,7 @@ class ChunkLayout:
 
 
 def settings_of(codec: Any, layout: ChunkLayout) -> Settings:
-    """The settings that chunks are encoded with, for the codec that gave the layout."""
+    """Return the settings that chunks are encoded with, for the codec that gave the layout."""
     settings = codec_settings(_configuration(codec) or {})
     settings.require_bound(element_of(layout.dtype), CODEC_BOUNDS)
     return settings if _is_format_2(codec) else settings.with_fill_value(layout.fill[()])

@@ -30,11 +30,11 @@ class FetchedRegion:
         return self.batch.stored
 
     def moved_to(self, stored: Array) -> FetchedRegion:
-        """The same region, to be decoded from a copy of `stored`, such as one on a GPU."""
+        """Return this region, to be decoded from a copy of `stored`, such as one on a GPU."""
         return replace(self, batch=replace(self.batch, stored=stored))
 
     def decode(self, backend: Backend, out: Array | None = None) -> Array:
-        """The region's values, in `out` or in a new array in the back end's memory.
+        """Decode the region into `out`, or into a new array in the back end's memory.
 
         The buffer of `stored` is free for other use when this returns.
         """
@@ -54,7 +54,10 @@ class ChunkedArray:
 
     @classmethod
     def of(cls, array: Any, folder: Listing | None = None) -> ChunkedArray | None:
-        """For a `zarr.Array`, read from `folder` if given. None if only Zarr can read it."""
+        """Wrap a `zarr.Array`, to be read from `folder` if that is given.
+
+        Return None if only Zarr can read it.
+        """
         if (layout := ChunkLayout.of(array.metadata)) is None:
             return None
         objects = objects_in_folder(folder) if folder else objects_in_store(array.store, array.path)

@@ -25,7 +25,7 @@ _LEAST_SAVED_BYTES = 256 << 10
 
 
 def new_array(backend: Backend, shape: Shape, dtype: DType) -> Array:
-    """An array in the back end's memory. On a GPU its byte order is native."""
+    """Allocate an array in the back end's memory. On a GPU its byte order is native."""
     if isinstance(backend, CpuBackend):
         return np.empty(shape, dtype)
     with backend.current():
@@ -59,7 +59,7 @@ def decode_batch(backend: Backend, batch: Batch, targets: Sequence[Array]) -> No
 
 
 def is_thin(layout: ChunkLayout, ranges: Ranges) -> bool:
-    """Whether so little of a chunk is wanted that it pays to decode only the tiles of that."""
+    """Return whether so little of a chunk is wanted that it pays to decode only those tiles."""
     wanted = math.prod(map(len, ranges)) * layout.dtype.itemsize
     return layout.chunk_bytes - 2 * wanted >= _LEAST_SAVED_BYTES
 

@@ -21,7 +21,7 @@ from gpuzarr.format.settings import Settings, check_settings
 
 @dataclass(frozen=True)
 class ChunkEncoder:
-    """Gives the streams that the array's codec would."""
+    """Encodes an array's chunks on a GPU, into the streams that the array's codec would give."""
 
     backend: SelfTestedBackend
     layout: ChunkLayout
@@ -33,7 +33,7 @@ class ChunkEncoder:
     """The array's, which warns only once however many writes it has."""
 
     def encode(self, chunks: Sequence[Array]) -> list[Array | None]:
-        """Each chunk's stream in host memory, or None for one that is left out as empty."""
+        """Return each chunk's stream in host memory, or None if it is left out as empty."""
         streams = self._encode(chunks)
         for chunk, stream in zip(chunks, streams, strict=True):
             if stream is not None:

@@ -108,7 +108,7 @@ def locate(objects: Objects, layout: ChunkLayout, parts: Sequence[Part]) -> list
 
 
 def chunk_spans(objects: Objects, layout: ChunkLayout, parts: Sequence[Part]) -> list[Span | None]:
-    """Where each part's chunk is stored. None if its shard is missing, or leaves it out."""
+    """Return where each part's chunk is stored, or None if no shard has it."""
     if layout.shards is None:
         return [Span(part.key) for part in parts]
     keys, size = list({part.key: None for part in parts}), index_bytes(math.prod(layout.shard_grid))
@@ -132,7 +132,7 @@ def chunk_spans(objects: Objects, layout: ChunkLayout, parts: Sequence[Part]) ->
 
 
 def parse_index(location: str, key: str, stored: Array, size: int) -> Array:
-    """The offset and the length of each chunk, from a shard's index, which has `size` bytes."""
+    """Return each chunk's offset and length, from a shard's index of `size` bytes."""
     content = stored.tobytes()
     checksum = int.from_bytes(content[-4:], "little")
     if len(content) != size or google_crc32c.value(content[:-4]) != checksum:
@@ -155,14 +155,14 @@ def parse_stream(
 
 
 def damaged_shard(location: str, key: str, fault: str) -> CorruptStreamError:
-    """The error that names a shard."""
+    """Return the error for a damaged shard, with the shard's name in it."""
     return CorruptStreamError(f"the shard {join(location, key)}: {fault}")
 
 
 def damaged_chunk(
     location: str, layout: ChunkLayout, part: Part, fault: Exception
 ) -> CorruptStreamError:
-    """The error that names a chunk."""
+    """Return the error for a damaged chunk, with the chunk's name in it."""
     which = "the chunk" if layout.shards is None else f"chunk {part.number} of the shard"
     return CorruptStreamError(f"{which} {join(location, part.key)}: {fault}")
 

@@ -38,14 +38,14 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class GpuRead:
-    """Reads into an array on a GPU."""
+    """One of Zarr's reads into an array on a GPU."""
 
     backend: SelfTestedBackend
     objects: Objects
     layout: ChunkLayout
 
     def run(self, requests: Sequence[Request], out: Array) -> None:
-        """The GPU has finished when this returns."""
+        """Fetch and decode what the requests ask for. The GPU has finished on return."""
         reader = BatchReader(self.objects, self.layout)
         with self.backend.current():
             if all(_is_basic(request) for request in requests):
@@ -72,7 +72,7 @@ class GpuRead:
 
 @dataclass(frozen=True)
 class GpuWrite:
-    """Writes from an array on a GPU, and leaves the objects that Zarr would leave."""
+    """One of Zarr's writes from an array on a GPU. It leaves the objects that Zarr would."""
 
     encoder: ChunkEncoder
     objects: StoreObjects
@@ -82,7 +82,7 @@ class GpuWrite:
     """The class of Zarr's buffers that the store keeps."""
 
     def run(self, requests: Sequence[Request], values: Array) -> None:
-        """Values of no axes go to every position."""
+        """Encode and store the values as requested. A scalar goes to every position."""
         # They come from another thread, whose CUDA stream may still be making them.
         wait_for(values)
         with self.encoder.backend.current():

@@ -25,7 +25,7 @@ _READS_AT_ONCE = 64
 
 
 def find_kvikio() -> Any | None:
-    """The module `kvikio`, if it is installed and is to be used.
+    """Return the module `kvikio` if it is installed and is to be used, or else None.
 
     Where it finds no GPUDirect Storage, it reads through host memory, as gpuzarr does by itself.
     It is then used only if that compatibility mode was asked for.

@@ -49,7 +49,7 @@ class BatchReader:
     threads: int | None = None
 
     def read_on_cpu(self, jobs: Iterable[Job], count: int) -> None:
-        """Each thread fetches and decodes a batch at a time. There are `count` jobs."""
+        """Do `count` jobs on the CPU. Each thread fetches and decodes a batch at a time."""
         threads, chunk_bytes = self.threads or usable_cores(), self.layout.chunk_bytes
         most = _FILE_BATCH_BYTES if isinstance(self.objects, LocalObjects) else _STORE_BATCH_BYTES
         size = self._chunks_in(min(max(count * chunk_bytes // threads, _LEAST_BATCH_BYTES), most))
@@ -65,7 +65,9 @@ class BatchReader:
         _in_threads(read, batched(jobs, size), workers)
 
     def read_on_gpu(self, backend: Any, jobs: Iterable[Job]) -> None:
-        """Threads fetch each batch while the one before it is decoded, on the current stream.
+        """Do the jobs on a GPU, on the current CUDA stream.
+
+        Threads fetch each batch while the one before it is decoded.
 
         The GPU has finished when this returns.
         """
@@ -114,7 +116,7 @@ class BatchReader:
 
 
 def batched(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
-    """Lists of that many items, and a last one with the rest."""
+    """Yield the items in lists of the given length. The last list has the rest."""
     rest = iter(items)
     while batch := list(itertools.islice(rest, size)):
         yield batch

@@ -25,14 +25,17 @@ class Box(NamedTuple):
 
 
 def basic_region(layout: ChunkLayout, selection: tuple[Any, ...]) -> Region | None:
-    """The selection in one object, if it has only integers and slices."""
+    """Return a selection in one object as a region, if it has only integers and slices."""
     if all(isinstance(item, slice | int | np.integer) for item in selection):
         return check_region(selection, layout.shards or layout.chunks)
     return None
 
 
 def box_of(layout: ChunkLayout, key: str, selection: tuple[Any, ...]) -> Box:
-    """For any selection that Zarr makes in one object: basic, orthogonal, or a list of points."""
+    """Return the box of chunks around a selection in one object.
+
+    The selection may be any that Zarr makes: basic, orthogonal, or a list of points.
+    """
     axes = [
         _box_axis(item, step, count)
         for item, step, count in zip(selection, layout.chunks, layout.shard_grid, strict=True)
@@ -53,7 +56,7 @@ def box_of(layout: ChunkLayout, key: str, selection: tuple[Any, ...]) -> Box:
 
 
 def box_bytes(layout: ChunkLayout, box: Box) -> int:
-    """The memory that a box takes."""
+    """Return how much memory a box takes."""
     return math.prod(box.shape) * layout.dtype.itemsize
 
 

@@ -18,7 +18,7 @@ from gpuzarr.storage.shards import index_bytes
 
 
 def stored_chunks(objects: HeldObjects, layout: ChunkLayout, key: str) -> dict[int, Array | None]:
-    """The streams in a shard, by their numbers. A shard that is not there has none."""
+    """Return the streams in a shard by their numbers. A shard that is absent has none."""
     if (content := objects.contents.get(key)) is None:
         return {}
     parts = [Part(key, number, (), ()) for number in range(math.prod(layout.shard_grid))]
@@ -34,7 +34,7 @@ def stored_chunks(objects: HeldObjects, layout: ChunkLayout, key: str) -> dict[i
 def build_shard(
     layout: ChunkLayout, chunks: Mapping[int, Array | None], order: str
 ) -> bytes | None:
-    """The shard that holds those streams, or None if there are none."""
+    """Return the shard that holds those streams, or None if there are none."""
     count = math.prod(layout.shard_grid)
     entries = np.full((count, 2), ABSENT, "<u8")
     offset, streams = index_bytes(count) if layout.index_is_first else 0, []

@@ -25,7 +25,9 @@ _VALUES_AN_INDEX_BYTE = 1024
 def read_tiles(
     objects: Objects, layout: ChunkLayout, backend: Backend, part: Part, target: Array
 ) -> bool:
-    """Fill the target, and say so. If not, the caller has to read the whole chunk.
+    """Fill the target from some tiles of a chunk, and return whether that was possible.
+
+    If not, the caller has to read the whole chunk.
 
     That is so if the part needs over half of the tiles, or if the chunk is missing or damaged.
     """

@@ -1,4 +1,4 @@
-"""Attributes as JSON, and the conventions by which xarray keeps a mask in them."""
+"""Converts attributes to JSON, and follows the conventions by which xarray keeps a mask in them."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _ROUNDING_MARKS = (
 
 
 def as_text(value: str | bytes) -> str:
-    """Old files hold Latin-1 where they should hold UTF-8."""
+    """Decode text as UTF-8, or else as Latin-1, which old files hold in its place."""
     encoded = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
     try:
         return encoded.decode()
@@ -39,7 +39,7 @@ def as_text(value: str | bytes) -> str:
 
 
 def json_attributes(attributes: Mapping[Any, Any], source: Source, path: str) -> dict[str, Any]:
-    """Those that JSON can hold. The source takes note of the others."""
+    """Return the attributes that JSON can hold, and note the others in the source."""
     converted = {}
     for key, value in attributes.items():
         try:
@@ -95,7 +95,10 @@ def as_json(value: Any) -> Any:
 
 
 def with_encoded_fill(attributes: dict[str, Any], dtype: DType) -> dict[str, Any]:
-    """With `_FillValue` as xarray wants it in format 3: a float's eight bytes, in base64."""
+    """Return the attributes with `_FillValue` as xarray wants it in Zarr format 3.
+
+    For a float, that is its eight bytes in base64.
+    """
     if FILL not in attributes:
         return attributes
     encoded = dict(attributes)
@@ -119,18 +122,18 @@ def _encoded(value: float) -> str:
 
 
 def mask_for(attributes: Mapping[str, Any], dtype: DType) -> complex | None:
-    """`_FillValue` for any type of number. A complex one's is a list of its parts."""
+    """Return `_FillValue` for any type of number, or None. A complex one is stored as two parts."""
     parts = list(numbers_in(attributes, FILL))[:2] if is_element(dtype) else []
     return None if not parts else complex(*parts) if dtype.kind == "c" else parts[0]
 
 
 def mask_value(attributes: Mapping[str, Any]) -> float | None:
-    """`_FillValue`, in whichever form it has."""
+    """Return `_FillValue` as a number, in whichever form it is stored, or None."""
     return next(numbers_in(attributes, FILL), None)
 
 
 def numbers_in(attributes: Mapping[str, Any], name: str) -> Iterator[float]:
-    """The numbers of an attribute, be it one, a list, text or base64. Integers stay integers."""
+    """Yield an attribute's numbers, be it one, a list, text or base64. Integers stay integers."""
     entry = attributes.get(name, [])
     for value in entry if isinstance(entry, list) else [entry]:
         try:
@@ -147,5 +150,5 @@ def _decoded(value: Any) -> tuple[float, ...]:
 
 
 def rounding_mark(attributes: Mapping[str, Any]) -> str | None:
-    """The attribute by which NetCDF says that it has rounded a variable."""
+    """Return the name of the attribute that says that a variable was rounded, if it has one."""
     return next((name for name in attributes if name.startswith(_ROUNDING_MARKS)), None)

@@ -1,4 +1,4 @@
-"""NetCDF's char variables as arrays of strings, which is how xarray reads and stores them."""
+"""Reads NetCDF's char variables as arrays of strings, which is how xarray reads and stores them."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ _UTF8 = ("utf-8", "utf8", "ascii")
 
 @dataclass(frozen=True)
 class _JoiningReader:
+    """Reads an array of characters as strings, without its last axis."""
+
     characters: Reader
     length: int
     is_text: bool

@@ -18,7 +18,7 @@ from gpuzarr.sources.core.protocol import Reader, RunReader, Scratch, SourceArra
 
 
 def parts_with(starts: Any, rows: slice) -> Iterator[tuple[int, slice, slice]]:
-    """Each part that has some of the rows, with those in its own numbering and among `rows`.
+    """Yield each part that has some of the rows, and their places in it and among `rows`.
 
     `starts` has each part's first row, and then the end.
     """
@@ -41,6 +41,8 @@ def _run_bytes(reader: Reader, shape: Shape) -> int:
 
 @dataclass(frozen=True)
 class JoinedReader:
+    """Reads arrays as one, joined along the first axis. Each part's values are cast to `dtype`."""
+
     parts: tuple[Reader, ...]
     starts: tuple[int, ...]
     dtype: DType
@@ -62,6 +64,8 @@ class JoinedReader:
 
 @dataclass(frozen=True)
 class ColumnsReader:
+    """Reads arrays of one axis as the columns of one array."""
+
     columns: tuple[Reader, ...]
     dtype: DType
 
@@ -84,7 +88,7 @@ class WidenedReader:
     order: str
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
-        """The values of a region."""
+        """Return a region's values as 64-bit integers."""
         narrow = self.bytes_reader.read((*region, slice(0, self.width)))
         wide = np.zeros((*narrow.shape[:-1], 8), np.uint8)
         wide[..., : self.width] = narrow if self.order == "<" else narrow[..., ::-1]
@@ -92,7 +96,7 @@ class WidenedReader:
 
 
 def joined(parts: Sequence[SourceArray]) -> SourceArray:
-    """Along the first axis. All else is as the first part that has rows has it."""
+    """Join arrays along the first axis. The first that has rows gives the type and attributes."""
     parts = [part for part in parts if part.shape[0]] or parts[:1]
     first = parts[0]
     if len(parts) == 1:

@@ -15,7 +15,7 @@ _MAX_BYTES = 255
 
 
 def safe_name(name: str) -> str:
-    """Percent-encodes what has to change, and nothing else."""
+    """Return the name with whatever is unsafe percent-encoded, and shortened if it is too long."""
     if name.lower() in _RESERVED:
         return name.replace(".", "%2E")
     safe = _UNSAFE.sub(lambda found: quote(found[0], safe="", errors="surrogatepass"), name)

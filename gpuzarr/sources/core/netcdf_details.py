@@ -58,8 +58,8 @@ def describe_attribute(name: str, kind: str, value: Any) -> dict[str, Any]:
     elif name == FILL and not kind.startswith(USER_TYPE):
         parts = [np.asarray(value, f"<{kind}").tobytes()]
     described = {"name": name, "type": kind}
-    return described if parts is None else {**described, "bytes": [_text(p) for p in parts]}
+    return described if parts is None else {**described, "bytes": [_base64(p) for p in parts]}
 
 
-def _text(content: bytes) -> str:
+def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()

@@ -1,4 +1,4 @@
-"""What the pipeline needs to know of a source, and how it reads one."""
+"""Defines `Source` and `SourceArray`, which describe a source, and the protocols to read one."""
 
 from __future__ import annotations
 
@@ -28,18 +28,18 @@ Scratch = np.ndarray[Any, np.dtype[np.uint8]] | None
 
 
 class Reader(Protocol):
-    """Travels to the workers, so it pickles, and holds no open file."""
+    """Reads regions of one array. It is sent to workers, so it pickles and holds no open file."""
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
-        """The values, which may lie in `scratch`, if that is given and large enough for them."""
+        """Return a region's values. They may lie in `scratch`, if that is large enough."""
 
 
 @runtime_checkable
 class RunReader(Reader, Protocol):
-    """One that takes values from files as they lie, and so may be asked for small regions."""
+    """A reader that takes values from files as they lie, and so suits small regions."""
 
     def run_bytes(self, shape: Shape) -> int:
-        """How much of a region of that shape lies in one piece. Zero if requests are dear."""
+        """Return how many bytes of such a region are contiguous, or 0 if requests are slow."""
 
 
 class Inventory(Protocol):
@@ -50,16 +50,18 @@ class Inventory(Protocol):
 
     @property
     def required(self) -> RangeSet:
-        """Those that are known to have been written."""
+        """The pieces that are known to have been written."""
 
     def parts(self) -> Sequence[str]:
-        """Splits the listing, so that workers can share it."""
+        """Return the parts into which the listing splits, so that workers can share it."""
 
     def listing(self, part: str) -> Iterator[tuple[int | None, Entry]]:
-        """Each piece's number, or None for an object that is no piece."""
+        """Yield each object in a part, after its piece's number, or None if it is no piece."""
 
 
 class Origin(enum.Enum):
+    """Where an array's values come from, which decides how a change to them is noticed."""
+
     STAMPED = enum.auto()
     """Files or objects, whose stamps show whether they have changed."""
     UNSTAMPED = enum.auto()
@@ -70,6 +72,8 @@ class Origin(enum.Enum):
 
 @dataclass(frozen=True)
 class SourceArray:
+    """Describes one array of a source, and holds the reader of its values."""
+
     path: str
     """Empty if the source is this one array."""
     shape: Shape
@@ -102,18 +106,18 @@ class SourceArray:
 
     @property
     def codec_settings(self) -> Mapping[str, Any]:
-        """Those of gpuzarr's codec, if it is stored with that."""
+        """The settings of gpuzarr's codec, which are empty unless it is stored with that."""
         return {}
 
     @property
     def has_named_axes(self) -> bool:
-        """Whether xarray can open it."""
+        """Whether every axis has a name, as xarray needs."""
         return self.dimension_names is not None and None not in self.dimension_names
 
 
 @dataclass
 class Source:
-    """A hierarchy, or one array. Its reader fills it in."""
+    """Describes what a job reads: a hierarchy, or one array. A format's `add` fills it in."""
 
     name: str
     arrays: list[SourceArray] = field(default_factory=list)
@@ -148,6 +152,7 @@ class Source:
 
     @property
     def places(self) -> list[str]:
+        """The location of every file and folder that it reads, which no target may overlap."""
         return [*self.folders, *(file.location for file in self.files)]
 
     @property
@@ -156,7 +161,7 @@ class Source:
         return not (self.arrays or self.details or any(self.groups) or self.groups.get(""))
 
     def label(self, path: str) -> str:
-        """For messages."""
+        """Return what to call the node at `path` in a message."""
         return f"{path} in {self.name}" if path else self.name
 
     def leave_out(self, what: str, reason: str) -> None:
@@ -166,7 +171,10 @@ class Source:
         self.not_held.append(note)
 
     def path_for(self, parent: str, name: str) -> str:
-        """The path of a new member, which cannot lead out of a store or pass for its metadata."""
+        """Reserve and return the path of a new member of the group at `parent`.
+
+        The path cannot lead out of a store, or pass for its metadata.
+        """
         safe = safe_name(name)
         path = join(parent, safe)
         check_depth(self.name, path.count("/"))
@@ -179,13 +187,16 @@ class Source:
 
 
 def aligned_bytes(count: int) -> Array:
-    """At the start of a page. On AMD's cores, a read to just past that is far slower."""
+    """Allocate bytes that begin at the start of a page.
+
+    On AMD's cores, a read to just past the start of a page is far slower.
+    """
     memory = np.empty(count + _PAGE_BYTES, np.uint8)
     return memory[-memory.ctypes.data % _PAGE_BYTES :][:count]
 
 
 def carve(scratch: Scratch, shape: Shape, dtype: DType) -> Array:
-    """An empty array, in the scratch memory if it fits."""
+    """Return an uninitialised array, which lies in the scratch memory if it fits there."""
     nbytes = math.prod(shape) * dtype.itemsize
     if scratch is None or nbytes > scratch.size or dtype.hasobject:
         return np.empty(shape, dtype)
@@ -193,7 +204,7 @@ def carve(scratch: Scratch, shape: Shape, dtype: DType) -> Array:
 
 
 def fill_of(value: Any, dtype: DType) -> Array:
-    """A fill value as an array of no axes."""
+    """Return a fill value as an array of no axes. None gives zero, or empty bytes."""
     filled = np.zeros((), dtype)
     if value is not None or dtype.kind == "O":
         filled[()] = b"" if value is None else value

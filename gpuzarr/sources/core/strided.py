@@ -16,7 +16,7 @@ from gpuzarr.sources.core.protocol import Scratch, aligned_bytes, carve
 from gpuzarr.storage.locations import File
 
 # What is read with its gaps, and then copied into place, is read this many requests' worth at once.
-_DETOUR_REQUESTS = 16
+_BUFFERED_REQUESTS = 16
 
 
 def c_strides(shape: Shape, itemsize: int) -> Shape:
@@ -25,6 +25,8 @@ def c_strides(shape: Shape, itemsize: int) -> Shape:
 
 @dataclass(frozen=True)
 class StridedReader:
+    """Reads an array whose values lie in a file at an offset, with a fixed stride for each axis."""
+
     file: File
     offset: int
     dtype: DType
@@ -36,6 +38,7 @@ class StridedReader:
     def contiguous(
         cls, file: File, offset: int, shape: Shape, dtype: DType, fortran_order: bool = False
     ) -> StridedReader:
+        """Make the reader of an array that has no gaps between its values."""
         strides = c_strides(shape[::-1] if fortran_order else shape, dtype.itemsize)
         return cls(file, offset, dtype, strides, fortran_order)
 
@@ -59,6 +62,7 @@ class StridedReader:
         return run
 
     def read_into(self, region: Region, out: Array) -> None:
+        """Read a region into `out`, which need not be contiguous."""
         if self.fortran_order:
             region, out = region[::-1], out.T
         if out.size == 0:
@@ -69,9 +73,9 @@ class StridedReader:
             if extent == part.nbytes and part.flags.c_contiguous:
                 direct.append((offset, part.reshape(-1).view(np.uint8).data))
                 continue
-            detour = aligned_bytes(extent)
-            self.file.folder.read_into(self.file.name, [(offset, detour.data)])
-            part[...] = np.ndarray(part.shape, self.dtype, detour, 0, self.strides[-part.ndim :])
+            buffer = aligned_bytes(extent)
+            self.file.folder.read_into(self.file.name, [(offset, buffer.data)])
+            part[...] = np.ndarray(part.shape, self.dtype, buffer, 0, self.strides[-part.ndim :])
         if direct:
             self.file.folder.read_into(self.file.name, direct)
 
@@ -84,7 +88,7 @@ class StridedReader:
             yield offset, out, extent
             return
         request_bytes = self.file.folder.request_bytes
-        rows = _DETOUR_REQUESTS * request_bytes // max(strides[0], 1)
+        rows = _BUFFERED_REQUESTS * request_bytes // max(strides[0], 1)
         if rows < 2 or strides[0] - row_extent > request_bytes:
             for row in range(len(out)):
                 yield from self._requests(offset + row * strides[0], out[row, ...])

@@ -1,4 +1,4 @@
-"""Classic NetCDF: CDF-1, CDF-2 and CDF-5.
+"""Reads classic NetCDF files: CDF-1, CDF-2 and CDF-5.
 
 The header is parsed here because the C library reads a truncated file as zeros, cannot read S3,
 and serves one thread. The values are plain big-endian arrays.
@@ -37,6 +37,8 @@ DEFAULT_FLOAT_FILL = 15 * 2.0**119
 
 
 class _Variable(NamedTuple):
+    """One variable, as the header describes it."""
+
     name: str
     dimensions: list[tuple[str, int]]
     """Name and length. A length of 0 marks the record dimension."""
@@ -50,13 +52,13 @@ class _Variable(NamedTuple):
 
     @property
     def slab_bytes(self) -> int:
-        """Of one record, or of it all if it has none."""
+        """The size of one record, or of the whole variable if it has no records."""
         lengths = [length for _, length in self.dimensions[self.has_records :]]
         return math.prod(lengths) * self.dtype.itemsize
 
 
 class _Header:
-    """Checks each count against the file's size before it allocates."""
+    """Parses a file's header, and checks each count against the file's size before it allocates."""
 
     def __init__(self, label: str, stream: BinaryIO, size: int) -> None:
         self._label, self._stream, self._size = label, stream, size
@@ -124,6 +126,7 @@ class _Header:
 
 
 def add_netcdf3(source: Source, file: File) -> None:
+    """Add a classic NetCDF file's variables and attributes. A truncated file raises JobError."""
     size = file.size
     with file.open() as stream:
         try:

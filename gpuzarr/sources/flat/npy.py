@@ -1,4 +1,4 @@
-"""NumPy's .npy files."""
+"""Reads NumPy's .npy files, and writes their header."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _MAX_HEADER_BYTES = 1 << 20
 
 
 def add_npy(source: Source, file: File) -> None:
+    """Add a .npy file's one array, after checking that the file has exactly its size."""
     with file.open() as stream:
         try:
             shape, fortran_order, dtype = _read_header(stream)
@@ -44,7 +45,10 @@ def add_npy(source: Source, file: File) -> None:
 
 
 def header_for(shape: Shape, dtype: DType) -> bytes:
-    """Of version 2, in C order. NumPy's own writer of it fails on names beyond Latin-1."""
+    """Return a .npy header of version 2, for an array in C order.
+
+    NumPy's own writer of that version fails on names beyond Latin-1.
+    """
     fields = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
     start, text = MAGIC + b"\2\0", ascii(fields).encode()
     padding = -(len(start) + len(_sized(text)) + 1) % _ALIGNMENT
@@ -52,7 +56,10 @@ def header_for(shape: Shape, dtype: DType) -> bytes:
 
 
 def _read_header(stream: BinaryIO) -> tuple[Any, ...]:
-    """As version 2. NumPy has no public reader for 3, and checks a size only after reading."""
+    """Return the shape, the order and the type from a header of any version.
+
+    It is parsed as version 2, as NumPy has no public reader for 3, and checks a size too late.
+    """
     major, _ = np.lib.format.read_magic(stream)
     size = int.from_bytes(stream.read(2 if major == 1 else 4), "little")
     if size > _MAX_HEADER_BYTES:

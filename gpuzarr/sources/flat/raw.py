@@ -1,4 +1,4 @@
-"""Files with no header, in C order."""
+"""Reads files with no header, whose shape and type the user gives. The values are in C order."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from gpuzarr.storage.locations import File
 
 
 def check_raw(shape: Any, dtype: Any) -> tuple[Shape, DType] | None:
+    """Return the user's shape and dtype in checked form, or None if neither is given."""
     if shape is None and dtype is None:
         return None
     if shape is None or dtype is None:
@@ -38,6 +39,7 @@ def check_raw(shape: Any, dtype: Any) -> tuple[Shape, DType] | None:
 
 
 def add_raw(source: Source, file: File, shape: Shape, dtype: DType) -> None:
+    """Add a raw file's one array, after checking that the file has exactly its size."""
     count, held = math.prod(shape), file.size
     if held != count * dtype.itemsize:
         remedy = "check both, and that the file is whole and has no header"

@@ -38,6 +38,8 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @dataclass(frozen=True)
 class Hdf5Reader:
+    """Reads any dataset through h5py, whose lock lets one thread work at a time."""
+
     file: File
     name: str | bytes
     dtype: DType
@@ -84,6 +86,8 @@ def selection(dataset: Any, region: Region) -> tuple[Any, Any]:
 
 @dataclass(frozen=True)
 class _VirtualReader(Hdf5Reader):
+    """Reads a virtual dataset, and fails if a source is missing, which HDF5 would not."""
+
     mappings: tuple[tuple[Region, Link], ...]
     """Each source, and a box around the values that it gives."""
 
@@ -113,7 +117,7 @@ class _VirtualReader(Hdf5Reader):
         return values
 
     def _halves(self, region: Region) -> list[Region]:
-        """If it has too many sources, and a cut leaves a part with fewer."""
+        """Cut a region that has too many sources, if that leaves a part with fewer."""
         count, shape = len(self._links(region)), shape_of(region)
         for axis, length in enumerate(shape) if count > _MAX_OPEN_SOURCES else ():
             halves = list(cut(region, (*shape[:axis], -(-length // 2), *shape[axis + 1 :])))
@@ -134,6 +138,8 @@ def _mappings(home: File, dataset: Any) -> Iterator[tuple[Region, Link]]:
 
 @dataclass(frozen=True)
 class Hdf5Inventory:
+    """Lists the chunks of a dataset that have been written."""
+
     file: File
     name: str | bytes
     pieces: RegularGrid
@@ -188,6 +194,7 @@ def _is_plain(dataset: Any) -> bool:
 def inventory_for(
     file: File, name: str | bytes, dataset: Any, shape: Shape
 ) -> Hdf5Inventory | None:
+    """Return a dataset's inventory if it lacks some chunks and HDF5 can list them, or else None."""
     if not dataset.chunks or dtype_of(dataset.id.get_type()).shape or not can_list_chunks(dataset):
         return None
     pieces = RegularGrid(shape, dataset.chunks)

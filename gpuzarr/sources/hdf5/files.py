@@ -24,6 +24,7 @@ Link = tuple[str, str]
 
 
 def import_h5py() -> Any:
+    """Return the module h5py, with hdf5plugin's filters if those are installed."""
     h5py = import_extra("h5py", "hdf5", "HDF5 or NetCDF 4")
     with contextlib.suppress(ImportError):
         import hdf5plugin  # noqa: F401 (it registers more filters)
@@ -32,7 +33,9 @@ def import_h5py() -> Any:
 
 @contextlib.contextmanager
 def _collector_paused() -> Iterator[None]:
-    """h5py holds its lock while it waits for s3fs's thread.
+    """Switch the garbage collector off while h5py reads through a file object.
+
+    h5py holds its lock while it waits for s3fs's thread.
 
     If that thread collected an object of h5py's, such as pynbody leaves, both would wait for good.
     """
@@ -48,6 +51,7 @@ def _collector_paused() -> Iterator[None]:
 
 @contextlib.contextmanager
 def opened(file: File) -> Iterator[Any]:
+    """Open a local or remote HDF5 file for reading, and give its root group."""
     h5py = import_h5py()
     with contextlib.ExitStack() as stack:
         handle: Any = str(file.local_path)
@@ -68,13 +72,13 @@ def _open(h5py: Any, handle: Any) -> Any:
 
 
 def home_of(file: File, node: Any) -> File:
-    """The file that holds a node, which an external link may have led to."""
+    """Return the file that holds a node, which an external link may have led to."""
     is_local = file.local_path is not None
     return (is_local and file_at(folder_at(node.file.filename, "source"))) or file
 
 
 def files_of(file: File, dataset: Any) -> list[File]:
-    """Wherever its values lie."""
+    """Return every file that holds values of a dataset, be it plain, external or virtual."""
     home = home_of(file, dataset)
     if not (dataset.is_virtual or dataset.external):
         return [home]

@@ -1,4 +1,4 @@
-"""Dimensions, as HDF5's scales and labels give them, and NetCDF 4's conventions on top of those."""
+"""Finds datasets' dimensions, from HDF5's scales and labels and from NetCDF 4's conventions."""
 
 from __future__ import annotations
 
@@ -48,15 +48,19 @@ class Conventions:
                     self._lengths[scale] = max(self._lengths.get(scale, 0), length)
 
     def is_variable(self, dataset: Any) -> bool:
+        """Return whether a dataset holds values, and does not merely stand for a dimension."""
         return not (dataset.is_scale and _title(dataset).startswith(ONLY_A_DIMENSION))
 
     def is_used(self, scale: Any) -> bool:
+        """Return whether any variable has the dimension that a scale stands for."""
         return scale in self._lengths
 
     def name(self, stored_name: str) -> str:
+        """Return a variable's name as NetCDF shows it, given its name in HDF5."""
         return stored_name.removeprefix(NOT_A_COORDINATE) if self.is_netcdf else stored_name
 
     def shape(self, dataset: Any) -> Shape:
+        """Return a dataset's shape, with each unlimited dimension at its full length."""
         axes = zip(self.scales(dataset), dataset.shape, strict=True)
         return tuple(
             self._lengths[scale]
@@ -66,13 +70,14 @@ class Conventions:
         )
 
     def padding(self, dataset: Any) -> Any:
-        """What the records that a variable lacks read as, if it was written without filling."""
+        """Return what a variable's missing records read as, if it was written unfilled."""
         default = DEFAULT_FILLS.get(dataset.dtype.str[1:])
         if default is None or self.shape(dataset) == dataset.shape:
             return None
         return dataset.dtype.type(np.ravel(dataset.attrs.get(FILL, default))[0])
 
     def dimension_names(self, dataset: Any) -> tuple[str | None, ...] | None:
+        """Return the name of each axis of a dataset, or None if it has no names."""
         names = tuple(
             axis.label or (None if scale is None else as_text(scale.name).rpartition("/")[2])
             for axis, scale in zip(dataset.dims, self.scales(dataset), strict=True)
@@ -80,12 +85,12 @@ class Conventions:
         return names if any(names) or (not names and self.is_netcdf) else None
 
     def hidden_attributes(self, node: Any) -> set[str]:
-        """They hold the structure, which is carried in Zarr's own way."""
+        """Return the names of the attributes that hold the structure, which Zarr has itself."""
         of_a_scale = {"CLASS", "NAME"} if getattr(node, "is_scale", False) else set()
         return _OF_SCALES | _OF_NETCDF | of_a_scale
 
     def unwrapped(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
-        """NetCDF stores each value as a list, and its readers take a list of one as the value."""
+        """Return the attributes with each list of one as its value, as NetCDF's readers do."""
         return {
             name: value.reshape(-1)[0]
             if self.is_netcdf and isinstance(value, np.ndarray) and value.size == 1
@@ -94,11 +99,11 @@ class Conventions:
         }
 
     def length(self, scale: Any) -> int:
-        """The length of the dimension that a scale stands for."""
+        """Return the length of the dimension that a scale stands for."""
         return int(self._lengths.get(scale, scale.shape[0]))
 
     def scales(self, dataset: Any) -> list[Any]:
-        """The scale of each axis, or None for an axis that has none."""
+        """Return the scale of each axis, or None for an axis that has none."""
         if dataset.id not in self._scales_of:
             self._scales_of[dataset.id] = self._find_scales(dataset) if dataset.shape else []
         return self._scales_of[dataset.id]

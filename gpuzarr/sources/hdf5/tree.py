@@ -1,4 +1,4 @@
-"""HDF5 files, NetCDF 4 among them."""
+"""Walks an HDF5 or NetCDF 4 file, and adds its groups, datasets and links to a source."""
 
 from __future__ import annotations
 
@@ -57,7 +57,10 @@ _LOSSY_FILTERS = {
 
 
 def is_hdf5(stream: BinaryIO, size: int) -> bool:
-    """The signature is at the start, or after a user's block of 512 bytes times a power of two."""
+    """Return whether a file has HDF5's signature.
+
+    That lies at the start, or after a user block of 512 bytes times a power of two.
+    """
     offset = 0
     while offset < size:
         stream.seek(offset)
@@ -68,6 +71,8 @@ def is_hdf5(stream: BinaryIO, size: int) -> bool:
 
 
 class _Member(NamedTuple):
+    """One name in a group of an HDF5 file."""
+
     address: bytes
     """Its path in the file. Names need not be UTF-8."""
     node: Any
@@ -89,6 +94,7 @@ class _Member(NamedTuple):
 
 @contextlib.contextmanager
 def opened_source(name: str, file: File) -> Iterator[Any]:
+    """Open an HDF5 file, and turn h5py's errors into JobErrors that name the cause."""
     try:
         with opened(file) as root:
             yield root
@@ -131,7 +137,7 @@ def add_hdf5(source: Source, file: File, *, with_details: bool = False) -> None:
 
 
 def _types(node: Any) -> dict[str, str]:
-    """Of the attributes that would come back from JSON in another."""
+    """Return the types of those attributes that would come back from JSON in another type."""
     types = {}
     for name in node.attrs:
         with contextlib.suppress(OSError, TypeError):

@@ -1,4 +1,4 @@
-"""HDF5's types and values in forms that NumPy and JSON can hold, and back."""
+"""Converts HDF5's types and values to forms that NumPy and JSON can hold, and back."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sources that are Python objects: NumPy, CuPy and Dask arrays, and xarray's containers."""
+"""Adds Python objects to a source: NumPy, CuPy and Dask arrays, and xarray's containers."""
 
 from __future__ import annotations
 
@@ -33,6 +33,8 @@ from gpuzarr.storage.protocol import join
 
 @dataclass(frozen=True)
 class HeldReader:
+    """Reads values that are in this process's memory, on the host or on a GPU."""
+
     values: Array
     region: Region
     """The part of the array that the values are."""
@@ -43,14 +45,16 @@ class HeldReader:
 
 @dataclass(frozen=True)
 class DaskReader:
+    """Reads a Dask array by computing parts of it."""
+
     array: Any
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
-        """In the calling thread, for when there is no cluster."""
+        """Compute a region in the calling thread, for when there is no cluster."""
         return self.graph(region).compute(scheduler="synchronous").values
 
     def graph(self, region: Region) -> Any:
-        """Computes a reader of that region, on whichever worker then needs it."""
+        """Return a task that computes a reader of the region, on the worker that needs it."""
         import dask
 
         return dask.delayed(_computed)(self.array[region], region, self.array.dtype)  # type: ignore[attr-defined]
@@ -71,12 +75,13 @@ def _computed(values: Any, region: Region, dtype: Any) -> HeldReader:
 
 
 def _is(value: Any, module: str, *classes: str) -> bool:
-    """Without importing the module: an object of its classes means that it has been."""
+    """Return whether a value is of one of a module's classes, without importing the module."""
     loaded = sys.modules.get(module)
     return any(isinstance(value, getattr(loaded, name, ())) for name in classes)
 
 
 def add_object(source: Source, value: Any) -> None:
+    """Add an array, or xarray's DataArray, Dataset or DataTree. Other objects are refused."""
     if _is(value, "xarray", "DataArray"):
         is_nameless = value.name is None or value.name in value.coords
         value = value.to_dataset(name="data" if is_nameless else value.name)
@@ -152,7 +157,7 @@ def _add_tree(source: Source, path: str, tree: Any) -> None:
 
 
 def _add_dataset(source: Source, path: str, dataset: Any) -> None:
-    """Encoded as xarray would store it: times as numbers, packed values as integers."""
+    """Add a dataset as xarray would store it: times as numbers, packed values as integers."""
     is_lazy = not all(map(is_in_memory, dataset.variables.values()))
     for encoding in (dataset.encoding, *(v.encoding for v in dataset.variables.values())):
         _note_origin(source, encoding.get("source"), is_lazy=is_lazy)
@@ -194,7 +199,7 @@ def _prepared(source: Source, path: str, name: Any, variables: dict[Any, Any]) -
 
 
 def _lazy(variable: Any) -> Any:
-    """Encoding would load a variable that is still in its file."""
+    """Return a variable that is still in its file as a Dask array, which encoding will not load."""
     if variable.chunks is not None or is_in_memory(variable) or variable.dtype.kind not in "iufc":
         return variable
     return variable.chunk("auto")

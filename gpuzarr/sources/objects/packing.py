@@ -85,7 +85,10 @@ def _samples(variable: Any) -> Iterator[Any]:
 
 
 def checked_values(name: str, given: Any, encoded: Any) -> Any:
-    """Those of `encoded`. A Dask array is checked a block at a time, as it is computed."""
+    """Return the values of `encoded`, or raise UsageError if they do not decode to `given`.
+
+    A Dask array is checked a block at a time, as it is computed.
+    """
     if (check := _check_for(name, given, encoded)) is None:
         return encoded.data
     if given.chunks is None:

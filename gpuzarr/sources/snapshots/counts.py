@@ -1,4 +1,4 @@
-"""The particle counts of a header: what they claim, and what they become once files are joined."""
+"""Reads the particle counts in a header, and rewrites them once a snapshot's files are joined."""
 
 from __future__ import annotations
 
@@ -26,19 +26,25 @@ _IDENTITY = ("Time", "Redshift", BOX_SIZE, *FILE_COUNTS)
 
 
 def whole_numbers(header: Mapping[str, Any], name: str) -> list[int]:
-    """A count beyond 2^31 that was stored as a signed word is negative."""
+    """Return an attribute's numbers as counts.
+
+    A count beyond 2^31 that was stored as a signed word is negative, and is put right.
+    """
     numbers = [int(n) for n in numbers_in(header, name) if abs(n) < 2**64]
     return [n + _WORD if -_WORD < n < 0 else n for n in numbers]
 
 
 def file_count(header: Mapping[str, Any]) -> int:
-    """How many files the set has that a header belongs to."""
+    """Return how many files a header says that its set has."""
     stated = (count for name in FILE_COUNTS for count in whole_numbers(header, name))
     return max(next(stated, 1), 1)
 
 
 def claimed_totals(header: Mapping[str, Any]) -> list[int]:
-    """A total of 64 bits has its high word in it already."""
+    """Return how many particles of each type a header says that the whole snapshot has.
+
+    The high word is added, unless a total of 64 bits has it already.
+    """
     words = itertools.zip_longest(
         whole_numbers(header, TOTAL), whole_numbers(header, HIGH_WORD), fillvalue=0
     )
@@ -46,6 +52,7 @@ def claimed_totals(header: Mapping[str, Any]) -> list[int]:
 
 
 def check_same_snapshot(files: Sequence[File], headers: Sequence[Mapping[str, Any]]) -> None:
+    """Raise JobError if the files' headers differ in time, box or number of files."""
     for file, header in zip(files, headers, strict=True):
         for name in _IDENTITY:
             ours, theirs = headers[0].get(name), header.get(name)
@@ -91,6 +98,9 @@ def restate_counts(source: Source, held: Mapping[int, int]) -> None:
 
 
 def restate(attributes: dict[str, Any], name: str, value: int, *, always: bool = False) -> None:
-    """In the form that it had: SWIFT stores each number as a list of one."""
+    """Set an attribute that exists, or any if `always`, in the form that it had.
+
+    SWIFT stores each number as a list of one.
+    """
     if always or name in attributes:
         attributes[name] = [value] if isinstance(attributes.get(name), list) else value

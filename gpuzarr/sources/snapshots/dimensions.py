@@ -12,7 +12,7 @@ _VECTOR = "component"
 
 
 def with_named_axes(source: Source) -> list[SourceArray]:
-    """The source's arrays. If it is a snapshot or a catalogue, each has names for its axes."""
+    """Return the source's arrays, with named axes if it is a snapshot or a catalogue."""
     names = added_names(source)
     return [
         replace(
@@ -28,7 +28,10 @@ def with_named_axes(source: Source) -> list[SourceArray]:
 
 
 def added_names(source: Source) -> dict[str, tuple[str, ...]]:
-    """The names that gpuzarr would give, by path. In a group, a name stands for one length."""
+    """Return the names that gpuzarr would give to each array's axes, by path.
+
+    Within a group, a name stands for one length.
+    """
     header = source.groups.get(layout.HEADER, {})
     is_grids = all(name in source.groups for name in layout.NYX_GROUPS)
     has_particles = header and (counts.IN_FILE in header or layout.has_particles(source))

@@ -13,7 +13,7 @@ from gpuzarr.storage.protocol import Folder
 
 _HDF5_SUFFIXES = ("", ".hdf5", ".h5")
 # A folder of very many files of no known kind is something else, such as Zarr's chunks.
-_MOST_STRANGERS = 1000
+_MOST_UNKNOWN_FILES = 1000
 
 
 def add_from_folder(
@@ -47,7 +47,7 @@ def _add_first(
     is_whole_folder: bool,
 ) -> bool:
     own: set[str] = set()
-    strangers: list[str] = []
+    unknown: list[str] = []
     failure: JobError | None = None
     for name in (name for name in names if name not in own):
         file = File(folder, name)
@@ -56,8 +56,8 @@ def _add_first(
         except JobError as error:  # if it is one of a set, that will fail on it too
             found, failure = None, failure or error
         if found is None:
-            strangers.append(name)
-            if len(strangers) > _MOST_STRANGERS:
+            unknown.append(name)
+            if len(unknown) > _MOST_UNKNOWN_FILES:
                 break
         elif source.files:
             raise UsageError(
@@ -66,10 +66,10 @@ def _add_first(
             )
         else:
             add_set(source, found, file)
-            own = _claimed(source, name, names)
+            own = _files_accounted_for(source, name, names)
     if failure and not source.files:
         raise failure
-    for name in strangers if source.files and is_whole_folder else ():
+    for name in unknown if source.files and is_whole_folder else ():
         if name not in own:
             sets.note_stranger(source, File(folder, name), "it is no part of the snapshot")
     return bool(source.files)
@@ -82,7 +82,7 @@ def _is_candidate(name: str, stem: str | None) -> bool:
     return (pattern and pattern.stem) == stem or name in [stem + s for s in _HDF5_SUFFIXES]
 
 
-def _claimed(source: Source, first: str, names: list[str]) -> set[str]:
+def _files_accounted_for(source: Source, first: str, names: list[str]) -> set[str]:
     """The snapshot's files, those that it has accounted for, and SWIFT's view of them as one."""
     own = {file.name for file in source.files}
     own |= {note.partition(": ")[0] for note in source.not_carried}.intersection(names)

@@ -1,4 +1,4 @@
-"""That layout's names, and what they say of a hierarchy, in whichever format it is stored."""
+"""Holds the names in Gadget's HDF5 layout, and tells from names what a snapshot's arrays are."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _VELOCITY_WORDS = {"vel", "velocity", "velocities"}
 
 
 class Box(NamedTuple):
+    """A simulation's periodic box, as its lowest corner and the length of each side."""
+
     origin: tuple[float, ...]
     sides: tuple[float, ...]
 
@@ -35,21 +37,23 @@ class Box(NamedTuple):
 
 
 def particle_group(number: int) -> str:
+    """Return the name of the group for a type of particle."""
     return f"PartType{number}"
 
 
 def particle_type(path: str) -> int | None:
-    """Of a group of particles, or of anything in it."""
+    """Return the type of particle whose group has that path or contains it, or else None."""
     found = _PARTICLE_GROUP.match(path)
     return int(found[1]) if found else None
 
 
 def has_particles(source: Source) -> bool:
+    """Return whether any of the source's arrays lies in a group of particles."""
     return any(particle_type(array.path) is not None for array in source.arrays)
 
 
 def box_of(source: Source) -> Box | None:
-    """A run with no periodic box gives its size as 0, or not at all."""
+    """Return the periodic box in a source's attributes, or None if its size is 0 or absent."""
     for group, name in _BOX_SIZES:
         attributes = source.groups.get(group, {})
         sides, origin = (
@@ -64,18 +68,19 @@ def box_of(source: Source) -> Box | None:
 
 
 def words_of(name: str) -> list[str]:
-    """Of the last part of a path, be it `BH_Mass`, `SubgridMasses` or `velocity_x`."""
+    """Split the last part of a path, such as `BH_Mass` or `SubgridMasses`, into small words."""
     return [word.lower() for word in _WORD.findall(name.rpartition("/")[2])]
 
 
 def is_position(name: str, array: SourceArray) -> bool:
+    """Return whether an array's name and shape are those of particles' positions."""
     words = words_of(name)
     is_named = _POSITION_WORDS.intersection(words[-1:]) or words[-2:] == ["of", "mass"]
     return bool(is_named) and len(array.shape) == 2 and array.shape[1] <= 3
 
 
 def is_velocity(name: str) -> bool:
-    """A vector or one of its components, but no divergence or dispersion."""
+    """Return whether a name is a velocity's or its component's, and not a dispersion's, say."""
     words = words_of(name)
     if words[-1:] in (["vx"], ["vy"], ["vz"]):
         return True
@@ -83,7 +88,7 @@ def is_velocity(name: str) -> bool:
 
 
 def is_mass_or_id(name: str) -> bool:
-    """But no fraction or density of a mass."""
+    """Return whether a name is that of masses or IDs, and not of a fraction or density."""
     words = words_of(name)
     is_share = any(word.startswith(("frac", "dens")) for word in words)
     return not is_share and not {"mass", "masses", "id", "ids"}.isdisjoint(words)

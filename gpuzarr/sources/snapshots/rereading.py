@@ -21,6 +21,6 @@ def read_as_for(source: Source, store: Source) -> None:
 
 
 def old_store_warnings(source: Source) -> list[str]:
-    """What version 0.1.0 got wrong of the source, if that version made the store."""
+    """Return a warning for each thing that version 0.1.0 misread, if it made the store."""
     notes = source.corrections if source.is_for_old_store else []
     return [f"gpuzarr 0.1.0 made the store, and {note}" for note in dict.fromkeys(notes)]

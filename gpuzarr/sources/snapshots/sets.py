@@ -17,15 +17,18 @@ _MOST_NOTE_BYTES, _SAMPLED_BYTES = 1 << 20, 4096
 
 
 class Pattern(NamedTuple):
+    """The form of the names in a set of files: a stem, "." or "#", a number, and a suffix."""
+
     stem: str
     mark: str
     suffix: str = ""
 
     def name(self, number: int) -> str:
+        """Return the name of the file with that number."""
         return f"{self.stem}{self.mark}{number}{self.suffix}"
 
     def files_in(self, folder: Folder) -> dict[int, File]:
-        """In numeric order."""
+        """Return the folder's files that have such names, by number and in numeric order."""
         found: dict[int, File] = {}
         for name in file_names(folder):
             pattern, number = split(name)
@@ -38,16 +41,21 @@ class Pattern(NamedTuple):
 
 
 def file_names(folder: Folder) -> list[str]:
+    """Return the sorted names of the files in a folder."""
     return sorted(name for name, is_folder in folder.children() if not is_folder)
 
 
 def split(name: str) -> tuple[Pattern | None, int]:
+    """Return the pattern of a file's name and its number, or None and 0 if it has no number."""
     found = _NUMBERED.fullmatch(name)
     return (Pattern(found[1], found[2], found[4] or ""), int(found[3])) if found else (None, 0)
 
 
 def files_of_set(source: Source, file: File, count: int) -> list[File]:
-    """`file` says that the snapshot has `count` files. If it has no number, it stands alone."""
+    """Return all files of a snapshot, given one of them, whose header says there are `count`.
+
+    A file with no number in its name is read alone. A missing file raises JobError.
+    """
     pattern, own = split(file.name)
     if count == 1:
         return [file]
@@ -87,6 +95,7 @@ def note_stranger(source: Source, file: File, reason: str) -> None:
 
 
 def missing(file: File, name: str, count: int, absent: int) -> JobError:
+    """Return the error for a set that lacks `absent` of its files, of which `name` is the first."""
     others = f", with {absent - 1} more" * (absent > 1)
     return JobError(
         f"{join(file.folder.location, name)} is missing{others}: "

@@ -1,4 +1,4 @@
-"""The tables of a snapshot, a halo catalogue or a merger tree, and the header's counts of rows.
+"""Finds the tables of a snapshot, a halo catalogue or a merger tree, and counts their rows.
 
 A table is a group whose arrays have a row for each particle, halo or tree. When files are joined,
 each table's rows follow each other. That keeps the indices of AREPO and Gadget-4 true, as they
@@ -39,14 +39,14 @@ COUNTS = (*(name for t in _CATALOGUE_TABLES.values() for name in t.counts), "Nha
 
 
 def is_catalogue(header: Container[str], groups: Container[str]) -> bool:
-    """Whether a header's attributes, and the groups beside it, are a catalogue's or a tree's."""
+    """Return whether a header and the groups beside it are a catalogue's or a tree's."""
     has_tables = any(name in groups for name in _CATALOGUE_TABLES)
     is_numbered = any(name in header for name in counts.FILE_COUNTS)
     return any(name in header for name in COUNTS) or (has_tables and is_numbered)
 
 
 def table_of(path: str) -> str | None:
-    """The path of the table that an array belongs to, if any."""
+    """Return the path of the table that an array belongs to, or None."""
     group, _, name = path.partition("/")
     if name and (group in _CATALOGUE_TABLES or layout.particle_type(group) is not None):
         return group
@@ -54,12 +54,12 @@ def table_of(path: str) -> str | None:
 
 
 def row_name(table: str) -> str:
-    """What a row of the table stands for, such as "particle"."""
+    """Return what a row of the table stands for, such as "particle"."""
     return _CATALOGUE_TABLES[table].row if table in _CATALOGUE_TABLES else "particle"
 
 
 def rows_of(arrays: Sequence[SourceArray]) -> dict[str, int]:
-    """How many rows each table has: as many as its positions or IDs, or else most of its arrays."""
+    """Return each table's number of rows: that of its positions or IDs, or of most arrays."""
     votes: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
     for array in arrays:
         if (table := table_of(array.path)) is not None and array.shape:
@@ -69,7 +69,7 @@ def rows_of(arrays: Sequence[SourceArray]) -> dict[str, int]:
 
 
 def stated_rows(header: Mapping[str, Any]) -> dict[str, int]:
-    """How many rows the header of one file gives each table."""
+    """Return how many rows the header of one file gives each table."""
     numbered = enumerate(counts.whole_numbers(header, counts.IN_FILE))
     return {layout.particle_group(number): count for number, count in numbered} | {
         path: count

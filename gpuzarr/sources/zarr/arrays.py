@@ -33,7 +33,7 @@ _FEW_OBJECTS = 4096
 
 @dataclass(frozen=True)
 class Keys:
-    """The names of an array's objects: its shards, or else its chunks."""
+    """Converts between the numbers and keys of an array's objects: its shards, or else chunks."""
 
     pieces: RegularGrid
     prefix: str
@@ -41,10 +41,12 @@ class Keys:
     separator: str
 
     def key(self, number: int) -> str:
+        """Return the key of the object with that number."""
         parts = [self.prefix, *map(str, self.pieces.position(number))]
         return self.separator.join(filter(None, parts)) or "0"
 
     def number(self, key: str) -> int | None:
+        """Return the number of the object with that key, or None if the array has no such."""
         counts = self.pieces.counts
         if not counts:
             return 0 if key == self.key(0) else None
@@ -58,6 +60,8 @@ class Keys:
 
 @dataclass(frozen=True)
 class ZarrInventory:
+    """Lists the objects of a Zarr array that are stored."""
+
     folder: Listing
     keys: Keys
     required: RangeSet
@@ -67,7 +71,7 @@ class ZarrInventory:
         return self.keys.pieces
 
     def parts(self) -> Sequence[str]:
-        """The folders of the first axis, if there are such and nothing lies beside them."""
+        """Return the folders of the first axis, if there are such and nothing lies beside."""
         nested = self.keys.separator == "/" and len(self.pieces.shape) > 1
         if not nested or self.pieces.count < _FEW_OBJECTS:
             return [""]
@@ -95,6 +99,8 @@ def _is_metadata(key: str) -> bool:
 
 @dataclass(frozen=True)
 class ZarrReader:
+    """Reads any Zarr array through Zarr itself."""
+
     array: Any
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
@@ -128,7 +134,10 @@ class StreamReader(ZarrReader):
 
 @dataclass(frozen=True)
 class IndexFirstReader(ZarrReader):
-    """For shards that begin with their index. Zarr 3.1 reads what is cut off one as fill."""
+    """Reads an array whose shards begin with their index, and checks that each is whole.
+
+    Zarr 3.1 reads what is cut off such a shard as fill.
+    """
 
     folder: Listing
     keys: Keys
@@ -152,7 +161,7 @@ class IndexFirstReader(ZarrReader):
 
 @dataclass(frozen=True)
 class RawChunkReader:
-    """For uncompressed chunks on a file system. Zarr would take twice as long over them."""
+    """Reads uncompressed chunks on a file system, in half of the time that Zarr takes."""
 
     folder: Folder
     keys: Keys

@@ -54,6 +54,7 @@ class Step:
 
     @property
     def has_checksum(self) -> bool:
+        """Whether decoding notices damage to a chunk."""
         return bool(self.settings.get("checksum")) or self.name.endswith(_CHECKSUMMED)
 
     @property
@@ -65,7 +66,7 @@ class Step:
 
 @dataclass(frozen=True)
 class StoredArray(SourceArray):
-    """With what `verify` and `info` need besides."""
+    """An array of a Zarr store, with what `verify` and `info` need to know of how it is stored."""
 
     zarr_format: int = 3
     steps: tuple[Step, ...] = ()
@@ -125,7 +126,7 @@ class StoredArray(SourceArray):
 def describe_array(
     folder: Listing, path: str, document: dict[str, Any], origin: Origin
 ) -> StoredArray:
-    """`document` is its zarr.json or .zarray."""
+    """Describe the Zarr array in a folder, and pick its reader. `document` is its metadata."""
     version = document["zarr_format"]
     bfloat16.register()
     with warnings.catch_warnings():

@@ -1,4 +1,4 @@
-"""Sources that are open Zarr arrays, groups or stores, and zipped stores."""
+"""Adds open Zarr arrays, groups and stores to a source, and zipped stores too."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gpuzarr.storage.zarr_private import run_sync, unwrapped
 
 
 def place_of(node: Any) -> str | None:
-    """Where an array or group lies, if that is known."""
+    """Return the location of a Zarr array or group, or None if its store does not tell."""
     return _place(unwrapped(node.store), node.path)
 
 
@@ -33,6 +33,7 @@ def _place(store: Any, path: str) -> str | None:
 
 
 def add_store(source: Source, store: Any, path: str) -> None:
+    """Add what lies under a path in an open Zarr store, reading its files directly if possible."""
     inner = unwrapped(store)
     place = _place(inner, path)
     if isinstance(inner, ZipStore) and not inner.read_only:
@@ -56,7 +57,9 @@ def add_store(source: Source, store: Any, path: str) -> None:
 
 
 def _can_be_listed(root: StoreListing) -> bool:
-    """Chunks that are not listed count as fill, and fsspec takes a failed listing for an empty one.
+    """Return whether a store's listing can be trusted to be complete.
+
+    Chunks that are not listed count as fill, and fsspec takes a failed listing for an empty one.
 
     Over HTTP it lists the links of a page, which need not be all that is there.
     """
@@ -68,6 +71,7 @@ def _can_be_listed(root: StoreListing) -> bool:
 
 
 def add_zip(source: Source, file: File, path: str = "") -> None:
+    """Add what lies under a path in a zipped Zarr store, which must be on a file system."""
     if file.local_path is None:
         raise JobError(f"{source.name} is a zip file, which is read from a file system alone")
     try:

@@ -17,10 +17,11 @@ from gpuzarr.storage.record import JOURNAL, METADATA_FILES, NODE_FILES, RECORD, 
 
 # Early format 3 stores leave groups without metadata. Any deeper, and it is some other folder.
 _MAX_IMPLIED_DEPTH = 3
-_LITTER = (WORK_FOLDER, DETAILS, ".DS_Store", "Thumbs.db")
+_IGNORED_NAMES = (WORK_FOLDER, DETAILS, ".DS_Store", "Thumbs.db")
 
 
 def add_zarr(source: Source, root: Listing, origin: Origin) -> None:
+    """Add every array and group of a Zarr store. An unfinished store raises JobError."""
     if not holds_nodes(root):
         _refuse_unfinished(root)
         raise JobError(
@@ -33,6 +34,7 @@ def add_zarr(source: Source, root: Listing, origin: Origin) -> None:
 
 
 def holds_nodes(folder: Listing, depth: int = _MAX_IMPLIED_DEPTH) -> bool:
+    """Return whether a folder is a Zarr array or group, or has one within `depth` levels."""
     if is_node(folder):
         return True
     # Chunks that have lost their metadata may be millions, and are not searched.
@@ -77,7 +79,7 @@ def _add_node(
         return
 
     for member, is_folder in sorted(folder.children()):
-        if member in METADATA_FILES or member in _LITTER:
+        if member in METADATA_FILES or member in _IGNORED_NAMES:
             continue
         child = folder.child(member)
         if child.location in (*above, folder.location):
@@ -92,7 +94,7 @@ def _add_node(
 
 
 def _document(folder: Listing) -> tuple[str, dict[str, Any]]:
-    """Format 3's if there are both, as in Zarr itself."""
+    """Return the name and content of a node's metadata. Format 3 wins, as in Zarr itself."""
     for name in NODE_FILES:
         if (document := _load(folder, name)) is not None:
             if name == "zarr.json" and document.get("node_type") not in ("array", "group"):

@@ -1,4 +1,4 @@
-"""Snapshots in Gadget's binary formats: which particles each block belongs to, and its name."""
+"""Reads snapshots in Gadget's binary formats, and shares each block out among particle types."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def add_gadget(source: Source, file: File) -> None:
 
 
 def _joint_header(parts: Sequence[GadgetFile]) -> dict[str, object]:
-    """A file may leave out the mass of a type that it has none of."""
+    """Merge the files' headers. A file may leave out the mass of a type that it lacks."""
     masses = list(parts[0].header["MassTable"])
     for number in parts[0].types:
         holders = [part for part in parts if part.count([number])]
@@ -153,7 +153,7 @@ def _add_fields(
     itemsize: int,
     attributes: dict[str, str],
 ) -> None:
-    """Within a block the types follow each other."""
+    """Add a block as one array for each type of particle, which follow each other in it."""
     types = parts[0].types if meaning.types is None else meaning.types
     for index, number in enumerate(types):
         pieces = []

@@ -22,7 +22,7 @@ _ONE = ((), (1,))
 
 
 def is_part(name: str, file: File) -> bool:
-    """Whether the file's header says that it is one of several files of a catalogue or a tree."""
+    """Return whether a file's header says that it is one of several of a catalogue or tree."""
     with hdf5.opened_source(name, file) as root:
         header = root.get(layout.HEADER)
         if not isinstance(header, import_h5py().Group):

@@ -1,4 +1,4 @@
-"""Snapshots and catalogues in HDF5, from Gadget, AREPO, GIZMO and SWIFT, and Nyx's grids."""
+"""Reads HDF5 snapshots and catalogues of Gadget, AREPO, GIZMO and SWIFT, and Nyx's grids."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ _MOST_COMPARED_BYTES = 16 << 20
 
 
 class _Part(NamedTuple):
+    """One file of a set, with what it holds."""
+
     file: File
     content: Source
     arrays: dict[str, SourceArray]
@@ -52,7 +54,7 @@ class _Part(NamedTuple):
 
 
 def is_snapshot(name: str, file: File) -> bool:
-    """Whether an HDF5 file holds a snapshot's particles or grids."""
+    """Return whether an HDF5 file holds a snapshot's particles or grids."""
     with hdf5.opened_source(name, file) as root:
         group = import_h5py().Group
         if isinstance(header := root.get(layout.HEADER), group):

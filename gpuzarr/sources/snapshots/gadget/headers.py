@@ -1,4 +1,4 @@
-"""The header records of Gadget's binary files: Gadget-2's of 256 bytes, and Gadget-4's others."""
+"""Parses the headers of Gadget's binary files: Gadget-2's of 256 bytes, and Gadget-4's others."""
 
 from __future__ import annotations
 
@@ -60,12 +60,12 @@ RECORDS: dict[int, DType] = {
 
 
 def is_gadget4(header: Mapping[str, Any]) -> bool:
-    """Whether the header is one of Gadget-4's own, which have no flags and no cosmology."""
+    """Return whether a header is one of Gadget-4's own, which have no flags or cosmology."""
     return "Flag_Cooling" not in header
 
 
 def parse_header(content: bytes, order: Any) -> dict[str, Any] | None:
-    """A header's values by their names in HDF5. None if it is no header of a snapshot."""
+    """Return a header's values by their names in HDF5, or None if it is no snapshot's."""
     if len(content) not in RECORDS:
         return None
     record = np.frombuffer(content, RECORDS[len(content)].newbyteorder(order))[0]

@@ -54,7 +54,7 @@ class _Entry(NamedTuple):
 
 
 def check_blocks(blocks: Any) -> tuple[str, ...]:
-    """The user's list of blocks, from text or a sequence, in the usual spelling of each label."""
+    """Return the user's list of blocks, from text or a sequence, with the usual spellings."""
     if blocks is None:
         return ()
     words = blocks.replace(",", " ").split() if isinstance(blocks, str) else blocks

@@ -1,4 +1,4 @@
-"""What the blocks of Gadget's binary formats hold, by their labels."""
+"""Says what the blocks of Gadget's binary formats hold, by their labels."""
 
 from __future__ import annotations
 
@@ -47,13 +47,13 @@ KNOWN = {
 
 
 def usual_meaning(part: GadgetFile, label: str) -> Meaning | None:
-    """What a label stands for in this file, if gpuzarr knows it."""
+    """Return what a label stands for in this file, or None if gpuzarr does not know it."""
     meaning = KNOWN.get(label)
     return meaning and (meaning._replace(types=part.owners(label)) if label == "MASS" else meaning)
 
 
 def itemsize_of(parts: Sequence[GadgetFile], label: str, meaning: Meaning) -> int | None:
-    """The size of a number with which the block has that meaning in every file."""
+    """Return the size of a number with which the block has that meaning in all files, or None."""
     width = max(meaning.row, default=1)
     for size in meaning.itemsizes:
         if all(part.nbytes(label) == part.count(meaning.types) * width * size for part in parts):
@@ -62,6 +62,6 @@ def itemsize_of(parts: Sequence[GadgetFile], label: str, meaning: Meaning) -> in
 
 
 def float_size(parts: Sequence[GadgetFile]) -> int:
-    """The size of the files' ordinary floats: that of the velocities, unless those are halves."""
+    """Return the size of the files' ordinary floats: the velocities', unless those are halves."""
     sizes = (itemsize_of(parts, label, KNOWN[label]) for label in ("VEL", "POS"))
     return next((size for size in sizes if size in (4, 8)), 4)

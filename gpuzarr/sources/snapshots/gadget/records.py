@@ -1,4 +1,4 @@
-"""One file of Gadget's binary formats 1 and 2: its header, and where each block lies.
+"""Parses one file of Gadget's binary formats 1 and 2: its header, and where each block lies.
 
 A file is a series of records, each between two copies of its length. In format 2, a record of
 eight bytes before each gives it a label. In format 1, only the order tells what they are.
@@ -30,11 +30,15 @@ _ORDERS: tuple[Literal["little", "big"], ...] = ("little", "big")
 
 
 class Block(NamedTuple):
+    """Where the content of one record lies in its file."""
+
     offset: int
     nbytes: int
 
 
 class Description(NamedTuple):
+    """What the block INFO says of another block."""
+
     label: str
     dtype: str
     width: int
@@ -59,21 +63,21 @@ class GadgetFile(NamedTuple):
         return range(len(self.header[IN_FILE]))
 
     def count(self, types: Sequence[int] | None = None) -> int:
-        """How many particles it has of those types, or of all."""
+        """Return how many particles the file has of those types, or of all."""
         counts = enumerate(self.header[IN_FILE])
         return sum(count for number, count in counts if types is None or number in types)
 
     def owners(self, label: str) -> Sequence[int]:
-        """The types in a required block. One whose mass is in the table has none in the block."""
+        """Return the types in a required block. MASS lacks those whose mass is in the table."""
         return [n for n in self.types if label != "MASS" or self.header["MassTable"][n] == 0]
 
     def nbytes(self, label: str) -> int:
-        """The size of a block, or 0 if it has none of that label."""
+        """Return the size of a block, or 0 if the file has none of that label."""
         return self.blocks[label].nbytes if label in self.blocks else 0
 
 
 def is_gadget(start: bytes) -> bool:
-    """Whether a file begins with a header's record or with its label."""
+    """Return whether a file's first bytes are those of a header's record or of its label."""
     lengths = {int.from_bytes(start[:_MARKER], order) for order in _ORDERS if len(start) >= 8}
     return not lengths.isdisjoint(RECORDS) or (_LABEL in lengths and start[4:8] == b"HEAD")
 
@@ -97,7 +101,7 @@ def scan(file: File) -> GadgetFile:
 
 
 def descriptions(found: GadgetFile) -> Iterator[Description]:
-    """What Gadget-3's block INFO says of the others, if the file has one."""
+    """Give what Gadget-3's block INFO says of the other blocks, if the file has one."""
     offset, nbytes = found.blocks.get("INFO", (0, 0))
     if not 0 < nbytes <= _MOST_RECORDS * _INFO_LINE.itemsize or nbytes % _INFO_LINE.itemsize:
         return
@@ -155,6 +159,8 @@ def _in_order(records: _Records, found: GadgetFile) -> Iterator[tuple[str, Block
 
 
 class _Records:
+    """Steps through the records of a file, and checks the markers around each."""
+
     def __init__(self, file: File, stream: BinaryIO, start: bytes) -> None:
         self._name, self._stream, self._size = file.location, stream, file.size
         is_little = int.from_bytes(start[:_MARKER], "little") in (_LABEL, *RECORDS)

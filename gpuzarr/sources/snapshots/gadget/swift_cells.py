@@ -1,4 +1,7 @@
-"""SWIFT's index of cells. Every file has all of it, and it points into each of the files."""
+"""Rewrites SWIFT's index of cells for a snapshot whose files are joined.
+
+Every file has all of the index, and it points into each of the files.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ class _FirstFile:
 
 
 def point_into_one_file(source: Source, held: Sequence[Mapping[int, int]]) -> None:
-    """`held` has each file's count of each type."""
+    """Make the index point into the joined arrays. `held` has each file's count of each type."""
     places = {array.path: index for index, array in enumerate(source.arrays)}
     for path, place in places.items():
         group, _, name = path.rpartition("/")

@@ -1,4 +1,4 @@
-"""One file of HACC's GenericIO: a table of variables, a table of ranks, and checksums.
+"""Parses one file of HACC's GenericIO: a table of variables, a table of ranks, and checksums.
 
 Each rank has a block for each variable. Eight bytes follow the header and each block, chosen so
 that the CRC-64 of it and them is all ones.
@@ -20,7 +20,7 @@ from gpuzarr.storage.metadata import check_metadata_size
 MAGICS = (b"HACC01L\0", b"HACC01B\0")
 TRAILER_BYTES = 8
 
-_SOUND = 2**64 - 1
+_EXPECTED_CRC = 2**64 - 1
 _PIECE_BYTES = 4 << 20
 _FLOAT, _SIGNED, _AXES = 1, 2, (4, 8, 16)
 _FIELDS = [
@@ -41,6 +41,8 @@ _BLOCK = np.dtype([("filters", "S32"), ("at", "<u8"), ("size", "<u8")])
 
 
 class Variable(NamedTuple):
+    """One variable's name, its type, and the shape of one particle's values."""
+
     name: str
     dtype: DType
     row: tuple[int, ...]
@@ -53,6 +55,8 @@ class Variable(NamedTuple):
 
 
 class GenericFile(NamedTuple):
+    """What the header of one GenericIO file says."""
+
     file: File
     grid: list[int]
     origin: list[float]
@@ -65,10 +69,12 @@ class GenericFile(NamedTuple):
 
 
 def checksum(data: Any, earlier: int = 0) -> int:
+    """Return the CRC-64 of some bytes, continuing from the checksum of `earlier` ones."""
     return int(import_extra("fastcrc", "hacc", "GenericIO").crc64.xz(data, earlier))
 
 
 def checksum_of(file: File, start: int, stop: int, earlier: int = 0) -> int:
+    """Return the CRC-64 of a range of a file, continuing from the checksum of `earlier` bytes."""
     buffer = memoryview(bytearray(min(stop - start, _PIECE_BYTES)))
     for offset in range(start, stop, _PIECE_BYTES):
         piece = buffer[: stop - offset]
@@ -78,11 +84,12 @@ def checksum_of(file: File, start: int, stop: int, earlier: int = 0) -> int:
 
 
 def is_sound(file: File, end: int, so_far: int) -> bool:
-    """`so_far` is the checksum of a block that ends there."""
-    return checksum_of(file, end, end + TRAILER_BYTES, so_far) == _SOUND
+    """Return whether the block that ends at `end`, with the checksum `so_far`, is undamaged."""
+    return checksum_of(file, end, end + TRAILER_BYTES, so_far) == _EXPECTED_CRC
 
 
 def scan(file: File) -> GenericFile:
+    """Read and check a file's header. A damaged or compressed file raises JobError."""
     with file.open() as stream:
         start = stream.read(_GLOBAL.itemsize)
         if not start.startswith(MAGICS):

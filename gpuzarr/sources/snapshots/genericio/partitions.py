@@ -1,4 +1,4 @@
-"""HACC's snapshots, in one GenericIO file or in partitions named `stem#N`."""
+"""Reads HACC's snapshots, from one GenericIO file or from partitions named `stem#N`."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ _RANK_COLUMNS: dict[str, int | slice] = {"Number": 0, "Place": slice(1, 4), "Cou
 
 
 @dataclass(frozen=True, eq=False)
-class _BlockReader:
-    """One variable of every rank. Whoever reads the last row of a block checks all of it."""
+class _VariableReader:
+    """Reads one variable of every rank. A read of a block's last row checks all of the block."""
 
     variable: Variable
     files: tuple[File, ...]
@@ -67,6 +67,8 @@ class _BlockReader:
 
 @dataclass(frozen=True, eq=False)
 class _TableReader:
+    """Reads a small table that is held in memory."""
+
     values: Array
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
@@ -74,6 +76,7 @@ class _TableReader:
 
 
 def add_genericio(source: Source, file: File) -> None:
+    """Add the snapshot that a GenericIO file belongs to, with all its partitions joined."""
     parts = _parts(source, scan(file))
     first = parts[0]
     for part in parts:
@@ -99,18 +102,18 @@ def add_genericio(source: Source, file: File) -> None:
     counts.restate_counts(source, {_TYPE: total})
 
 
-def _readers(parts: Sequence[GenericFile]) -> list[_BlockReader]:
+def _readers(parts: Sequence[GenericFile]) -> list[_VariableReader]:
     files = tuple(part.file for part in parts)
     file_numbers = np.repeat(np.arange(len(parts), dtype="i4"), [len(p.ranks) for p in parts])
     starts = np.concatenate([[0], *(part.ranks[:, -1] for part in parts)]).cumsum()
     offsets = np.concatenate([part.offsets for part in parts]).T
     return [
-        _BlockReader(variable, files, file_numbers, column.copy(), starts)
+        _VariableReader(variable, files, file_numbers, column.copy(), starts)
         for variable, column in zip(parts[0].variables, offsets, strict=True)
     ]
 
 
-def _add_variables(source: Source, group: str, total: int, readers: list[_BlockReader]) -> None:
+def _add_variables(source: Source, group: str, total: int, readers: list[_VariableReader]) -> None:
     by_name = {reader.variable.name: reader for reader in readers}
     flagged = {reader.variable.axis: reader.variable.name for reader in readers}
     vectors = {

@@ -1,4 +1,4 @@
-"""The arrays beside a Tipsy snapshot, such as `.iord`: a count, and numbers for each particle."""
+"""Reads the arrays beside a Tipsy snapshot, such as `.iord`: a count, then a row a particle."""
 
 from __future__ import annotations
 
@@ -59,7 +59,10 @@ _Reader = StridedReader | _TextReader
 
 
 def add_side_arrays(source: Source, snapshot: File, order: str, held: Mapping[int, int]) -> None:
-    """The IDs must be sound. Of the other files, those that are no such array are left."""
+    """Add the arrays that lie in files beside a snapshot.
+
+    The IDs must be sound. Of the other files, those that are no such array are left out.
+    """
     taken = {array.path for array in source.arrays} | {file.name for file in source.files}
     count = sum(held.values())
     for name in file_names(snapshot.folder):

@@ -1,4 +1,4 @@
-"""Tipsy snapshots: a header, and then a record for each gas, dark and star particle."""
+"""Reads Tipsy snapshots: a header, and then a record for each gas, dark and star particle."""
 
 from __future__ import annotations
 
@@ -32,6 +32,8 @@ _SAMPLES = 64
 
 
 class _Header(NamedTuple):
+    """One way to read a file's header."""
+
     order: str
     time: float
     counts: tuple[int, ...]
@@ -53,6 +55,7 @@ def _headers(start: bytes) -> Iterator[_Header]:
 
 
 def is_tipsy(start: bytes) -> bool:
+    """Return whether a file's first bytes read as a Tipsy header whose counts add up."""
     return any(_headers(start))
 
 
@@ -67,7 +70,9 @@ def _record(order: str, number: int, position: int, velocity: int) -> DType:
     )
 
 
-def _fit(file: File, parameters: Mapping[str, float]) -> tuple[_Header, int, dict[int, DType]]:
+def _layout_for_size(
+    file: File, parameters: Mapping[str, float]
+) -> tuple[_Header, int, dict[int, DType]]:
     """The header, its size and each type's record. Only the file's size tells the precision."""
     with file.open() as stream:
         headers = list(_headers(stream.read(_PADDED)))
@@ -88,9 +93,10 @@ def _fit(file: File, parameters: Mapping[str, float]) -> tuple[_Header, int, dic
 
 
 def add_tipsy(source: Source, file: File) -> None:
+    """Add a Tipsy snapshot, with its run's parameters and the arrays that lie beside it."""
     source.files.append(file)
     parameters = tipsy_parameters.find(source, file)
-    header, offset, records = _fit(file, parameters.numbers)
+    header, offset, records = _layout_for_size(file, parameters.numbers)
     held = {n: count for n, count in zip(_SCALARS, header.counts, strict=True) if count}
     source.groups |= {"": {}} | tipsy_parameters.groups(source, parameters, header.time)
     for number, count in held.items():

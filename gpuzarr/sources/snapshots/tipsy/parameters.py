@@ -1,4 +1,4 @@
-"""A Tipsy run's `.param` file, which alone knows its box, its cosmology and its units."""
+"""Reads a Tipsy run's `.param` file, which alone gives its box, its cosmology and its units."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Parameters(NamedTuple):
     """Those that gpuzarr uses and could read."""
 
     def is_unreadable(self, *names: str) -> bool:
-        """Whether any of these is set to something that is no number."""
+        """Return whether any of these parameters is set to something that is no number."""
         return any(name in self.written and name not in self.numbers for name in names)
 
 
@@ -136,7 +136,7 @@ def _value(text: str) -> Any:
 
 
 def groups(source: Source, parameters: Parameters, time: float) -> dict[str, dict[str, Any]]:
-    """The header and its like, with the names that readers of Gadget's files look for."""
+    """Return the attributes of the header and like groups, named as Gadget's readers expect."""
     header: dict[str, Any] = {"Time": time, "MassTable": [0.0] * 6}
     found = {layout.HEADER: header}
     if parameters.written:
@@ -192,7 +192,10 @@ def _note_missing(source: Source, parameters: Parameters, name: str, result: str
 
 
 def scaling(parameters: Parameters, field: str) -> dict[str, Any]:
-    """A field's powers of a and h, as Gadget-4 states them. Else readers apply Gadget's own."""
+    """Return a field's powers of a and h, as the attributes by which Gadget-4 states them.
+
+    Without them, readers would apply Gadget's own.
+    """
     if field not in _SCALINGS or not parameters.numbers.get("bComove"):
         return {}
     return {"a_scaling": float(_SCALINGS[field]), "h_scaling": 0.0}
