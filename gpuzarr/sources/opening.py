@@ -45,9 +45,9 @@ def open_source(
     storage_options: StorageOptions = None,
     tolerate_faults: bool = False,
 ) -> Source:
-    """Describe a path, a URL or a Python object as a `Source`, without reading its numbers.
+    """Describe a path, a URL or a Python object as a `Source`, from its metadata.
 
-    Text is read, because its encoding has to be found.
+    Arrays of text are read too, because their encoding has to be found.
 
     A `shape` and `dtype` mark a raw file, and `blocks` label those of Gadget's format 1. A snapshot
     is read as it was `for_store`, if that is given.

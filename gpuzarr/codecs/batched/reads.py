@@ -67,9 +67,7 @@ class BatchReader:
     def read_on_gpu(self, backend: Any, jobs: Iterable[Job]) -> None:
         """Do the jobs on a GPU, on the current CUDA stream.
 
-        Threads fetch each batch while the one before it is decoded.
-
-        The GPU has finished when this returns.
+        Threads fetch each batch while the one before it is decoded. The GPU has finished on return.
         """
         jobs = self._not_read_by_tiles(backend, jobs, _LARGE_GPU_CHUNK_BYTES)
         batches = batched(jobs, self._chunks_in(GPU_BATCH_BYTES))

@@ -27,9 +27,8 @@ def read_tiles(
 ) -> bool:
     """Fill the target from some tiles of a chunk, and return whether that was possible.
 
-    If not, the caller has to read the whole chunk.
-
-    That is so if the part needs over half of the tiles, or if the chunk is missing or damaged.
+    If not, the caller has to read the whole chunk. That happens if the part needs over half of the
+    tiles, or if the chunk is missing or damaged.
     """
     [span] = chunk_spans(objects, layout, [part])
     try:
