@@ -7,6 +7,7 @@ import inspect
 import json
 import pickle
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from gpuzarr.cli.parser import Parser, shown_flags
 from gpuzarr.errors import GPUZarrError, JobError, TargetHeldError, UsageError
 from gpuzarr.messages import Message, Remedy, Setting, reworded
 from gpuzarr.pipelines.writing.target import OtherContentError
+from tests.support.stores import loopback_client
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +98,15 @@ def test_an_error_is_pickled_with_its_remedy_and_notes(error, spell):
     assert twin.__notes__ == ["that was in worker 3"]
     assert reworded(twin.text, spell) == reworded(error.text, spell)
     assert ("--" in reworded(twin.text, spell)) == (error.remedy is not None)
+
+
+def test_a_workers_remedy_reaches_the_command_line_as_a_flag(capsys, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    np.save(source := tmp_path / "in.npy", np.ones(8))
+    with loopback_client(processes=False) as client:
+        flags = ["--abs-error=1", "--device=cuda", "--scheduler", client.scheduler.address]
+        assert main(["compress", str(source), str(tmp_path / "out"), *flags]) == 1
+    assert re.search("cannot use a GPU .* or give --device cpu", capsys.readouterr().err)
 
 
 def test_an_error_needs_no_remedy():

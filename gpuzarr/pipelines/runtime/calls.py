@@ -13,7 +13,7 @@ from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.backends.cuda.self_tested import SelfTestedBackend, self_tested_backend
 from gpuzarr.errors import DeviceError, GPUZarrError, JobError, UnreadableSourceError
 from gpuzarr.indexing.regular_grid import describe
-from gpuzarr.messages import Remedy, Setting
+from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.preflight import Preflight, WorkerStatus
 from gpuzarr.profiling.timings import Recorder, Timings
@@ -95,11 +95,12 @@ class Call:
             worker = self._preflight.status(get_worker())
             given = given._replace(gpu=self_tested_backend if worker.uses_gpu else None)
         if worker.fault:
-            return Outcome(JobError(f"worker {worker.name}, which joined late, {worker.fault}"))
+            late = Message("worker {}, which joined late, {}", worker.name, worker.fault)
+            return Outcome(JobError(late))
         recorder = None if self._most_spans is None else Recorder(self._most_spans)
         result = self._result_in(given._replace(recorder=recorder), reader)
         if isinstance(result, DeviceError) and given.uses_gpu and given.device is None:
-            worker = worker._replace(uses_gpu=False, gpu_fault=str(result))
+            worker = worker._replace(uses_gpu=False, gpu_fault=result.text)
             if self._preflight:
                 self._preflight.revise(get_worker(), worker)
             result = self._result_in(given._replace(gpu=None, recorder=recorder), reader)

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from gpuzarr.cluster.identity import has_own_gpu, worker_name
 from gpuzarr.errors import GPUZarrError, JobError, os_errors
 from gpuzarr.format.header import Header
+from gpuzarr.messages import Message
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.storage.protocol import Folder, Listing, join
 
@@ -94,7 +95,7 @@ class Preflight:
             return WorkerStatus(name)
         fault = self._gpu_fault()
         if fault and self.gpu_use is GpuUse.ALWAYS:
-            return WorkerStatus(name, f"cannot use a GPU ({fault})")
+            return WorkerStatus(name, Message("cannot use a GPU ({})", fault))
         return WorkerStatus(name, None, not fault, fault, None if fault else _own_cores())
 
     def _source_fault(self) -> str | None:
@@ -125,6 +126,8 @@ class Preflight:
             self_tested_backend().prepare(self.headers, compare=self.compares)
             for header in self.headers if self.gpu_use is GpuUse.ALWAYS else ():
                 self_tested_backend().tested_for(header)
+        except GPUZarrError as error:
+            return error.text
         except Exception as error:  # CuPy's have no other base in common
             return str(error) or type(error).__name__
         return None
@@ -228,8 +231,11 @@ def _refuse(faults: Mapping[str, str | None], remedy: str) -> None:
         if fault:
             names_by_fault.setdefault(fault, []).append(name)
     if names_by_fault:
-        causes = [f"{_listed(names)}: {fault}" for fault, names in names_by_fault.items()]
-        raise JobError(f"{'; '.join(causes[:_MOST_NAMED])}; {remedy}")
+        causes = [
+            Message("{}: {}", _listed(names), fault) for fault, names in names_by_fault.items()
+        ]
+        parts = [*causes[:_MOST_NAMED], remedy]
+        raise JobError(Message("; ".join(["{}"] * len(parts)), *parts))
 
 
 def _listed(names: Sequence[str]) -> str:

@@ -162,13 +162,13 @@ class Workers:
     @property
     def warnings(self) -> list[str]:
         """Warnings of GPUs that were given up, and of a scheduler that is open to anyone."""
-        found = [
-            f"worker {worker.name} used its CPU, not its GPU: {worker.gpu_fault}"
+        found: list[str] = [
+            Message("worker {} used its CPU, not its GPU: {}", worker.name, worker.gpu_fault)
             for worker in self.known.values()
             if worker.gpu_fault
         ]
-        if self._devices.own_gpu_fault:
-            found.append(f"the job used the CPU, not the GPU: {self._devices.own_gpu_fault}")
+        if fault := self._devices.own_gpu_fault:
+            found.append(Message("the job used the CPU, not the GPU: {}", fault))
         if self._exposed:
             found.append(
                 f"the scheduler {self._exposed} has no TLS, so anyone who can "
