@@ -17,15 +17,18 @@ from gpuzarr.backends.protocol import Backend
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.header import FORMAT_VERSION
 from gpuzarr.format.modes import MODE_BY_NAME
+from gpuzarr.messages import reworded
 
 SUMMARY = "show the back ends and test them"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `gpuzarr doctor` to its parser."""
     parser.add_argument("--require-gpu", action="store_true", help="fail if there is no GPU")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Test each back end, and return 1 if one fails or a required GPU is missing."""
     from gpuzarr.backends.cuda.launch import CudaBackend
 
     _show("gpuzarr", f"{__version__}, stream format {FORMAT_VERSION}")
@@ -40,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         gpus = [Gpu(index) for index in range(gpu_count())]
     except DeviceError as error:
-        _show("cuda", f"not available: {error}")
+        _show("cuda", f"not available: {reworded(error.text, arguments.spell)}")
         return int(arguments.require_gpu or not all(passed))
     passed += [
         _test(f"cuda {gpu.index}", f"{gpu.name}, {gpu.arch}", CudaBackend(gpu), gpu) for gpu in gpus
