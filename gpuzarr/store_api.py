@@ -8,8 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpuzarr.cosmology.analysis import PowerSpectrumAnalysis
 from gpuzarr.cosmology.preset import cosmology_bounds, rounding_warnings
+from gpuzarr.cosmology.spectrum_analysis import PowerSpectrumAnalysis
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Keep, Limits
 from gpuzarr.messages import Message, Remedy, Setting, must_be
