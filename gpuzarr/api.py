@@ -34,7 +34,8 @@ class StreamInfo:
     dtype: DType
     mode: str
     abs_error: float | None
-    """The bound on every value, also if it was given as `range_error`."""
+    """The bound on every value, also if it was given as `range_error`. Beside a
+    `pointwise_error`, it is that bound's floor."""
     pointwise_error: float | None
     """Both are None if all values are exact."""
     keep: tuple[float, ...]
@@ -69,7 +70,8 @@ def compress(
 ) -> Any:
     """Compress an array so that every value comes back within a bound.
 
-    Floats need exactly one of `abs_error`, `range_error`, `pointwise_error` and `lossless`. For
+    Floats need one of `abs_error`, `range_error`, `pointwise_error` and `lossless`, or else
+    `pointwise_error` with `abs_error` as its floor: the larger of the two at each value. For
     complex numbers it holds for each part. Integers and booleans need none, and are always exact.
     NaN and infinities always come back as they were.
 
@@ -77,7 +79,7 @@ def compress(
         array: A NumPy or CuPy array, or anything with the buffer, CUDA array or DLPack protocol.
         abs_error: The most that any value may change.
         range_error: The same, as a share of the range of the finite values that are not kept.
-        pointwise_error: The same, as a share of each value. Zeros and signs are exact.
+        pointwise_error: The same, as a share of each value. Alone, it keeps zeros and signs.
         lossless: Keep every bit.
         mode: "fast", or "dense", which decodes to the same values and is smaller and slower.
         keep: Values, such as a fill value, that come back exactly and that nothing else becomes.
@@ -183,7 +185,7 @@ def inspect(stream: Any) -> StreamInfo:
         shape=header.array_shape,
         dtype=header.dtype,
         mode=header.mode,
-        abs_error=None if header.is_pointwise else header.bound or None,
+        abs_error=(header.floor if header.is_pointwise else header.bound) or None,
         pointwise_error=header.bound if header.is_pointwise else None,
         keep=header.keep,
         limits=header.limits,

@@ -56,7 +56,8 @@ def percent_text(share: float) -> str:
 
 def bound_text(abs_error: float | None, pointwise_error: float | None) -> str:
     if pointwise_error:
-        return f"{pointwise_error:.6g} of each value"
+        floor = f", at least {abs_error:.6g}" if abs_error else ""
+        return f"{pointwise_error:.6g} of each value{floor}"
     return f"{abs_error:.6g}" if abs_error else "exact"
 
 

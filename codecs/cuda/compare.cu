@@ -4,8 +4,8 @@
 //   compare_values -> combine_blocks
 //
 // It uses none of the codec's conversions or arithmetic, so a fault there cannot hide here. Every
-// result equals that of gpuzarr/pipelines/measures/comparison.py, but for the rounding of the sum of
-// squares. That is added up in a fixed order, so it is the same from run to run.
+// result equals that of gpuzarr/pipelines/measures/comparison.py, but for the rounding of the sum
+// of squares. That is added up in a fixed order, so it is the same from run to run.
 #include "block.cuh"
 
 namespace gpuzarr {
@@ -37,6 +37,7 @@ enum Field : u32 {
 
 struct Rule {
   double bound;
+  double floor, least_size;  // of a pointwise bound, or 0. Shares are of at least that size
   Number number;
   u32 size;  // of a value, or of each part of a complex number, in bytes
   Bound kind;
@@ -194,9 +195,10 @@ class Tally {
       over_bound += is_over(original, decoded, rule.bound);
       if (rule.with_histogram) add_to_histogram(in_units);
     } else {
-      const double share = error == 0 ? 0 : error / magnitude(original);
+      const double share = error == 0 ? 0 : error / greater(magnitude(original), rule.least_size);
       max_share = greater(max_share, magnitude(share));
-      over_bound += is_over_share(original, decoded, rule.bound);
+      const bool is_over_floor = rule.floor == 0 || is_over(original, decoded, rule.floor);
+      over_bound += is_over_floor && is_over_share(original, decoded, rule.bound);
       if (rule.with_histogram) add_to_histogram(share / rule.bound);
     }
   }

@@ -29,10 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="TARGET", help="the new store: a folder or an s3:// URL")
 
     errors = parser.add_argument_group("error bound")
-    bound = errors.add_mutually_exclusive_group()
-    bound.add_argument(
-        "--abs-error", type=float, metavar="E", help="no value changes by more than E"
+    errors.add_argument(
+        "--abs-error",
+        type=float,
+        metavar="E",
+        help="no value changes by more than E; with --pointwise-error, by more than the larger of "
+        "the two",
     )
+    bound = errors.add_mutually_exclusive_group()
     bound.add_argument(
         "--range-error",
         type=float,
@@ -61,8 +65,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATTERN:abs=E",
-        help="a bound for the arrays that match: abs=E, range=E, pointwise=E or lossless, then "
-        "perhaps ,keep=VALUE or ,mode=dense; may be repeated, and later ones win",
+        help="a bound for the arrays that match: abs=E, range=E, pointwise=E, pointwise=E,abs=E or "
+        "lossless, then perhaps ,keep=VALUE or ,mode=dense; may be repeated, and later ones win",
     )
     options.add_coding(errors)
     parser.add_argument("--rel", "--rel-error", nargs="?", const="", help=argparse.SUPPRESS)
@@ -107,6 +111,10 @@ def run(arguments: argparse.Namespace) -> int:
     """Compress the source, print the report, and return the exit status."""
     if arguments.rel is not None:
         raise UsageError(_RELATIVE)
+    for flag in ("range-error", "lossless", "preset"):
+        other = getattr(arguments, flag.replace("-", "_"))
+        if arguments.abs_error is not None and other is not None and other is not False:
+            raise UsageError(f"--abs-error is not allowed with --{flag}: give only one of them")
     if arguments.target.lower().endswith(_FILE_SUFFIXES) and not Path(arguments.target).is_dir():
         raise UsageError(
             f"the target {arguments.target} is named like a file, but compress writes a Zarr "

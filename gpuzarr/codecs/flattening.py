@@ -111,15 +111,16 @@ def _steps_spanned(extremes: tuple[float, float] | None, settings: Settings) -> 
     least, most = extremes or (0, 0)
     if least == most:
         return 0.0
-    bound = settings.abs_error or (settings.pointwise_error or 0) * max(least, -most, 0)
+    bound = max(settings.abs_error or 0, (settings.pointwise_error or 0) * max(least, -most, 0))
     return (most - least) / (2 * bound) if bound else math.inf
 
 
 def _message(settings: Settings) -> str:
     """The text has no values in it, so that Python shows it once for all copies of a codec."""
-    name = "abs_error" if settings.abs_error else "pointwise_error"
+    bounds = {"pointwise_error": settings.pointwise_error, "abs_error": settings.abs_error}
+    given = ", ".join(f"{name}={value:g}" for name, value in bounds.items() if value)
     return (
-        f"gpuzarr's lossy bound {name}={getattr(settings, name):g} flattens a chunk that is being "
+        f"gpuzarr's lossy bound {given} flattens a chunk that is being "
         "written: its values vary by no more than twice the bound, so next to nothing is left of "
         "them. If the variable was derived from another, it may have inherited that one's codec: "
         "give it its own, or call xarray's drop_encoding() first"

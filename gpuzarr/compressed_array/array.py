@@ -74,7 +74,8 @@ class CompressedArray:
             settings = settings.for_range(find_extremes(array, settings, backend))
         chunks, gpu = check_chunks(chunks, shape), choose_gpu(device, array)
         empty = Chunks(shape, element, chunks, settings, {}, gpu, threads)
-        error = Error(settings.abs_error) if settings.abs_error and element.is_float else None
+        is_even = element.is_float and not settings.pointwise_error
+        error = Error(settings.abs_error) if settings.abs_error and is_even else None
         self._hold(empty.written(whole_ranges(shape), array, shape), error)
 
     def _hold(self, chunks: Chunks, error: Error | None) -> CompressedArray:
@@ -117,7 +118,12 @@ class CompressedArray:
 
     @property
     def abs_error(self) -> float | None:
-        """The bound on every value. For a sum, that is from the sum of the original values."""
+        """The bound on every value. For a sum, that is from the sum of the original values.
+
+        Beside a `pointwise_error`, it is that bound's floor.
+        """
+        if self.pointwise_error:
+            return self._chunks.settings.abs_error
         return self._error.stated if self._error else None
 
     @property
@@ -240,7 +246,7 @@ class CompressedArray:
 
     def __repr__(self) -> str:
         bounds = {"abs_error": self.abs_error, "pointwise_error": self.pointwise_error}
-        bound = next((f"{name}={value:g}" for name, value in bounds.items() if value), "lossless")
+        bound = ", ".join(f"{name}={x:g}" for name, x in bounds.items() if x) or "lossless"
         return (
             f"<CompressedArray {self.dtype} {self.shape}, {bound}, {self.mode}, "
             f"{self.compressed_nbytes:,} bytes on {self.device}, ratio {self.ratio:.3g}>"
@@ -255,10 +261,11 @@ def _check_terms(a: Chunks, b: Chunks) -> None:
     if a.element.name == "bool":
         raise UsageError("arrays of bool cannot be added: hold them as integers")
     grids = a.settings.abs_error, b.settings.abs_error
-    if a.element.is_float and None in grids:
+    is_pointwise = a.settings.pointwise_error or b.settings.pointwise_error
+    if a.element.is_float and (None in grids or is_pointwise):
         raise UsageError(
-            "pointwise and lossless arrays have no even grid to add on: make both with abs_error, "
-            "or add them decoded"
+            "pointwise and lossless arrays have no even grid to add on: make both with abs_error "
+            "alone, or add them decoded"
         )
     if a.element.is_float and grids[0] != grids[1]:
         raise UsageError(

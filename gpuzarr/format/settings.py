@@ -27,7 +27,11 @@ Limits = Iterable[float | None] | None
 
 @dataclass(frozen=True)
 class Settings:
-    """At most one of the four bounds is set. Build one with `check_settings`."""
+    """How an array is to be compressed. Build one with `check_settings`.
+
+    At most one of the four bounds is set, except that `abs_error` may be the floor of a
+    `pointwise_error`.
+    """
 
     abs_error: float | None = None
     range_error: float | None = None
@@ -82,7 +86,8 @@ def check_settings(
     check_flag("lossless", lossless)
     given = abs_error, range_error, pointwise_error, lossless or None
     names = [name for name, value in zip(BOUNDS, given, strict=True) if value is not None]
-    if len(names) > 1:
+    has_floor = names == ["abs_error", "pointwise_error"]
+    if len(names) > 1 and not has_floor:
         raise UsageError(Message("give only one bound, not {}", all_of(names)))
     if mode not in MODES:
         raise UsageError(must_be("mode", " or ".join(map(repr, MODES)), mode))

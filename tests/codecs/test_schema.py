@@ -48,7 +48,7 @@ def test_both_take(settings):
         {"abs_error": "1"},
         {"pointwise_error": 1},
         {"range_error": 0.1},
-        {"abs_error": 1, "pointwise_error": 0.5},
+        {"abs_error": 1, "pointwise_error": 0.5, "lossless": True},
         {"abs_error": 1, "lossless": True},
         {"pointwise_error": 0.5, "lossless": True},
         {"abs_error": 1, "mode": "best"},

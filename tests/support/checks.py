@@ -59,9 +59,23 @@ def assert_within_share(decoded, original, share):
         assert abs(Fraction(a) - Fraction(b)) <= Fraction(share) * abs(Fraction(b))
 
 
+def assert_within_either(decoded, original, share, floor):
+    """The same for a pointwise bound with a floor, which keeps zeros and turns no sign round."""
+    ours, theirs = _finite_pairs(decoded, original)
+    assert np.all((np.sign(ours) == np.sign(theirs)) | (ours == 0))
+    with np.errstate(under="ignore"):
+        error, bound = np.abs(ours - theirs), np.maximum(share * np.abs(theirs), floor)
+    assert np.all(error <= bound), f"{theirs[error > bound][:3]} moved by over both bounds"
+    at_edge = error == bound
+    for a, b in set(zip(ours[at_edge].tolist(), theirs[at_edge].tolist(), strict=True)):
+        assert abs(Fraction(a) - Fraction(b)) <= max(Fraction(share) * abs(Fraction(b)), floor)
+
+
 def assert_in_bound(decoded, original, settings):
     """Whichever bound the settings have holds. With none, every bit is kept."""
-    if "abs_error" in settings:
+    if "abs_error" in settings and "pointwise_error" in settings:
+        assert_within_either(decoded, original, settings["pointwise_error"], settings["abs_error"])
+    elif "abs_error" in settings:
         assert_within(decoded, original, settings["abs_error"])
     elif "pointwise_error" in settings:
         assert_within_share(decoded, original, settings["pointwise_error"])

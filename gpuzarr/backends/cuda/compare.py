@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,6 +35,13 @@ class Rule(NamedTuple):
     is_pointwise: bool
     with_histogram: bool
     keep: Sequence[float]
+    floor: float = 0.0
+    """The error that a pointwise bound allows to any value, however small."""
+
+    @property
+    def least_size(self) -> float:
+        """The size under which the floor is the larger bound. Shares are of at least this."""
+        return min(self.floor / (self.bound or 1.0), sys.float_info.max)
 
 
 class Measures(NamedTuple):
@@ -114,7 +122,7 @@ def _pack_rule(element: Element, rule: Rule, keep_count: int) -> bytes:
     number = _FLOATS[element.kernel] if element.is_float else _INTEGERS[element.dtype.kind]
     kind = _LOSSLESS if rule.bound is None else _POINTWISE if rule.is_pointwise else _ABSOLUTE
     fields = number, element.part_size, kind, rule.with_histogram, keep_count
-    return struct.pack("=d4IQ", rule.bound or 0.0, *fields)
+    return struct.pack("=3d4IQ", rule.bound or 0.0, rule.floor, rule.least_size, *fields)
 
 
 def _pack_operands(original: Array, decoded: Array) -> bytes:

@@ -34,6 +34,8 @@ class ErrorStats:
     bound: float | None
     with_histogram: bool = False
     is_pointwise: bool = False
+    floor: float = 0.0
+    """The error that a pointwise bound allows to any value, however small."""
     counted: int = 0
     """Values that are not masked."""
     over_bound: int = 0
@@ -41,7 +43,7 @@ class ErrorStats:
     mask_changes: int = 0
     max_error: float = 0.0
     max_share: float = 0.0
-    """The largest error as a share of its value."""
+    """The largest error as a share of its value, or of `Rule.least_size` if that is larger."""
     squares: float = 0.0
     least: float = math.inf
     most: float = -math.inf
@@ -94,8 +96,11 @@ class ErrorStats:
             return
         backend = self_tested_backend(int(on_gpu.device.id))
         comparer = tested_comparer(backend, element_of(decoded.dtype))
-        rule = Rule(self.bound, self.is_pointwise, self.with_histogram, keep)
+        rule = self._rule(keep)
         self.merge(comparer.measure(backend.place(original), backend.place(decoded), rule), weight)
+
+    def _rule(self, keep: Sequence[float]) -> Rule:
+        return Rule(self.bound, self.is_pointwise, self.with_histogram, keep, self.floor)
 
     def _add_on_cpu(
         self, original: Array, decoded: Array, keep: Sequence[float], weight: int
@@ -131,11 +136,17 @@ class ErrorStats:
             self.over_bound += weight * int(np.count_nonzero(_differs(ours, theirs)))
             return
         if self.is_pointwise:
-            errors = np.where(errors == 0, 0, errors / np.abs(ours))
-            self.max_share = max(self.max_share, float(np.abs(errors).max()))
-            self.over_bound += weight * _count_over_share(ours, theirs, errors, self.bound)
+            sizes = np.abs(ours, dtype=float)
+            shares = np.where(errors == 0, 0, errors / sizes)
+            judged = _is_over(ours, theirs, errors, self.floor) if self.floor else ...
+            over = _count_over_share(ours[judged], theirs[judged], shares[judged], self.bound)
+            self.over_bound += weight * over
+            if self.floor:
+                shares = errors / np.maximum(sizes, self._rule(keep).least_size)
+            errors = shares
+            self.max_share = max(self.max_share, float(np.abs(shares).max()))
         elif largest >= self.bound:
-            self.over_bound += weight * _count_over(ours, theirs, errors, self.bound)
+            self.over_bound += weight * int(_is_over(ours, theirs, errors, self.bound).sum())
         if self.with_histogram:
             bins = np.clip((errors / self.bound + 1) * (HISTOGRAM_BINS / 2), 0, HISTOGRAM_BINS - 1)
             counts = np.bincount(bins.astype(int), minlength=HISTOGRAM_BINS)
@@ -159,7 +170,7 @@ def find_fault(comparer: Comparer, element: Element) -> str | None:
     """Say what a GPU gets wrong when it compares arrays of this type, if anything."""
     gpu = comparer.gpu
     for name, original, decoded, rule in probes(element):
-        expected = ErrorStats(rule.bound, rule.with_histogram, rule.is_pointwise)
+        expected = ErrorStats(rule.bound, rule.with_histogram, rule.is_pointwise, rule.floor)
         expected.add(original[..., :-1], decoded[..., :-1], rule.keep)
         with gpu.current():
             views = gpu.upload(original)[..., :-1], gpu.upload(decoded)[..., :-1]
@@ -206,7 +217,7 @@ def _differs(ours: Array, theirs: Array) -> Array:
     return ours.view(bits) != theirs.view(bits)
 
 
-def _count_over(ours: Array, theirs: Array, errors: Array, bound: float) -> int:
+def _is_over(ours: Array, theirs: Array, errors: Array, bound: float) -> Array:
     """Count the errors over an absolute bound, in exact arithmetic.
 
     An error that was rounded to the bound is judged by what the rounding lost.
@@ -215,8 +226,9 @@ def _count_over(ours: Array, theirs: Array, errors: Array, bound: float) -> int:
     a, b, rounded = theirs[edge].astype(float), -ours[edge].astype(float), errors[edge]
     share = rounded - a
     lost = (a - (rounded - share)) + (b - share)
-    beyond = (lost != 0) & (np.signbit(lost) == np.signbit(rounded))
-    return int(np.count_nonzero(np.abs(errors) > bound) + np.count_nonzero(beyond))
+    over = np.abs(errors) > bound
+    over[edge] = (lost != 0) & (np.signbit(lost) == np.signbit(rounded))
+    return over
 
 
 def _count_over_share(ours: Array, theirs: Array, shares: Array, bound: float) -> int:

@@ -45,6 +45,7 @@ def probes(element: Element) -> Iterator[Probe]:
     field_pair = field.astype(part).view(dtype), moved.astype(part).view(dtype)
     yield Probe("a field", *field_pair, Rule(0.5, False, True, (-1000.0,)))
     yield Probe("a field under a pointwise bound", *field_pair, Rule(0.3, True, True, ()))
+    yield Probe("a field under a floor", *field_pair, Rule(0.06, True, True, (), floor=0.5))
 
     steps = rng.integers(0, 20, (2, 2, 9, 16)).astype(f"u{part.itemsize}").view(dtype)
     yield Probe("denormals", steps[0], steps[1], Rule(7 * tiny, False, True, (3 * tiny,)))

@@ -165,7 +165,7 @@ def add_to_stats(
         return
     stats.add(original[~either], decoded[~either], keep)
     crossed, stayed = was_invalid != is_invalid, was_invalid & is_invalid
-    apart = ErrorStats(stats.bound, is_pointwise=stats.is_pointwise)
+    apart = ErrorStats(stats.bound, is_pointwise=stats.is_pointwise, floor=stats.floor)
     apart.add(original[stayed], decoded[stayed], keep)
     stats.masked += int(np.count_nonzero(was_invalid))
     stats.mask_changes += int(np.count_nonzero(crossed)) + apart.mask_changes

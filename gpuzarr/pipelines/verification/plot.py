@@ -123,10 +123,10 @@ def _draw_row(picture: Picture, row: Any) -> None:
     ends = np.percentile(original.compressed(), [0.5, 99.5]) if original.count() else (0, 1)
     errors, meaning = decoded - original, "decoded - original"
     if picture.stats.is_pointwise:
-        errors, meaning = (
-            errors / np.where(original == 0, 1, abs(original)),
-            f"({meaning}) / |original|",
-        )
+        least = picture.stats.floor / limit
+        sizes = np.maximum(abs(original), least)
+        errors = errors / np.where(sizes == 0, 1, sizes)
+        meaning = f"({meaning}) / " + (f"max(|original|, {least:.3g})" if least else "|original|")
     panels = [
         (f"{printable(picture.name)}\n[{index}]: original", original, "viridis", ends),
         ("decoded", decoded, "viridis", ends),

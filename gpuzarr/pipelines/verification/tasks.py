@@ -67,10 +67,12 @@ class Checker:
     with_histogram: bool
     is_pointwise: bool
     mask: Mask = field(default_factory=Mask)
+    floor: float = 0.0
+    """The error that a pointwise bound allows to any value."""
 
     def new_findings(self) -> Findings:
         """Return empty findings, set up for this array's bound."""
-        return Findings(ErrorStats(self.bound, self.with_histogram, self.is_pointwise))
+        return Findings(ErrorStats(self.bound, self.with_histogram, self.is_pointwise, self.floor))
 
     def check(self, _: BlockReader, blocks: RangeSet) -> list[Findings]:
         """Decode each block."""

@@ -21,7 +21,8 @@ class ArrayVerdict:
     path: str
     abs_error: float | None
     pointwise_error: float | None
-    """The bound that the store claims. Both are None if it claims to be exact."""
+    """The bound that the store claims. With both, it is the larger at each value. With neither,
+    it claims to be exact."""
     objects: int
     missing: tuple[str, ...]
     damaged: tuple[str, ...]
@@ -29,7 +30,8 @@ class ArrayVerdict:
     """These three are keys of objects. The last hold values that the source does not allow."""
     max_error: float | None = None
     max_pointwise_error: float | None = None
-    """As a share of the value. Only under such a bound."""
+    """As a share of the value. Only under such a bound. With a floor, a value counts as at least
+    `abs_error / pointwise_error`."""
     rmse: float | None = None
     psnr: float | None = None
     """In dB. Also None where there is no error."""

@@ -210,11 +210,12 @@ def _pair(
         portion(stored, layout.chunks, layout.shards or layout.block),
         stored.inventory,
         stored.shard_chunks,
-        settings.get("abs_error") or settings.get("pointwise_error"),
+        settings.get("pointwise_error") or settings.get("abs_error"),
         tuple(set(keep)),
         with_histogram,
         "pointwise_error" in settings,
         mask=mask,
+        floor=settings.get("abs_error", 0.0) if "pointwise_error" in settings else 0.0,
     )
     return Pair(stored, original, checker, checker.new_findings(), block_reader)
 
@@ -267,6 +268,7 @@ def _problems(pair: Pair) -> Iterator[str]:
     where = f", first in {min(findings.differing)}" if findings.differing else ""
     if stats.over_bound:
         share = " of their size" * stats.is_pointwise
+        share += f", and more than {stats.floor:.6g}" if stats.floor else ""
         what = f"are off by more than {stats.bound:.6g}{share}" if stats.bound else "are not exact"
         yield f"{stats.over_bound} values of {name} {what}{where}"
     if stats.mask_changes:
@@ -305,7 +307,7 @@ def _array_verdict(pair: Pair) -> ArrayVerdict:
     )
     verdict = ArrayVerdict(
         pair.stored.path,
-        None if stats.is_pointwise else stats.bound,
+        (stats.floor or None) if stats.is_pointwise else stats.bound,
         stats.bound if stats.is_pointwise else None,
         findings.objects,
         missing,

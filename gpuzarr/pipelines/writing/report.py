@@ -29,7 +29,8 @@ class ArrayReport:
     chunks: tuple[int, ...]
     shards: tuple[int, ...] | None
     abs_error: float | None
-    """None if the bound is of another kind, or a range that is yet to be measured."""
+    """None if the bound is of another kind, or a range that is yet to be measured. Beside a
+    `pointwise_error`, it is that bound's floor."""
     range_error: float | None
     pointwise_error: float | None
     mode: str | None
@@ -99,7 +100,8 @@ class Report:
     @property
     def abs_error(self) -> float | None:
         """The largest absolute bound of any array, if one has such a bound."""
-        return max(filter(None, (array.abs_error for array in self.arrays)), default=None)
+        bounds = (array.abs_error for array in self.arrays if not array.pointwise_error)
+        return max(filter(None, bounds), default=None)
 
     @property
     def gb_per_second(self) -> float:
