@@ -34,6 +34,9 @@ class File:
     folder: Folder
     name: str
 
+    def __hash__(self) -> int:
+        return hash(self.location)  # a folder's options need not be hashable
+
     @property
     def location(self) -> str:
         return join(self.folder.location, self.name)

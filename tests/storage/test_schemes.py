@@ -53,7 +53,7 @@ def scheme(monkeypatch, tmp_path):
 def test_a_new_scheme_holds_sources_stores_and_restored_files(scheme, tmp_path):
     bucket = tmp_path / "remote/bucket"
     with h5py.File(bucket / "in.h5", "w") as file:
-        file["a"] = VALUES
+        file.create_dataset("a", data=VALUES, compression="gzip")
     source, store = "toy://bucket/in.h5", "toy://bucket/store"
     gpuzarr.compress_store(source, store, lossless=True)
     assert gpuzarr.verify_store(store, source).ok
