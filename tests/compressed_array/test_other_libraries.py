@@ -31,7 +31,7 @@ def test_dask_reads_it_lazily_and_stores_into_it(held):
 
 
 def test_it_travels_between_workers_compressed(held, client):
-    first, second = client.scheduler_info()["workers"]
+    first, second = client.nthreads()
     made = client.submit(CompressedArray, held[...], abs_error=0.1, workers=[first])
     assert (
         client.submit(np.asarray, made, workers=[second]).result().tobytes() == held[...].tobytes()

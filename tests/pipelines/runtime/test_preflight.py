@@ -23,7 +23,7 @@ from tests.support.stores import contents
 @pytest.fixture
 def odd_one(client, monkeypatch):
     """Alters a method of LocalFolder for one worker's checks, and returns its address."""
-    address, checking = min(client.scheduler_info()["workers"]), threading.local()
+    address, checking = min(client.nthreads()), threading.local()
 
     def watch(owner, name):
         original = getattr(owner, name)
@@ -127,7 +127,7 @@ def test_workers_with_another_gpuzarr_or_none_are_named(client, source, target, 
             command += [*NO_HTTP, "--no-nanny", f"--name={name}", f"--preload={code}"]
             stack.enter_context(running(command))
         client.wait_for_workers(4, timeout=120)
-        addresses = {w["name"]: a for a, w in client.scheduler_info(-1)["workers"].items()}
+        addresses = {w.name: a for a, w in client.cluster.scheduler.workers.items()}
         with pytest.raises(JobError, match=r"install gpuzarr .* on every node") as refusal:
             gpuzarr.compress_store(source, target, abs_error=1, client=client)
         client.retire_workers([addresses[name] for name in preloads])
