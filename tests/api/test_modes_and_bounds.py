@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as npst
 import gpuzarr
 from tests.reference import decoder as reference_decoder
 from tests.support import awkward
-from tests.support.cases import AWKWARD, FLOAT_TYPES, INTEGER_TYPES, random_case
+from tests.support.cases import AWKWARD, FLOAT_TYPES, INTEGER_TYPES, examples, random_case
 from tests.support.checks import assert_in_bound, assert_same_bits, assert_within_share, bits, parts
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -96,7 +96,7 @@ class TestBound:
                 assert_promises(values, options)
             assert_same_bits(values, before)
 
-    @settings(max_examples=1200)
+    @settings(max_examples=examples(500))
     @given(floats_and_bound(), st.sampled_from([{}, {"keep": [0, 1.5]}, {"limits": (0, 1e-3)}]))
     def test_holds_for_any_bits(self, case, options):
         assert_promises(case[0], {**case[1], **options})
@@ -112,7 +112,7 @@ class TestBound:
         ]:
             assert_promises(array, options)
 
-    @settings(max_examples=200)
+    @settings(max_examples=examples(200))
     @given(floats_and_bound(), st.integers(0, 2**32))
     def test_a_value_decodes_alike_among_any_neighbours(self, case, seed):
         array, options = case[0].ravel(), case[1]

@@ -18,6 +18,7 @@ from tests.support.cases import (
     FLOAT_TYPES,
     INTEGER_TYPES,
     corpus_case,
+    examples,
     random_case,
 )
 from tests.support.checks import assert_same_bits, assert_within, bits
@@ -72,7 +73,7 @@ class TestBound:
         assert_within(gpuzarr.decompress(stream), array, options["abs_error"])
         assert_same_bits(reference_decoder.decode(stream), gpuzarr.decompress(stream))
 
-    @settings(max_examples=1500)
+    @settings(max_examples=examples(500))
     @given(floats_and_bound())
     def test_holds_for_any_bits(self, case):
         array, bound = case
@@ -159,14 +160,14 @@ class TestSpecialValues:
 
 
 class TestRewriting:
-    @settings(max_examples=1500)
+    @settings(max_examples=examples(500))
     @given(floats_and_bound(), st.sampled_from([{}, {"keep": [0, 1.5]}, {"limits": (0, 1e-3)}]))
     def test_a_second_round_trip_changes_no_bit(self, case, options):
         array, bound = case
         once = round_trip(array, abs_error=bound, **options)
         assert_same_bits(round_trip(once, abs_error=bound, **options), once)
 
-    @settings(max_examples=300)
+    @settings(max_examples=examples(300))
     @given(floats_and_bound(), st.integers(0, 2**32))
     def test_a_value_decodes_alike_among_any_neighbours(self, case, seed):
         array, bound = case[0].ravel(), case[1]

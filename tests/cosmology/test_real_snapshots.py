@@ -2,9 +2,7 @@
 
 import h5py
 import numpy as np
-import pynbody
 import pytest
-import swiftsimio
 import zarr
 
 import gpuzarr
@@ -47,6 +45,8 @@ PYNBODY_NAMES = {
 def test_the_preset_alone_converts_it_and_the_spectrum_stays(
     name, real_snapshots, target, tmp_path
 ):
+    import pynbody  # here, as it would add seconds to every collection
+
     report = gpuzarr.compress_store(real_snapshots / name, target, preset="cosmology")
     assert report.warnings == report.not_carried == ()
     verdict = gpuzarr.verify_store(target, real_snapshots / name, power_spectrum=True)
@@ -63,6 +63,8 @@ def test_the_preset_alone_converts_it_and_the_spectrum_stays(
 
 @pytest.mark.parametrize("name", BINARY)
 def test_every_field_is_what_pynbody_reads(name, real_snapshots):
+    import pynbody  # here, as it would add seconds to every collection
+
     theirs = pynbody.load(real_snapshots / name / BINARY[name])
     found = values_of(real_snapshots / name)
     assert sum(len(values) for path, values in found.items() if "Coord" in path) == len(theirs)
@@ -74,6 +76,8 @@ def test_every_field_is_what_pynbody_reads(name, real_snapshots):
 
 @pytest.mark.parametrize("name", BINARY)
 def test_pynbody_gives_the_restored_file_the_same_units(name, real_snapshots, target, tmp_path):
+    import pynbody  # here, as it would add seconds to every collection
+
     gpuzarr.compress_store(real_snapshots / name, target, lossless=True)
     decompress_store(target, tmp_path / "back.hdf5")
     ours, theirs = map(pynbody.load, (tmp_path / "back.hdf5", real_snapshots / name / BINARY[name]))
@@ -106,6 +110,8 @@ def test_haccs_ranks_hold_the_particles_of_their_own_part_of_the_box(real_snapsh
 
 
 def test_swiftsimio_finds_the_same_particles_by_cell(real_snapshots, target, tmp_path):
+    import swiftsimio  # here, as it would add seconds to every collection
+
     original = real_snapshots / "swift_hdf5" / HDF5["swift_hdf5"]
     gpuzarr.compress_store(original, target, preset="cosmology")
     decompress_store(target, tmp_path / "back.hdf5")

@@ -1,5 +1,4 @@
 import numpy as np
-import pynbody
 import pytest
 
 import gpuzarr
@@ -18,6 +17,8 @@ def field_cells(request, monkeypatch):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.usefixtures("field_cells")
 def test_the_seed_decides_the_particles_however_they_are_cut(tmp_path, monkeypatch):
+    import pynbody  # here, as it would add seconds to every collection
+
     write_zeldovich_snapshot(tmp_path / "one", 19, seed=3)
     write_zeldovich_snapshot(tmp_path / "other", 19, seed=4)
     monkeypatch.setattr(zeldovich, "_STRIP_PARTICLES", 100)

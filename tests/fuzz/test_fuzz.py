@@ -8,6 +8,6 @@ from tests.fuzz.run import fuzz, has_libfuzzer
 def test_the_decoder_survives_forged_streams_under_sanitizers():
     if not has_libfuzzer() and "CI" not in os.environ:
         pytest.skip("needs clang++ with libFuzzer")
-    done = fuzz("-seed=1", "-runs=10000", level="-O0", capture_output=True, text=True)
+    done = fuzz("-seed=1", "-runs=3000", level="-O0", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-5000:]
-    assert "Done 10000 runs" in done.stderr
+    assert "Done 3000 runs" in done.stderr

@@ -1,5 +1,7 @@
 """Seeded arrays with settings, on which every back end must give the same bytes."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -24,6 +26,11 @@ CORPUS = [
 ]
 
 AWKWARD = [pytest.param(array, bound, id=name) for name, array, bound in awkward.cases()]
+
+
+def examples(usual):
+    """Return how many random cases a test draws. GPUZARR_TEST_EXAMPLES asks for a longer run."""
+    return int(os.environ.get("GPUZARR_TEST_EXAMPLES", usual))
 
 
 def corpus_case(folder, name, range_error):

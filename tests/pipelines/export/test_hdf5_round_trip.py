@@ -3,16 +3,15 @@
 GPUZARR_TEST_EXAMPLES sets how many files are tried.
 """
 
-import os
-
 import pytest
 
 import gpuzarr
 from gpuzarr.pipelines.export.decompress import decompress_store
+from tests.support.cases import examples
 from tests.support.hdf5_files import describe, write_random_file
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUZARR_TEST_EXAMPLES", "12"))))
+@pytest.mark.parametrize("seed", range(examples(12)))
 def test_a_random_file_comes_back_as_it_was(seed, tmp_path, target):
     write_random_file(source := tmp_path / "in.h5", seed)
     gpuzarr.compress_store(source, target, lossless=True, zarr_format=3 - (seed % 4 == 3))

@@ -1,5 +1,6 @@
 """What `decompress` writes as NetCDF, and what exports say of their bounds."""
 
+import os
 import shutil
 import subprocess
 
@@ -137,7 +138,10 @@ def test_xarray_appends_to_a_char_variable(first, second, zarr_format, tmp_path,
     assert xarray.load_dataset(back).label.values.tolist() == first + second
 
 
-@pytest.mark.skipif(not shutil.which("ncgen"), reason="it needs ncgen, of Debian's netcdf-bin")
+@pytest.mark.skipif(
+    not (shutil.which("ncgen") or "CI" in os.environ),
+    reason="it needs ncgen, of Debian's netcdf-bin",
+)
 @pytest.mark.parametrize("deflate", [0, 4])
 def test_user_types_and_odd_dimensions_come_back(deflate, tmp_path, target, back):
     subprocess.run(["ncgen", "-4", "-o", tmp_path / "in.nc"], input=USER_TYPES.encode(), check=True)

@@ -3,7 +3,6 @@
 GPUZARR_TEST_SEEDS=2000 tries that many files.
 """
 
-import os
 import warnings
 
 import netCDF4
@@ -14,6 +13,7 @@ import zarr
 
 import gpuzarr
 from gpuzarr import decompress_store
+from tests.support.cases import examples
 from tests.support.netcdf_files import BOUND_ATTRIBUTE, RandomFile, groups_of, header_of
 
 BOUNDS = [
@@ -72,7 +72,7 @@ def assert_same_to_xarray(before, after, arrays, group, *, is_store):
             assert_within(values, ours.values, array, scale)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("GPUZARR_TEST_SEEDS", 12))))
+@pytest.mark.parametrize("seed", range(examples(12)))
 def test_readers_see_the_same_file(seed, tmp_path, target):
     warnings.simplefilter("ignore")  # of attributes that the readers ignore, on both sides alike
     chance, source, back = RandomFile(seed), tmp_path / "in.nc", tmp_path / "back.nc"

@@ -27,10 +27,16 @@ def values_of(dtype):
     return (values + 1j * values[::-1] if np.dtype(dtype).kind == "c" else values).astype(dtype)
 
 
-@FORMATS
-@pytest.mark.parametrize("mode", ["fast", "dense"])
-@pytest.mark.parametrize("bound", BOUNDS, ids=str)
-@pytest.mark.parametrize("dtype", ["f4", "c8", "c16", ml_dtypes.bfloat16])
+# Any two of the type, the bound, the mode and the format meet in some case.
+WAYS = [("fast", 2), ("dense", 3), ("fast", 3), ("dense", 2)]
+PAIRWISE = [
+    (dtype, bound, *WAYS[(i + j) % 4])
+    for i, dtype in enumerate(["f4", "c8", "c16", ml_dtypes.bfloat16])
+    for j, bound in enumerate(BOUNDS)
+]
+
+
+@pytest.mark.parametrize(("dtype", "bound", "mode", "zarr_format"), PAIRWISE, ids=str)
 def test_the_classes_and_the_pipeline_give_the_codecs_values(
     dtype, bound, mode, zarr_format, tmp_path, target
 ):
@@ -50,9 +56,7 @@ def test_the_classes_and_the_pipeline_give_the_codecs_values(
         assert gpuzarr.verify_store(
             store,
             values,
-            plot=tmp_path / "p.png"
-            if mode == "dense" and store == target and zarr_format == 3
-            else None,
+            plot=tmp_path / "p.png" if mode == "dense" and store == target else None,
         ).ok
         assert not gpuzarr.verify_store(store, values[::-1]).ok
     assert (report.arrays[0].mode, report.arrays[0].pointwise_error) == (

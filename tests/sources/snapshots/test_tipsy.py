@@ -2,7 +2,6 @@ import itertools
 import struct
 
 import numpy as np
-import pynbody
 import pytest
 import zarr
 
@@ -124,6 +123,8 @@ def test_positions_stay_in_the_box_wherever_its_corner_is(low, path, target):
 
 @pytest.mark.filterwarnings("ignore")
 def test_pynbody_opens_the_restored_file_of_a_snapshot_with_no_ids(path, target, tmp_path):
+    import pynbody  # here, as it would add seconds to every collection
+
     fields = write_tipsy(path)
     gpuzarr.compress_store(path, target, lossless=True)
     assert "row numbers" in decompress_store(target, tmp_path / "back.hdf5").warnings[0]
