@@ -22,7 +22,7 @@ def test_the_simulation_says_what_it_is_and_traces_every_stage(bench, tmp_path):
     tables = bench("--parts simulation --size 4 --trace trace.json")["parts"]["simulation"]
     assert [table["title"].split()[0] for table in tables] == ["SIMULATION"] * 2
     for table in tables:
-        *stages, pipeline = table["rows"]
+        *stages, pipeline, _ = table["rows"]
         assert pipeline["share"] == max(row["seconds"] for row in stages) / pipeline["seconds"]
     names = [e["name"] for e in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]]
     for stage in ("read", "to device", "encode", "from device", "write"):

@@ -174,3 +174,9 @@ def test_more_workers_bring_no_more_tasks_a_second(workers):
         remaining -= sizes[-1]
     assert len(sizes) < total / (workers * (64 << 20)) + 6 * workers
     assert sizes[-1] <= total / workers / 32
+
+
+def test_even_the_last_task_of_a_gpu_worker_has_blocks_enough_to_overlap():
+    block = 64 << 20
+    assert task_blocks(64 * block, block, 16, block) == 1
+    assert task_blocks(64 * block, block, 16, block, on_gpus=True) == 16

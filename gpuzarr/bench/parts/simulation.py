@@ -50,7 +50,7 @@ def measure(request: Request) -> Iterator[ThroughputTable]:
         simulation = _Simulation(MockFile.written(folder / "mock.npy", nbytes), request)
         fast = simulation.table("like an H100", _LIKE_AN_H100)
         yield fast
-        host = min(row.nbytes / row.seconds for row in fast.rows[:-1])
+        host = min(row.nbytes / row.seconds for row in fast.rows[:-2])
         yield simulation.table("slower than the host", Speeds(host / 2, host / 2, _SLOW_LATENCY))
 
 
@@ -63,7 +63,7 @@ class _Simulation:
         mock, folder = self.mock, self.mock.path.parent
         store, loose, trace = folder / "mock.zarr", folder / "loose", folder / "trace.json"
         streams = [gpuzarr.compress(chunk, abs_error=mock.bound) for chunk in mock.chunks_of_block]
-        gpu, jobs = StandInGpu(speeds, streams), list[float]()
+        gpu, jobs = StandInGpu(speeds, streams), list[Profiler]()
         buffers = [aligned_bytes(mock.block.nbytes) for _ in range(usable_cores())]
         read = partial(mock.read_all, buffers)
         write = partial(_write_alone, folder_at(loose, "target"), streams, mock.blocks)
@@ -72,11 +72,9 @@ class _Simulation:
             jobs.append(self._compress(gpu, store))
 
         stopwatch = clearing({write: loose, run: store})
-        reading, writing, _ = median_seconds([read, write, run], self.request.rounds, stopwatch)
-        pipeline = statistics.median(jobs[1:])
-        profiler = Profiler()
-        clearing({(traced := partial(self._compress, gpu, store, profiler)): store})(traced)
-        profiler.save(trace := Path(self.request.trace or trace))
+        reading, writing, job = median_seconds([read, write, run], self.request.rounds, stopwatch)
+        pipeline = statistics.median(profiler.profile().seconds for profiler in jobs[1:])
+        jobs[-1].save(trace := Path(self.request.trace or trace))
         if not gpuzarr.verify_store(store, mock.path, device="cpu").ok:
             raise JobError("the simulation wrote a store that does not hold its source")
 
@@ -92,7 +90,7 @@ class _Simulation:
             "writing alone": writing,
         }
         slowest = max(seconds.values())
-        seconds["pipeline"] = pipeline
+        seconds |= {"pipeline": pipeline, "with the job's start and end": job}
         rows = tuple(
             Throughput(what, mock.nbytes, own, slowest / own) for what, own in seconds.items()
         )
@@ -106,15 +104,16 @@ class _Simulation:
             f"SIMULATION of a device {kind}, as shares of the slowest stage", rows, notes
         )
 
-    def _compress(self, gpu: Any, store: Path, profiler: Profiler | None = None) -> float:
-        """Run the job that `compress_store` would, and return its seconds."""
-        source = open_source(self.mock.path)
+    def _compress(self, gpu: Any, store: Path) -> Profiler:
+        """Run the job that `compress_store` would, and return its profiler."""
+        source, profiler = open_source(self.mock.path), Profiler()
         plan = make_plan(source, gather_rules(self.mock.settings, None, None), 3)
         workers = Workers([source], device="cuda", headers=kernel_headers(plan))
         workers.use_gpu(lambda: gpu)
         with Runner(workers, profiler=profiler) as runner:
             job = Job(plan, Target(folder_at(store, "target")), runner, overwrite=False)
-            return run_job(job, str(store), "Compressing").seconds or 0.0
+            run_job(job, str(store), "Compressing")
+        return profiler
 
 
 def _write_alone(folder: Folder, streams: list[bytes], count: int) -> None:

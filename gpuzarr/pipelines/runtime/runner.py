@@ -22,6 +22,7 @@ from gpuzarr.profiling.profiler import Pass, Profiler
 from gpuzarr.sources.objects.arrays import DaskReader
 
 _TASKS_A_THREAD = 2
+_FEWEST_GPU_BLOCKS = 16
 _POLL_SECONDS = 0.25
 # A result takes a round trip to its worker, and far longer if that has just been cut off.
 _FETCHED_AT_ONCE = 32
@@ -43,11 +44,12 @@ def task_blocks(
 
     Long tasks come first, to spare the scheduler, and short ones last, so that none ends late. The
     longest grow with the cluster, so that more workers do not mean more tasks a second. A GPU
-    worker has dozens of blocks in flight, so its tasks are longer.
+    worker has dozens of blocks in flight, so its tasks are longer, and its last ones too.
     """
     longest = max((16 if on_gpus else 1) << 30, threads * (64 << 20))
     nbytes = min(max(remaining // 3, total // 32) // threads, longest)
-    return min(max(nbytes // max(block_bytes, 1), 1), longest >> 22)
+    fewest = _FEWEST_GPU_BLOCKS if on_gpus else 1
+    return min(max(nbytes // max(block_bytes, 1), fewest), longest >> 22)
 
 
 class Runner:
@@ -62,7 +64,8 @@ class Runner:
         self.workers, self._progress, self._profiler = workers, progress, profiler
         self._pass: Pass | None = None
         self._stopped = threading.Event()
-        self._threads = ThreadPoolExecutor(workers.own_threads)
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+        """By their size, which changes if the job takes a GPU."""
         self._fetchers = ThreadPoolExecutor(_FETCHED_AT_ONCE)
 
     def __enter__(self) -> Self:
@@ -72,7 +75,8 @@ class Runner:
         self._stopped.set()
         self._fetchers.shutdown(wait=False, cancel_futures=True)
         self.workers.close()
-        self._threads.shutdown(cancel_futures=True)
+        for pool in self._pools.values():
+            pool.shutdown(cancel_futures=True)
 
     def run_blocks(
         self, label: str, assignments: Sequence[Assignment], *, minor: bool = False
@@ -150,7 +154,9 @@ class Runner:
         spans = self._pass.spans_a_task if self._pass else None
         if task.is_local or client is None:
             here = self.workers.task_context(is_local=True)._replace(stopped=self._stopped)
-            return self._threads.submit(Call(task, here, None, spans))
+            if (size := self.workers.own_threads) not in self._pools:
+                self._pools[size] = ThreadPoolExecutor(size)
+            return self._pools[size].submit(Call(task, here, None, spans))
         there = self.workers.task_context(is_local=False)
         try:
             if task.block_reader and isinstance(task.block_reader.reader, DaskReader):

@@ -21,6 +21,7 @@ from gpuzarr.cluster.clients import (
 from gpuzarr.cluster.launchers.gpus import GpuCluster, has_dask_cuda
 from gpuzarr.cluster.launchers.local import LocalCluster, check_dashboard
 from gpuzarr.cluster.launchers.protocol import Cluster, announce_dashboard
+from gpuzarr.cluster.launchers.scheduler import GPU_TASKS
 from gpuzarr.errors import UsageError
 from gpuzarr.format.header import Header
 from gpuzarr.format.settings import check_count
@@ -114,7 +115,7 @@ class Workers:
     def use_gpu(self, gpu: Callable[[], SelfTestedBackend]) -> None:
         """Have this process do all the work, on the GPU that `gpu` gives."""
         self._devices.cluster_gpus, self._devices.own_gpu = [], gpu
-        self._wants_cluster = False
+        self._wants_cluster, self.own_threads = False, max(self.own_threads, GPU_TASKS)
 
     def task_context(self, *, is_local: bool) -> TaskContext:
         """Return what a task needs to know, if it runs in this process or else on the cluster."""
