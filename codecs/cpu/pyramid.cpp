@@ -1,0 +1,213 @@
+// Plain loops over the rules in codecs/common, written so that the compiler vectorises them.
+#include "pyramid.h"
+
+#include <cstring>
+#include <initializer_list>
+
+#include "../common/fine_grid.h"
+
+#ifdef __clang__
+#define GPUZARR_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define GPUZARR_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+namespace gpuzarr {
+namespace {
+
+constexpr u32 kRunValues = 1024;
+
+// Refines points that share their weights. A `kStride` of 0 takes the pass's.
+template <bool kEncodes, size_t kStride>
+void refine_run(const Pass pass, u32 stencil, u32 gap, i32* points, i32* residuals, size_t count) {
+  const Reach reach(gap, pass.known, pass.half_gap);
+  const Weights weights = weights_for(stencil, gap, pass.known);
+  const size_t stride = kStride ? kStride : pass.code_strides.x;
+  GPUZARR_INDEPENDENT
+  for (size_t i = 0; i < count; ++i) {
+    pass.refine<kEncodes>(points + i * stride, residuals + i, reach, weights);
+  }
+}
+
+template <bool kEncodes, size_t kStride>
+void refine_rows(const Pass& pass, u32 stencil, i32* codes, i32* residuals) {
+  for (u32 z = 0; z < pass.shape.z; ++z) {
+    for (u32 y = 0; y < pass.shape.y; ++y) {
+      for (u32 x = 0, count; x < pass.shape.x; x += count) {
+        const Triple at{z, y, x};
+        count = pass.axis != kX ? pass.shape.x : x == 2 && pass.known > 5 ? pass.known - 5 : 1;
+        refine_run<kEncodes, kStride>(pass, stencil, at.on(pass.axis), codes + pass.code_at(at),
+                                      residuals + pass.residual_at(at), count);
+      }
+    }
+  }
+}
+
+template <bool kEncodes>
+void run_passes(Brick& brick, i32* codes, i32* residuals) {
+  codes[0] = brick.first, residuals[0] = 0;
+  for (u32 number = brick.passes; number--;) {
+    const Pass pass(brick, number);
+    if constexpr (kEncodes) {
+      u32* const costs = brick.costs[number];
+      for (u32 i = 0; i < pass.samples(); ++i) {
+        pass.try_stencils(codes, i, [&](u32 stencil, u32 cost) { costs[stencil] += cost; });
+      }
+      brick.stencil[number] = cheapest_stencil(costs);
+    }
+    const u32 stencil = brick.stencil[number];
+    if (pass.code_strides.x == 1) refine_rows<kEncodes, 1>(pass, stencil, codes, residuals);
+    else if (pass.code_strides.x == 2) refine_rows<kEncodes, 2>(pass, stencil, codes, residuals);
+    else refine_rows<kEncodes, 0>(pass, stencil, codes, residuals);
+  }
+}
+
+// Calls `work(values, number of the first, count)` for short runs of the brick, in C order. The
+// values are a copy, which is read from the array before or else written to it afterwards.
+template <class Bits, bool kWrites, class Work>
+void for_each_run(const View& view, const Brick& brick, Work work) {
+  u32 slices = brick.extent[kZ], rows = brick.extent[kY], columns = brick.extent[kX];
+  const i64 stride = view.stride[kX];
+  if (view.stride[kY] == columns * stride) columns *= rows, rows = 1;
+  Bits values[kRunValues];
+  const auto move = [&](u8* stored, size_t first, size_t count) {
+    if (kWrites) std::memcpy(stored, values + first, count * sizeof(Bits));
+    else std::memcpy(values + first, stored, count * sizeof(Bits));
+  };
+  for (u32 z = 0, number = 0; z < slices; ++z) {
+    for (u32 y = 0; y < rows; ++y) {
+      for (u32 x = 0, count; x < columns; x += count, number += count) {
+        count = lesser(columns - x, kRunValues);
+        u8* stored = reinterpret_cast<u8*>(view.address + z * view.stride[kZ] +
+                                           y * view.stride[kY] + x * stride);
+        if (kWrites) work(values, number, count);
+        if (stride == sizeof(Bits)) move(stored, 0, count);
+        else
+          for (u32 i = 0; i < count; ++i) move(stored + i * stride, i, 1);
+        if (!kWrites) work(values, number, count);
+      }
+    }
+  }
+}
+
+template <class E, class Bits = typename E::Bits>
+void survey(const Plan& plan, const View& view, Brick& brick, Layers<Bits> layers) {
+  const FineGrid<E> grid(plan);
+  for_each_run<Bits, false>(view, brick, [&](const Bits* values, u32 first, size_t count) {
+    i32* __restrict const codes = layers.codes + first;
+    u8* __restrict const classes = layers.classes + first;
+    for (size_t i = 0; i < count; ++i) {
+      classes[i] = u8(grid.class_of(values[i], codes[i] = grid.code_of(values[i])));
+    }
+    for (u32 k = 0; k < plan.keep_count; ++k) {
+      const auto kept = typename E::Real(plan.keep[k]);
+      for (size_t i = 0; i < count; ++i) {
+        const bool is_kept = E::widen(values[i]) == kept;
+        codes[i] = is_kept ? kHole : codes[i], classes[i] = is_kept ? u8(kKept + k) : classes[i];
+      }
+    }
+    i32 least = brick.least, most = brick.most;
+    u8 any_class = 0;
+    for (size_t i = 0; i < count; ++i) {
+      least = lesser(least, codes[i] ^ -i32(codes[i] == kHole)), most = greater(most, codes[i]);
+    }
+    for (size_t i = 0; i < count; ++i) any_class |= classes[i];
+    brick.least = least, brick.most = most, brick.has_classes |= any_class != 0;
+  });
+}
+
+// The values of a run's codes and classes, before their patches.
+template <class E, class Bits = typename E::Bits>
+void restore(const Plan& plan, const FineGrid<E> grid, const i32* codes, const u8* classes,
+             size_t count, Bits* __restrict values) {
+  for (size_t i = 0; i < count; ++i) values[i] = grid.value_of(codes[i]);
+  for (size_t i = 0; classes && i < count; ++i) {
+    if (classes[i]) values[i] = grid.with_class(plan, values[i], classes[i]);
+  }
+}
+
+template <class E, class Bits = typename E::Bits>
+void find_patches(const Plan& plan, const View& view, Brick& brick, Layers<Bits> layers) {
+  const FineGrid<E> grid(plan);
+  for_each_run<Bits, false>(view, brick, [&](const Bits* values, u32 first, size_t count) {
+    const u8* const classes = layers.classes + first;
+    Bits decoded[kRunValues], patches[kRunValues], any = 0;
+    restore(plan, grid, layers.codes + first, brick.has_classes ? classes : nullptr, count,
+            decoded);
+    for (size_t i = 0; i < count; ++i)
+      patches[i] = grid.patch_for(values[i], decoded[i], classes[i]);
+    for (u32 k = 0; k < plan.keep_count; ++k) {
+      const auto kept = typename E::Real(plan.keep[k]);
+      for (size_t i = 0; i < count; ++i) {
+        patches[i] = E::widen(decoded[i]) == kept ? Bits(values[i] - decoded[i]) : patches[i];
+      }
+    }
+    for (size_t i = 0; i < count; ++i) any |= patches[i];
+    // Most bricks have no patch, and then never touch that memory.
+    if (any && !brick.has_patches) std::memset(layers.patches, 0, first * sizeof(Bits));
+    if (brick.has_patches |= any != 0)
+      std::memcpy(layers.patches + first, patches, count * sizeof(Bits));
+  });
+}
+
+template <class E, class Bits = typename E::Bits>
+void write_values(const Plan& plan, const View& view, const Brick& brick, Layers<Bits> layers) {
+  const FineGrid<E> grid(plan);
+  for_each_run<Bits, true>(view, brick, [&](Bits* values, u32 first, size_t count) {
+    const u8* const classes = brick.has_classes ? layers.classes + first : nullptr;
+    restore(plan, grid, layers.codes + first, classes, count, values);
+    for (size_t i = 0; brick.has_patches && i < count; ++i) values[i] += layers.patches[first + i];
+  });
+}
+
+void measure_roughness(Brick& brick, const i32* codes) {
+  brick.first = codes[0];
+  for (const Axis axis : {kZ, kY, kX}) {
+    for (u32 level = 0; 1u << level < brick.extent[axis]; ++level) {
+      brick.roughness[axis][level] = roughness_of(brick, codes, axis, level);
+    }
+  }
+}
+
+// Runs `work` as code for AVX2 if asked to. All that it calls is inlined, and so is built for that.
+#ifdef __x86_64__
+template <class Work>
+__attribute__((target("avx2"), flatten)) void run_wide(Work work) {
+  work();
+}
+#endif
+
+template <class Work>
+void run([[maybe_unused]] bool is_wide, Work work) {
+#ifdef __x86_64__
+  if (is_wide) return run_wide(work);
+#endif
+  work();
+}
+
+template <class E>
+void work_on_values(BrickStage stage, const Plan& plan, const View& view, Brick& brick, i32* memory,
+                    bool is_wide) {
+  if constexpr (E::kIsFloat) {
+    const Layers<typename E::Bits> layers(memory, brick.values());
+    if (stage == kSurvey) run(is_wide, [&] { survey<E>(plan, view, brick, layers); });
+    if (stage == kSplit) run(is_wide, [&] { find_patches<E>(plan, view, brick, layers); });
+    if (stage == kJoin) run(is_wide, [&] { write_values<E>(plan, view, brick, layers); });
+  }
+}
+
+}  // namespace
+
+void work_on_brick(BrickStage stage, const Plan& plan, const View& view, Brick& brick, i32* layers,
+                   bool is_wide) {
+#define GPUZARR_WORK(E) work_on_values<E>,
+  constexpr decltype(&work_on_brick) kByElement[] = {GPUZARR_ELEMENTS(GPUZARR_WORK)};
+#undef GPUZARR_WORK
+  i32* const residuals = layers + brick.values();
+  if (stage == kSplit) run(is_wide, [&] { run_passes<true>(brick, layers, residuals); });
+  if (stage == kJoin) run(is_wide, [&] { run_passes<false>(brick, layers, residuals); });
+  kByElement[plan.element](stage, plan, view, brick, layers, is_wide);
+  if (stage == kSurvey) measure_roughness(brick, layers);
+}
+
+}  // namespace gpuzarr
