@@ -21,7 +21,7 @@ struct Brick {
   u32 passes;
   u32 own;  // how many of the finest passes have a part of their own
   i32 least, most, first;
-  u32 has_classes, has_patches;
+  u32 top_class, has_patches;
   u32 axis[kMaxPasses], step[kMaxPasses], stencil[kMaxPasses];
   u32 roughness[3][kMaxPasses];  // by axis and level
   u32 costs[kMaxPasses][kStencils];

@@ -107,13 +107,19 @@ void survey(const Plan& plan, const View& view, Brick& brick, Layers<Bits> layer
       }
     }
     i32 least = brick.least, most = brick.most;
-    u8 any_class = 0;
+    u8 top = u8(brick.top_class);
     for (size_t i = 0; i < count; ++i) {
       least = lesser(least, codes[i] ^ -i32(codes[i] == kHole)), most = greater(most, codes[i]);
     }
-    for (size_t i = 0; i < count; ++i) any_class |= classes[i];
-    brick.least = least, brick.most = most, brick.has_classes |= any_class != 0;
+    for (size_t i = 0; i < count; ++i) top = greater(top, classes[i]);
+    brick.least = least, brick.most = most, brick.top_class = top;
   });
+}
+
+void swap_classes(const Brick& brick, u8* classes, size_t count) {
+  const u8 top = u8(brick.top_class);
+  if (top < 2) return;
+  for (size_t i = 0; i < count; ++i) classes[i] = swap_top_class(classes[i], top);
 }
 
 // The values of a run's codes and classes, before their patches.
@@ -121,7 +127,8 @@ template <class E, class Bits = typename E::Bits>
 void restore(const Plan& plan, const FineGrid<E> grid, const i32* codes, const u8* classes,
              size_t count, Bits* __restrict values) {
   for (size_t i = 0; i < count; ++i) values[i] = grid.value_of(codes[i]);
-  for (size_t i = 0; classes && i < count; ++i) {
+  if (!classes) return;
+  for (size_t i = 0; i < count; ++i) {
     if (classes[i]) values[i] = grid.with_class(plan, values[i], classes[i]);
   }
 }
@@ -130,10 +137,9 @@ template <class E, class Bits = typename E::Bits>
 void find_patches(const Plan& plan, const View& view, Brick& brick, Layers<Bits> layers) {
   const FineGrid<E> grid(plan);
   for_each_run<Bits, false>(view, brick, [&](const Bits* values, u32 first, size_t count) {
-    const u8* const classes = layers.classes + first;
+    u8* const classes = layers.classes + first;
     Bits decoded[kRunValues], patches[kRunValues], any = 0;
-    restore(plan, grid, layers.codes + first, brick.has_classes ? classes : nullptr, count,
-            decoded);
+    restore(plan, grid, layers.codes + first, brick.top_class ? classes : nullptr, count, decoded);
     for (size_t i = 0; i < count; ++i)
       patches[i] = grid.patch_for(values[i], decoded[i], classes[i]);
     for (u32 k = 0; k < plan.keep_count; ++k) {
@@ -143,6 +149,7 @@ void find_patches(const Plan& plan, const View& view, Brick& brick, Layers<Bits>
       }
     }
     for (size_t i = 0; i < count; ++i) any |= patches[i];
+    swap_classes(brick, classes, count);
     // Most bricks have no patch, and then never touch that memory.
     if (any && !brick.has_patches) std::memset(layers.patches, 0, first * sizeof(Bits));
     if (brick.has_patches |= any != 0)
@@ -154,9 +161,12 @@ template <class E, class Bits = typename E::Bits>
 void write_values(const Plan& plan, const View& view, const Brick& brick, Layers<Bits> layers) {
   const FineGrid<E> grid(plan);
   for_each_run<Bits, true>(view, brick, [&](Bits* values, u32 first, size_t count) {
-    const u8* const classes = brick.has_classes ? layers.classes + first : nullptr;
+    u8* const classes = brick.top_class ? layers.classes + first : nullptr;
+    swap_classes(brick, classes, count);
     restore(plan, grid, layers.codes + first, classes, count, values);
-    for (size_t i = 0; brick.has_patches && i < count; ++i) values[i] += layers.patches[first + i];
+    if (!brick.has_patches) return;
+    const Bits* const patches = layers.patches + first;
+    for (size_t i = 0; i < count; ++i) values[i] += patches[i];
   });
 }
 

@@ -46,23 +46,23 @@ extern "C" __global__ void __launch_bounds__(kBrickThreads)
     find_codes(const __grid_constant__ Plan plan, const __grid_constant__ View view, Brick* brick,
                i32* memory) {
   i32 least = ~kHole, most = kHole;
-  u32 any_class = 0;
-  share_values(plan, view, *brick, memory,
-               [&](auto type, auto& grid, auto& layers, auto* value, u32 i) {
-                 using E = decltype(type);
-                 const auto bits = *value;
-                 i32 code = grid.code_of(bits);
-                 u32 kind = grid.class_of(bits, code);
-                 for (u32 k = 0; k < u32(plan.keep_count); ++k) {
-                   if (E::widen(bits) == typename E::Real(plan.keep[k]))
-                     code = kHole, kind = kKept + k;
-                 }
-                 layers.codes[i] = code, layers.classes[i] = u8(kind), any_class |= kind;
-                 if (code != kHole) least = lesser(least, code), most = greater(most, code);
-               });
+  u32 top_class = 0;
+  share_values(
+      plan, view, *brick, memory, [&](auto type, auto& grid, auto& layers, auto* value, u32 i) {
+        using E = decltype(type);
+        const auto bits = *value;
+        i32 code = grid.code_of(bits);
+        u32 kind = grid.class_of(bits, code);
+        for (u32 k = 0; k < u32(plan.keep_count); ++k) {
+          if (E::widen(bits) == typename E::Real(plan.keep[k])) code = kHole, kind = kKept + k;
+        }
+        layers.codes[i] = code, layers.classes[i] = u8(kind), top_class = greater(top_class, kind);
+        if (code != kHole) least = lesser(least, code), most = greater(most, code);
+      });
   least = butterfly<Min>(least), most = butterfly<Max>(most);
   if (lane() == 0) atomicMin(&brick->least, least), atomicMax(&brick->most, most);
-  if (__ballot_sync(kAllLanes, any_class) && lane() == 0) atomicOr(&brick->has_classes, 1u);
+  top_class = butterfly<Max>(top_class);
+  if (lane() == 0) atomicMax(&brick->top_class, top_class);
 }
 
 // A thread for each axis and level.
@@ -119,6 +119,7 @@ extern "C" __global__ void __launch_bounds__(kBrickThreads)
 extern "C" __global__ void __launch_bounds__(kBrickThreads)
     find_patches(const __grid_constant__ Plan plan, const __grid_constant__ View view, Brick* brick,
                  i32* memory) {
+  const u8 top = u8(brick->top_class);
   u32 any_patch = 0;
   share_values(plan, view, *brick, memory,
                [&](auto type, auto& grid, auto& layers, auto* value, u32 i) {
@@ -130,6 +131,7 @@ extern "C" __global__ void __launch_bounds__(kBrickThreads)
                  for (u32 k = 0; k < u32(plan.keep_count); ++k) {
                    if (E::widen(decoded) == typename E::Real(plan.keep[k])) patch = bits - decoded;
                  }
+                 if (top) layers.classes[i] = swap_top_class(u8(kind), top);
                  layers.patches[i] = patch, any_patch |= patch != 0;
                });
   if (__ballot_sync(kAllLanes, any_patch) && lane() == 0) atomicOr(&brick->has_patches, 1u);
@@ -138,9 +140,10 @@ extern "C" __global__ void __launch_bounds__(kBrickThreads)
 extern "C" __global__ void __launch_bounds__(kBrickThreads)
     write_values(const __grid_constant__ Plan plan, const __grid_constant__ View view,
                  const Brick* brick, i32* memory) {
-  const bool has_classes = brick->has_classes, has_patches = brick->has_patches;
+  const u8 top = u8(brick->top_class);
+  const bool has_patches = brick->has_patches;
   share_values(plan, view, *brick, memory, [&](auto, auto& grid, auto& layers, auto* value, u32 i) {
-    const u32 kind = has_classes ? layers.classes[i] : 0;
+    const u32 kind = top ? swap_top_class(layers.classes[i], top) : 0;
     const auto decoded = grid.with_class(plan, grid.value_of(layers.codes[i]), kind);
     *value = decoded + (has_patches ? layers.patches[i] : 0);
   });

@@ -28,7 +28,7 @@ Kernel: TypeAlias = Callable[[Header, int, Record, Array, Array], None]
 
 PASSES = 3
 _MAX_PASSES = 24
-_OWN, _LEAST, _MOST, _FIRST, _HAS_CLASSES, _HAS_PATCHES, _AXES = range(4, 11)
+_OWN, _LEAST, _MOST, _FIRST, _TOP_CLASS, _HAS_PATCHES, _AXES = range(4, 11)
 _STEPS, _STENCILS, _ROUGHNESS = (_AXES + n * _MAX_PASSES for n in (1, 2, 3))
 _COSTS = _ROUGHNESS + 3 * _MAX_PASSES
 _RECORD_WORDS = _COSTS + STENCILS * _MAX_PASSES
@@ -56,15 +56,15 @@ def split(kernel: Kernel, header: Header, values: Array, memory: Array) -> Pyram
     record[_OWN : _FIRST + 1] = own, least, most, first
     record[_AXES : _AXES + len(axes)], record[_STEPS : _STEPS + len(axes)] = axes, steps
     kernel(header, SPLIT, record, values, memory)
-    has_classes, has_patches = record[_HAS_CLASSES : _HAS_PATCHES + 1].tolist()
+    top_class, has_patches = record[_TOP_CLASS : _HAS_PATCHES + 1].tolist()
     stencils = tuple(record[_STENCILS : _STENCILS + len(axes)].tolist())
-    return Pyramid(least, most, first, own, has_classes, has_patches, axes, steps, stencils)
+    return Pyramid(least, most, first, own, top_class, has_patches, axes, steps, stencils)
 
 
 def join(kernel: Kernel, header: Header, pyramid: Pyramid, memory: Array, values: Array) -> None:
     """Fill a brick's values from the parts in its working memory."""
     record = _record(values.shape)
-    record[_OWN:_AXES] = pyramid.own, *pyramid[:3], pyramid.has_classes, pyramid.has_patches
+    record[_OWN:_AXES] = pyramid.own, *pyramid[:3], pyramid.top_class, pyramid.has_patches
     for start, fields in zip((_AXES, _STEPS, _STENCILS), pyramid[-3:], strict=True):
         record[start : start + len(fields)] = fields
     kernel(header, JOIN, record, values, memory)

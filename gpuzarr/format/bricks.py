@@ -38,7 +38,8 @@ class Pyramid(NamedTuple):
     """The code at the brick's corner."""
     own: int
     """How many of the finest passes have a part of their own."""
-    has_classes: int
+    top_class: int
+    """The highest class of its values. With 0, no classes are stored."""
     has_patches: int
     axes: tuple[int, ...]
     steps: tuple[int, ...]
@@ -66,12 +67,12 @@ def pass_count(shape: Shape) -> int:
 def parts_of(shape: Shape, pyramid: Pyramid, part_size: int) -> tuple[Part, ...]:
     """The parts that a brick stores, in order, with the tiles that an encoder gives them."""
     own_axes = pyramid.axes[: pyramid.own]
-    return _parts(shape, own_axes, pyramid.has_classes, pyramid.has_patches * part_size)
+    return _parts(shape, own_axes, pyramid.top_class > 0, pyramid.has_patches * part_size)
 
 
 @lru_cache(maxsize=256)
 def _parts(
-    shape: Shape, own_axes: tuple[int, ...], has_classes: int, patch_size: int
+    shape: Shape, own_axes: tuple[int, ...], has_classes: bool, patch_size: int
 ) -> tuple[Part, ...]:
     count, known, residuals = math.prod(shape), list(shape), []
     for axis in own_axes:
@@ -121,8 +122,8 @@ def read_head(
     """Parse a brick of `nbytes` from its first bytes. Each part comes with its place in the brick."""
     passes_end = _START.size + _PASS.size * pass_count(shape)
     start = start.ljust(_START.size)
-    least, most, first, own, has_classes, has_patches, spare = _START.unpack_from(start)
-    end = passes_end + _PART.size * (1 + own + has_classes + has_patches)
+    least, most, first, own, top_class, has_patches, spare = _START.unpack_from(start)
+    end = passes_end + _PART.size * (1 + own + (top_class > 0) + has_patches)
     if start[: end + _CHECKSUM_BYTES] != _sealed(start[:end], number) or end >= len(start):
         raise CorruptStreamError(
             f"brick {number} of the stream is damaged: its checksum does not match"
@@ -135,11 +136,11 @@ def read_head(
         any(axes.count(axis) != (n - 1).bit_length() for axis, n in enumerate(shape))
         or not all(0 < step <= WIDEST_STEP for step in steps)
         or max(stencils, default=0) >= STENCILS
-        or any((spare, *spares, own > len(axes), has_classes > 1, has_patches > 1))
+        or any((spare, *spares, own > len(axes), has_patches > 1))
         or not least <= first <= most
     ):
         raise malformed
-    pyramid = Pyramid(least, most, first, own, has_classes, has_patches, axes, steps, stencils)
+    pyramid = Pyramid(least, most, first, own, top_class, has_patches, axes, steps, stencils)
 
     placed, position = [], end + _CHECKSUM_BYTES
     records = _PART.iter_unpack(start[passes_end:end])

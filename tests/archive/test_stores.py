@@ -40,7 +40,7 @@ def test_a_store_is_read_and_verified_but_not_written_to(tmp_path, layout):
         with pytest.raises(gpuzarr.GPUZarrError, match=r"archive mode.*compress_store"):
             array[region] = 7
     assert files_of(path) == before
-    assert write(path, **layout).status == "complete"
+    assert write(path, **layout).status == "already finished"
 
 
 def test_each_chunk_takes_the_smaller_mode_on_both_devices(tmp_path, emulated):

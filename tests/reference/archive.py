@@ -46,10 +46,10 @@ def decode(stream):
 
 
 def _read_brick(stored, number, shape, size):
-    least, most, first, own, has_classes, has_patches = struct.unpack_from("<3i3B", stored)
+    least, most, first, own, top_class, has_patches = struct.unpack_from("<3i3B", stored)
     count = sum(math.ceil(math.log2(n)) for n in shape)
     passes = [stored[16 + 4 * i :][:3] for i in range(count)]
-    end = 16 + 4 * count + 12 * (1 + own + has_classes + has_patches)
+    end = 16 + 4 * count + 12 * (1 + own + (top_class > 0) + has_patches)
     assert struct.unpack_from("<I", stored, end)[0] == zlib.crc32(stored[:end], number)
     records, rest = struct.iter_unpack("<I4H", stored[16 + 4 * count : end]), stored[end + 4 :]
 
@@ -77,7 +77,8 @@ def _read_brick(stored, number, shape, size):
             total = 128 + sum(w * (known[tap] - known[j]) for tap, w in taps if w)
             guess = np.clip(known[j] + (total >> 8), least, most)
             np.moveaxis(new, axis, 0)[j] = np.clip(guess + residual * step, least, most)
-    classes = next_part("u1", shape) if has_classes else np.zeros(shape, "u1")
+    classes = next_part("u1", shape) if top_class else np.zeros(shape, "u1")
+    classes = np.select([classes == 1, classes == top_class], [top_class, min(top_class, 1)], classes)
     patches = next_part(f"i{size}", shape) if has_patches else np.zeros(shape, "u1")
     assert not rest
     return lattices[0], classes, patches
