@@ -11,7 +11,7 @@
 namespace gpuzarr {
 
 constexpr u32 kMaxBrickValues = 1 << 21, kMaxPasses = 24, kStencils = 6, kPyramidTaps = 6;
-constexpr u32 kRoughnessSamples = 128;
+constexpr u32 kRoughnessSamples = 96;
 // In place of the code of a value that has none. The encoder gives such a point its guess.
 constexpr i32 kHole = -0x7FFFFFFF - 1;
 
@@ -213,7 +213,7 @@ struct Pass {
     *point = clamp(i32(u32(guess) + u32(steps) * step));
   }
 
-  GPUZARR_INLINE u32 samples() const { return lesser(shape.volume() / 16 + 4, 512u); }
+  GPUZARR_INLINE u32 samples() const { return lesser(shape.volume() / 32 + 4, 512u); }
 
   // Calls `add(stencil, cost)` for each stencil, at one sampled point. The coarser passes have run.
   template <class Add>

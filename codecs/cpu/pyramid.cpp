@@ -17,29 +17,31 @@ namespace {
 
 constexpr u32 kRunValues = 1024;
 
-// Refines points that share their weights. A `kStride` of 0 takes the pass's.
+// Refines a box of a pass's points, which share their weights. A `kStride` of 0 takes the pass's.
 template <bool kEncodes, size_t kStride>
-void refine_run(const Pass pass, u32 stencil, u32 gap, i32* points, i32* residuals, size_t count) {
-  const Reach reach(gap, pass.known, pass.half_gap);
-  const Weights weights = weights_for(stencil, gap, pass.known);
-  const size_t stride = kStride ? kStride : pass.code_strides.x;
-  GPUZARR_INDEPENDENT
-  for (size_t i = 0; i < count; ++i) {
-    pass.refine<kEncodes>(points + i * stride, residuals + i, reach, weights);
+void refine_box(const Pass pass, u32 stencil, Triple corner, Triple shape, i32* codes,
+                i32* residuals) {
+  const Reach reach(corner.on(pass.axis), pass.known, pass.half_gap);
+  const Weights weights = weights_for(stencil, corner.on(pass.axis), pass.known);
+  const size_t stride = kStride ? kStride : pass.code_strides.x, count = shape.x;
+  for (u32 z = corner.z; z < corner.z + shape.z; ++z) {
+    for (u32 y = corner.y; y < corner.y + shape.y; ++y) {
+      i32* const points = codes + pass.code_at({z, y, corner.x});
+      i32* const row = residuals + pass.residual_at({z, y, corner.x});
+      GPUZARR_INDEPENDENT
+      for (size_t i = 0; i < count; ++i)
+        pass.refine<kEncodes>(points + i * stride, row + i, reach, weights);
+    }
   }
 }
 
+// Only the first two and the last three gaps of a line have weights of their own.
 template <bool kEncodes, size_t kStride>
 void refine_rows(const Pass& pass, u32 stencil, i32* codes, i32* residuals) {
-  for (u32 z = 0; z < pass.shape.z; ++z) {
-    for (u32 y = 0; y < pass.shape.y; ++y) {
-      for (u32 x = 0, count; x < pass.shape.x; x += count) {
-        const Triple at{z, y, x};
-        count = pass.axis != kX ? pass.shape.x : x == 2 && pass.known > 5 ? pass.known - 5 : 1;
-        refine_run<kEncodes, kStride>(pass, stencil, at.on(pass.axis), codes + pass.code_at(at),
-                                      residuals + pass.residual_at(at), count);
-      }
-    }
+  for (u32 gap = 0, count; gap < pass.shape.on(pass.axis); gap += count) {
+    count = gap == 2 && pass.known > 5 ? pass.known - 5 : 1;
+    refine_box<kEncodes, kStride>(pass, stencil, Triple{}.with(pass.axis, gap),
+                                  pass.shape.with(pass.axis, count), codes, residuals);
   }
 }
 
@@ -96,9 +98,17 @@ void survey(const Plan& plan, const View& view, Brick& brick, Layers<Bits> layer
   for_each_run<Bits, false>(view, brick, [&](const Bits* values, u32 first, size_t count) {
     i32* __restrict const codes = layers.codes + first;
     u8* __restrict const classes = layers.classes + first;
+    i32 least = brick.least, most = brick.most;
     for (size_t i = 0; i < count; ++i) {
-      classes[i] = u8(grid.class_of(values[i], codes[i] = grid.code_of(values[i])));
+      const i32 code = codes[i] = grid.code_of(values[i]);
+      least = lesser(least, code), most = greater(most, code);
     }
+    if (!E::kIsPointwise && least != kHole && plan.keep_count == 0) {
+      std::memset(classes, kCoded, count);
+      brick.least = least, brick.most = most;
+      return;
+    }
+    for (size_t i = 0; i < count; ++i) classes[i] = u8(grid.class_of(values[i], codes[i]));
     for (u32 k = 0; k < plan.keep_count; ++k) {
       const auto kept = typename E::Real(plan.keep[k]);
       for (size_t i = 0; i < count; ++i) {
@@ -106,7 +116,7 @@ void survey(const Plan& plan, const View& view, Brick& brick, Layers<Bits> layer
         codes[i] = is_kept ? kHole : codes[i], classes[i] = is_kept ? u8(kKept + k) : classes[i];
       }
     }
-    i32 least = brick.least, most = brick.most;
+    least = brick.least, most = brick.most;
     u8 top = u8(brick.top_class);
     for (size_t i = 0; i < count; ++i) {
       least = lesser(least, codes[i] ^ -i32(codes[i] == kHole)), most = greater(most, codes[i]);
@@ -140,8 +150,12 @@ void find_patches(const Plan& plan, const View& view, Brick& brick, Layers<Bits>
     u8* const classes = layers.classes + first;
     Bits decoded[kRunValues], patches[kRunValues], any = 0;
     restore(plan, grid, layers.codes + first, brick.top_class ? classes : nullptr, count, decoded);
-    for (size_t i = 0; i < count; ++i)
-      patches[i] = grid.patch_for(values[i], decoded[i], classes[i]);
+    if (brick.top_class) {
+      for (size_t i = 0; i < count; ++i)
+        patches[i] = grid.patch_for(values[i], decoded[i], classes[i]);
+    } else {
+      for (size_t i = 0; i < count; ++i) patches[i] = grid.patch_for(values[i], decoded[i], kCoded);
+    }
     for (u32 k = 0; k < plan.keep_count; ++k) {
       const auto kept = typename E::Real(plan.keep[k]);
       for (size_t i = 0; i < count; ++i) {

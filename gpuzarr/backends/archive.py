@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,10 +17,17 @@ from gpuzarr.backends.protocol import Backend
 from gpuzarr.errors import CorruptStreamError
 from gpuzarr.format import bricks
 from gpuzarr.format.cover import NUMBER, START, WORDS, Picks
+from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import Header
 from gpuzarr.format.tiling import Shape
 
 _Result = TypeVar("_Result")
+
+_LEAST_FOR_TRIAL = 1 << 16
+# Where the dense mode takes fewer bits a value, bricks can be several times smaller.
+_SMOOTH_BITS = 1.5
+# A small brick pays more for its head and its edges than the array would.
+_BRICK_OVERHEAD, _TRIAL_MARGIN = 128, 1.02
 
 
 class _Brick(NamedTuple):
@@ -45,9 +53,9 @@ class ArchiveCoder:
     """How many waves are coded at once."""
 
     def encode(self, arrays: Sequence[Array], dense_sizes: Sequence[int]) -> list[bytes | None]:
-        """Each array's stream, or None if that would be no shorter than its dense one."""
+        """Each array's stream, or None if that is not found to be shorter than its dense one."""
         header, count = self.header, self.header.tile_count
-        hopeful = [n for n, size in enumerate(dense_sizes) if size > header.least_stream_bytes]
+        hopeful = [n for n, size in enumerate(dense_sizes) if self._may_beat(arrays[n], size)]
         work = [brick for n in hopeful for brick in self._bricks(arrays[n])]
         coded = [brick for wave in self._in_waves(self._encode_wave, work) for brick in wave]
         streams: list[bytes | None] = [None] * len(arrays)
@@ -82,6 +90,24 @@ class ArchiveCoder:
             work.append(_Brick(number, values, stored[4 * start : 4 * (start + words)]))
         self._in_waves(self._decode_wave, work)
         return cover
+
+    def _may_beat(self, array: Array, dense_size: int) -> bool:
+        """Whether bricks are worth trying. A large array that is not very smooth has a trial."""
+        header, count = self.header, math.prod(self.header.view)
+        if count < _LEAST_FOR_TRIAL or 8 * dense_size <= _SMOOTH_BITS * count:
+            return dense_size > header.least_stream_bytes
+        sides = list(header.view[:3])
+        while math.prod(sides) > min(max(count // 12, 1 << 13), 1 << 18):
+            sides[sides.index(max(sides))] = (max(sides) + 1) // 2
+        corner = *((n - side) // 2 for n, side in zip(header.view, sides, strict=False)), 0
+        sample = _cut(as_bits(array).reshape(header.view), corner, tuple(sides))
+        trial = _trial_header(header, tuple(sides))
+        [dense] = self.backend.encode(trial.dense, [sample.copy().view(trial.element.dtype)])
+        size = len(dense) - len(trial.encoded)
+        if not 1 / 2 < size / sample.size / (dense_size / count) < 2:
+            return True  # the sample is unlike the rest
+        [brick] = self._encode_wave([_Brick(0, sample)])
+        return len(brick) - _BRICK_OVERHEAD < _TRIAL_MARGIN * size
 
     def _bricks(self, array: Array) -> Iterator[_Brick]:
         bits = as_bits(array).reshape(self.header.view)
@@ -145,6 +171,15 @@ def find_bricks(header: Header, index: Any, picks: Picks) -> int:
     starts = np.array(bricks.read_index(header, bytes(index)))
     picks[:, START], picks[:, WORDS] = starts[picks[:, NUMBER]], np.diff(starts)[picks[:, NUMBER]]
     return 4 * int(starts[-1])
+
+
+@lru_cache(maxsize=256)
+def _trial_header(header: Header, shape: Shape) -> Header:
+    """For a sample of one component."""
+    element = header.element
+    if element.parts > 1:
+        element = element_of(np.dtype(f"f{element.part_size}"))
+    return replace(header, element=element, shape=shape, big_endian=False)
 
 
 def _cut(bits: Array, corner: Shape, shape: Shape) -> Array:
