@@ -5,6 +5,7 @@ from __future__ import annotations
 from decimal import ROUND_CEILING, Context, Decimal
 
 from gpuzarr.format.settings import Settings
+from gpuzarr.messages import Message, Setting
 
 
 def summed_bound_warning(name: str, earlier: Settings, settings: Settings) -> str:
@@ -19,7 +20,8 @@ def summed_bound_warning(name: str, earlier: Settings, settings: Settings) -> st
     ]
     upwards = Context(prec=6, rounding=ROUND_CEILING)
     total = " plus ".join(f"{float(upwards.plus(size)):g}{of}" for size, of in terms if size)
-    return (
-        f"{name} is already lossy, and with the archive mode the new error adds to the old: "
-        f"the summed bound is {total}. To add none, ask for lossless"
+    return Message(
+        "{} is already lossy, and with the archive mode the new error adds to the old: "
+        "the summed bound is {}. To add none, give {}",
+        name, total, Setting("lossless", True),
     )
