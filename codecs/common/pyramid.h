@@ -172,13 +172,15 @@ struct Pass {
   u32 step;
   double inverse;
 
-  GPUZARR_INLINE Pass(const Brick& brick, u32 number)
+  // The codes are those of lattice `held` alone, in C order.
+  GPUZARR_INLINE Pass(const Brick& brick, u32 number, u32 held = 0)
       : axis(brick.axis[number]), least(brick.least), most(brick.most), step(brick.step[number]) {
     Lattice lattice(brick);
     Triple core = lattice.shape;
     for (u32 i = 0; i < number; ++i) {
       lattice.halve(brick.axis[i]);
       if (i < brick.own) core = lattice.shape;
+      if (i < held) lattice.strides = lattice.shape.strides();
     }
     shape = lattice.shape.with(axis, lattice.shape.on(axis) / 2);
     half_gap = lattice.strides.on(axis);
@@ -213,7 +215,7 @@ struct Pass {
     *point = clamp(i32(u32(guess) + u32(steps) * step));
   }
 
-  GPUZARR_INLINE u32 samples() const { return lesser(shape.volume() / 32 + 4, 512u); }
+  GPUZARR_INLINE u32 samples() const { return lesser(shape.volume() / 24 + 4, 512u); }
 
   // Calls `add(stencil, cost)` for each stencil, at one sampled point. The coarser passes have run.
   template <class Add>

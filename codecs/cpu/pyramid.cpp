@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <initializer_list>
+#include <memory>
 
 #include "../common/fine_grid.h"
 
@@ -17,20 +18,20 @@ namespace {
 
 constexpr u32 kRunValues = 1024;
 
-// Refines a box of a pass's points, which share their weights. A `kStride` of 0 takes the pass's.
+// Refines a box of a pass's points, which share their weights.
 template <bool kEncodes, size_t kStride>
 void refine_box(const Pass pass, u32 stencil, Triple corner, Triple shape, i32* codes,
                 i32* residuals) {
   const Reach reach(corner.on(pass.axis), pass.known, pass.half_gap);
   const Weights weights = weights_for(stencil, corner.on(pass.axis), pass.known);
-  const size_t stride = kStride ? kStride : pass.code_strides.x, count = shape.x;
+  const size_t count = shape.x;
   for (u32 z = corner.z; z < corner.z + shape.z; ++z) {
     for (u32 y = corner.y; y < corner.y + shape.y; ++y) {
       i32* const points = codes + pass.code_at({z, y, corner.x});
       i32* const row = residuals + pass.residual_at({z, y, corner.x});
       GPUZARR_INDEPENDENT
       for (size_t i = 0; i < count; ++i)
-        pass.refine<kEncodes>(points + i * stride, row + i, reach, weights);
+        pass.refine<kEncodes>(points + i * kStride, row + i, reach, weights);
     }
   }
 }
@@ -46,21 +47,52 @@ void refine_rows(const Pass& pass, u32 stencil, i32* codes, i32* residuals) {
 }
 
 template <bool kEncodes>
-void run_passes(Brick& brick, i32* codes, i32* residuals) {
-  codes[0] = brick.first, residuals[0] = 0;
-  for (u32 number = brick.passes; number--;) {
-    const Pass pass(brick, number);
-    if constexpr (kEncodes) {
-      u32* const costs = brick.costs[number];
-      for (u32 i = 0; i < pass.samples(); ++i) {
-        pass.try_stencils(codes, i, [&](u32 stencil, u32 cost) { costs[stencil] += cost; });
-      }
-      brick.stencil[number] = cheapest_stencil(costs);
+void run_pass(Brick& brick, u32 number, u32 held, i32* codes, i32* residuals) {
+  const Pass pass(brick, number, held);
+  if constexpr (kEncodes) {
+    u32 costs[kStencils] = {};
+    for (u32 i = 0; i < pass.samples(); ++i) {
+      pass.try_stencils(codes, i, [&](u32 stencil, u32 cost) { costs[stencil] += cost; });
     }
-    const u32 stencil = brick.stencil[number];
-    if (pass.code_strides.x == 1) refine_rows<kEncodes, 1>(pass, stencil, codes, residuals);
-    else if (pass.code_strides.x == 2) refine_rows<kEncodes, 2>(pass, stencil, codes, residuals);
-    else refine_rows<kEncodes, 0>(pass, stencil, codes, residuals);
+    brick.stencil[number] = cheapest_stencil(costs);
+  }
+  if (pass.axis == kX) refine_rows<kEncodes, 2>(pass, brick.stencil[number], codes, residuals);
+  else refine_rows<kEncodes, 1>(pass, brick.stencil[number], codes, residuals);
+}
+
+// Copies the known points of a pass along the columns to an array of their own, or back.
+template <bool kIsBack>
+void copy_known(const Pass& pass, i32* __restrict codes, i32* __restrict known) {
+  for (u32 z = 0; z < pass.shape.z; ++z) {
+    for (u32 y = 0; y < pass.shape.y; ++y, known += pass.known) {
+      i32* const row = codes + Triple{z, y, 0}.dot(pass.code_strides);
+      for (size_t x = 0, count = pass.known; x < count; ++x) {
+        if (kIsBack) row[2 * x] = known[x];
+        else known[x] = row[2 * x];
+      }
+    }
+  }
+}
+
+// Each pass along the columns hands the coarser ones a copy of its known points, so that no loop
+// has a stride over 2.
+template <bool kEncodes>
+void run_passes(Brick& brick, i32* codes, i32* residuals) {
+  std::unique_ptr<i32[]> copies[kMaxPasses];
+  u32 held[kMaxPasses + 1] = {};
+  i32* arrays[kMaxPasses + 1] = {codes};
+  for (u32 i = 0; i < brick.passes; ++i) {
+    held[i + 1] = held[i], arrays[i + 1] = arrays[i];
+    if (brick.axis[i] != kX) continue;
+    const Pass pass(brick, i, held[i]);
+    copies[i].reset(new i32[pass.shape.with(kX, pass.known).volume()]);
+    held[i + 1] = i + 1, arrays[i + 1] = copies[i].get();
+    if (kEncodes) copy_known<false>(pass, arrays[i], arrays[i + 1]);
+  }
+  arrays[brick.passes][0] = brick.first, residuals[0] = 0;
+  for (u32 i = brick.passes; i--;) {
+    if (copies[i]) copy_known<true>(Pass(brick, i, held[i]), arrays[i], arrays[i + 1]);
+    run_pass<kEncodes>(brick, i, held[i], arrays[i], residuals);
   }
 }
 
