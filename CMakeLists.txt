@@ -14,6 +14,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-fno-fast-math -ffp-contract=off -fno-trapping-math -Wall -Wextra -Wno-psabi)
 
 python_add_library(cpu MODULE USE_SABI 3.11 WITH_SOABI codecs/cpu/module.cpp codecs/cpu/body.cpp)
+target_sources(cpu PRIVATE codecs/cpu/pyramid.cpp)
+set_source_files_properties(codecs/cpu/pyramid.cpp PROPERTIES COMPILE_OPTIONS -O3)
 target_link_libraries(cpu PRIVATE Threads::Threads)
 
 function(add_instruction_set name)

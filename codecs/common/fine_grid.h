@@ -11,6 +11,9 @@ namespace gpuzarr {
 // sign bit set.
 enum ValueClass : u32 { kCoded = 0, kZero = 2, kNan = 4, kInfinite = 6, kKept = 8 };
 
+template <class E>
+constexpr bool kHasBricks = E::kIsFloat && !E::kHasFloor;
+
 // A brick's highest class is stored as 1 and the other way round, as a mask of ones costs least.
 GPUZARR_INLINE u8 swap_top_class(u8 kind, u8 top) {
   return kind == top ? 1 : kind == 1 ? top : kind;

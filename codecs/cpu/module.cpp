@@ -8,6 +8,7 @@
 
 #include "../common/codes.h"
 #include "body.h"
+#include "pyramid.h"
 #include "threads.h"
 
 namespace gpuzarr {
@@ -198,6 +199,29 @@ PyObject* find_range(const Call& call) {
   return Py_BuildValue("LL", range.first, range.second);
 }
 
+PyObject* pyramid(const Call& call) {
+  const auto stage = BrickStage(call.number);
+  const Buffer record(call.objects[0], PyBUF_WRITABLE), layers(call.objects[2], PyBUF_WRITABLE);
+  const Buffer values(call.objects[1], PyBUF_STRIDES | (stage == kJoin ? PyBUF_WRITABLE : 0));
+  Call::require(stage <= kJoin && record->len == sizeof(Brick) && values->ndim == 3);
+  Call::require((u64(record->buf) % alignof(Brick) | u64(layers->buf) % alignof(u64)) == 0);
+  Brick& brick = *static_cast<Brick*>(record->buf);
+  View view{reinterpret_cast<u64>(values->buf), {}};
+  for (const Axis axis : {kZ, kY, kX}) {
+    Call::require(values->shape[axis] == brick.extent[axis]);
+    view.stride[axis] = values->strides[axis];
+  }
+  const Py_ssize_t size = call.plan.item_size, count = values->len / size;
+  Call::require(values->itemsize == size && 0 < count && count <= kMaxBrickValues);
+  Call::require(layers->len >= count * (9 + size) + 8 && (stage == kSurvey || is_valid(brick)));
+  const bool is_wide = std::strncmp(call.kernels.name, "avx", 3) == 0;
+  without_gil([&] {
+    const DefaultFloatRules rules;
+    work_on_brick(stage, call.plan, view, brick, static_cast<i32*>(layers->buf), is_wide);
+  });
+  return Py_NewRef(Py_None);
+}
+
 PyObject* span_scratch(PyObject*, PyObject* args) {
   const char* bytes;
   Py_ssize_t size;
@@ -227,6 +251,7 @@ PyMethodDef methods[] = {
     {"add", method<add>, METH_VARARGS, "(..., 0, total, other) -> the measures, as doubles"},
     {"convert", method<convert>, METH_VARARGS, "(..., limit's bits, values, codes) -> left out"},
     {"rank_range", method<find_range>, METH_VARARGS, "(..., 0, array) -> (least, most)"},
+    {"pyramid", method<pyramid>, METH_VARARGS, "(..., stage, brick's record, values, layers)"},
     {"span_scratch", span_scratch, METH_VARARGS,
      "(plan) -> words to encode, and to decode, a span"},
     {"instruction_sets", instruction_sets, METH_NOARGS, "Those that can run here, best first."},

@@ -244,7 +244,7 @@ void run([[maybe_unused]] bool is_wide, Work work) {
 template <class E>
 void work_on_values(BrickStage stage, const Plan& plan, const View& view, Brick& brick, i32* memory,
                     bool is_wide) {
-  if constexpr (E::kIsFloat) {
+  if constexpr (kHasBricks<E>) {
     const Layers<typename E::Bits> layers(memory, brick.values());
     if (stage == kSurvey) run(is_wide, [&] { survey<E>(plan, view, brick, layers); });
     if (stage == kSplit) run(is_wide, [&] { find_patches<E>(plan, view, brick, layers); });

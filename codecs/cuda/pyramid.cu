@@ -19,7 +19,7 @@ GPUZARR_INLINE void share_out(u32 count, Work work) {
 template <class E, class Work>
 GPUZARR_INLINE void share_values_of(const Plan& plan, const View& view, const Brick& brick,
                                     i32* memory, Work work) {
-  if constexpr (E::kIsFloat) {
+  if constexpr (kHasBricks<E>) {
     const FineGrid<E> grid(plan);
     const Triple shape = Lattice(brick).shape;
     const Layers<typename E::Bits> layers(memory, shape.volume());

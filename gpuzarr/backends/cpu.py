@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuzarr.backends.archive import ArchiveCoder, find_bricks
 from gpuzarr.backends.arrays import Array, as_bits, is_on_gpu, to_host
 from gpuzarr.backends.native import cpu_module
 from gpuzarr.backends.plan import (
@@ -19,6 +20,7 @@ from gpuzarr.backends.plan import (
     extremes_of_ranks,
     pack_plan,
 )
+from gpuzarr.backends.pyramids import Record
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.cover import Picks
 from gpuzarr.format.header import Header
@@ -81,6 +83,8 @@ class CpuBackend:
 
     def encoder(self, header: Header, is_lean: bool = False) -> Callable[[Array], bytes]:
         """The kernel itself, for arrays in C order and native byte order."""
+        if header.coding.has_bricks:
+            return partial(self._encode_archive, header, is_lean)
         return partial(cpu_module().encode, *self._job(header), is_lean, header.both_encodings)
 
     def decoder(self, header: Header) -> Callable[[bytes, Array], int]:
@@ -93,17 +97,24 @@ class CpuBackend:
             direct = target is out or np.may_share_memory(target, out)
             if not direct:
                 target = np.empty(header.shape, header.element.dtype)
-            check_verdict(cpu_module().decode(*self._job(header), 0, body, target))
+            if header.coding.has_bricks:
+                self.archive_coder(header).decode([body], [target])
+            else:
+                check_verdict(cpu_module().decode(*self._job(header), 0, body, target))
             if not direct:
                 out[...] = target
 
     def find_tiles(self, header: Header, index: Any, picks: Picks) -> int:
         """Fill in where the picks lie in the body, and return how many bytes that has."""
+        if header.coding.has_bricks:
+            return find_bricks(header, index, picks)
         words: int = cpu_module().find_tiles(*self._job(header, 0), 0, index, picks)
         check_verdict(INTACT if words else INDEX_CHECKSUM)
         return 4 * words
 
     def decode_tiles(self, header: Header, stored: Array, picks: Picks, shape: Shape) -> Array:
+        if header.coding.has_bricks:
+            return self.archive_coder(header).decode_tiles(stored, picks, shape)
         cover, job = np.empty(shape, header.element.dtype), self._job(header, len(picks))
         check_verdict(cpu_module().decode_tiles(*job, 0, stored, picks, cover))
         return cover
@@ -115,8 +126,29 @@ class CpuBackend:
         return bool(cpu_module().convert(*self._job(header, 0), limit_bits, values, codes))
 
     def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
+        header = header.dense if header.coding.has_bricks else header
         ranks = cpu_module().rank_range(*self._job(header), 0, _readable(header, array))
         return extremes_of_ranks(header, *ranks)
+
+    def _encode_archive(self, header: Header, is_lean: bool, array: Array) -> bytes:
+        """The shorter of the archive stream and the dense one. Lean, it never holds both."""
+        encode_dense = self.encoder(header.dense, is_lean)
+        dense = encode_dense(array)
+        size, dense = len(dense), b"" if is_lean else dense
+        [stream] = self.archive_coder(header, is_lean).encode([array], [size])
+        return stream or dense or encode_dense(array)
+
+    def archive_coder(self, header: Header, is_lean: bool = False) -> ArchiveCoder:
+        """Threads take a brick each, or else the tiles of the only one."""
+        threads = 1 if is_lean or header.tile_count == 1 else self._job(header.dense)[2]
+        backend = self if threads == 1 else CpuBackend(1, self.instruction_set)
+        new_bytes = partial(np.empty, dtype=np.uint8)
+        return ArchiveCoder(backend, self._work_on_brick, new_bytes, header, threads=threads)
+
+    def _work_on_brick(
+        self, header: Header, stage: int, record: Record, values: Array, memory: Array
+    ) -> None:
+        cpu_module().pyramid(*self._job(header, 0), stage, record, values, memory)
 
     def _job(self, header: Header, tiles: int | None = None) -> tuple[str, bytes, int]:
         threads = self._threads or default_threads(header.tile_count if tiles is None else tiles)

@@ -81,6 +81,6 @@ def _decoder(
     instruction_set: str | None, encoded: bytes, threads: int | None
 ) -> tuple[Header, Callable[[bytes, Array], int] | None]:
     header = peek_header(lambda count: encoded[:count])
-    if header.big_endian or header.transposed:
+    if header.big_endian or header.transposed or header.coding.has_bricks:
         return header, None
     return header, CpuBackend(check_count("threads", threads), instruction_set).decoder(header)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.cover import Picks
 from gpuzarr.format.header import Header
 from gpuzarr.format.tiling import Shape
+
+if TYPE_CHECKING:
+    from gpuzarr.backends.archive import ArchiveCoder
 
 
 class Backend(Protocol):
@@ -50,6 +53,9 @@ class Backend(Protocol):
 
         Raises CorruptStreamError.
         """
+
+    def archive_coder(self, header: Header) -> ArchiveCoder:
+        """Codes the bricks of an archive header, inside `current`."""
 
     def add(self, header: Header, total: Array, other: Array) -> Sequence[float]:
         """Add decoded values in C order to those of `total`, and return the sum's measures."""

@@ -9,6 +9,7 @@ from itertools import product
 
 import numpy as np
 
+from gpuzarr.backends.archive_selftest import find_archive_fault
 from gpuzarr.backends.arrays import Array, as_stream, to_host
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.backends.plan import TO_VALUES
@@ -17,8 +18,9 @@ from gpuzarr.backends.regions import read_region
 from gpuzarr.errors import CorruptStreamError
 from gpuzarr.format.elements import ELEMENTS, Element
 from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.modes import ARCHIVE
 from gpuzarr.format.region import as_index, lengths_of
-from gpuzarr.format.settings import MODES, Settings
+from gpuzarr.format.settings import GRID_MODES, Settings
 
 
 def _probes(element: Element, grid: str) -> Iterator[tuple[str, Array, Settings]]:
@@ -68,8 +70,10 @@ def variants() -> Iterator[tuple[Element, str, str]]:
     """The arguments of `find_fault` that cover every kernel whose type is installed."""
     for element in {e.kernel: e for e in reversed(ELEMENTS.values())}.values():
         if element.name != "bfloat16" or find_spec("ml_dtypes"):
-            for mode, grid in product(MODES, ("", "P", "M") if element.is_float else ("",)):
+            for mode, grid in product(GRID_MODES, ("", "P", "M") if element.is_float else ("",)):
                 yield element, mode, grid
+            if element.is_float:
+                yield from ((element, ARCHIVE.name, grid) for grid in ("", "P"))
 
 
 def find_fault(
@@ -79,6 +83,8 @@ def find_fault(
 
     `grid` is what the kind of bound puts before the type in `Header.kernel`.
     """
+    if mode == ARCHIVE.name:
+        return find_archive_fault(backend, element, bool(grid))
     reference = CpuBackend(threads=1, instruction_set="portable")
     for number, (name, probe, fast_settings) in enumerate(_probes(element, grid)):
         settings = replace(fast_settings, mode=mode)

@@ -9,11 +9,11 @@ from typing import Any
 from gpuzarr.bench.peers import COPY, PEERS
 from gpuzarr.bench.speeds import Speed, Table, our_name
 from gpuzarr.errors import os_errors
-from gpuzarr.format.settings import MODES
+from gpuzarr.format.settings import GRID_MODES
 from gpuzarr.text import printable
 
-_CONTENDERS = (*map(our_name, MODES), *(peer.name for peer in PEERS))
-_COLOURS = ("#d55e00", "#e69f00", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "0.4")
+_CONTENDERS = (*map(our_name, GRID_MODES), *(peer.name for peer in PEERS), our_name("archive"))
+_COLOURS = ("#d55e00", "#e69f00", "#0072b2", "#009e73", "#cc79a7", "#56b4e9", "0.4", "#882255")
 _LOOKS = dict(zip(_CONTENDERS, zip(cycle(_COLOURS), cycle("os^vDP")), strict=False))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpuzarr.bench.samples import Sample
-from gpuzarr.format.settings import MODES
+from gpuzarr.format.settings import GRID_MODES
 
 
 @dataclass(frozen=True)
@@ -28,4 +28,4 @@ class Request:
 
     @property
     def modes(self) -> tuple[str, ...]:
-        return (self.mode,) if self.mode else MODES
+        return (self.mode,) if self.mode else GRID_MODES

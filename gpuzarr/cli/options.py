@@ -62,7 +62,8 @@ def add_coding(group: Any) -> None:
         "--mode",
         type=str.lower,
         choices=MODES,
-        help="dense gives the same values, smaller and slower (default: fast)",
+        help="dense gives the same values, smaller and slower; archive is smallest, for a store "
+        "that is never written to again (default: fast)",
     )
 
 

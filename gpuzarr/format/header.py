@@ -15,10 +15,10 @@ from gpuzarr.errors import CorruptStreamError, GPUZarrError, UsageError
 from gpuzarr.format.capacity import MAX_RANK, MAX_STREAM_BYTES, over_limit
 from gpuzarr.format.elements import ELEMENTS, DType, Element, element_of
 from gpuzarr.format.grid import grid_step, rank_step
-from gpuzarr.format.modes import MODE_BY_CODE, MODE_BY_NAME, SPAN_TILES, Mode
+from gpuzarr.format.modes import DENSE, MODE_BY_CODE, MODE_BY_NAME, SPAN_TILES, Mode
 from gpuzarr.format.rounding import round_nearest
 from gpuzarr.format.settings import MAX_KEEP, Settings
-from gpuzarr.format.tiling import Shape, Tiling, choose_tiling
+from gpuzarr.format.tiling import TILE_SLOTS, Shape, Tiling, choose_tiling, in_bricks
 
 FORMAT_VERSION = 2
 """The newest that this release reads. A stream is written in the oldest that can hold it."""
@@ -34,6 +34,7 @@ _BIG_ENDIAN, _TRANSPOSED, _LIMITS, _STEPS = 1, 2, 4, 8
 # A shorter line is most often a coordinate. Steps would save it little, and put it in format 2.
 _SHORTEST_STEPPED_LINE = 4096
 _MIN_TILE_BYTES = 12
+_MIN_BRICK_BYTES = 52
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +79,12 @@ class Header:
         return max(self.coding.version, 2 if self.floor or self.has_steps else 1)
 
     @cached_property
+    def dense(self) -> Header:
+        """The header of the same array and settings in the dense mode."""
+        header = replace(self, coding=DENSE, tiling=choose_tiling(self.shape))
+        return replace(header, version=header.oldest_version)
+
+    @cached_property
     def dtype(self) -> DType:
         """With the byte order that the array had."""
         return self.element.dtype.newbyteorder(">") if self.big_endian else self.element.dtype
@@ -115,10 +122,14 @@ class Header:
 
     @cached_property
     def index_words(self) -> int:
-        return (self.tile_count + 1) // 2 + 1
+        return (self.tile_count if self.coding.has_bricks else (self.tile_count + 1) // 2) + 1
 
     @cached_property
     def least_stream_bytes(self) -> int:
+        if self.coding.has_bricks:  # their parts have an index entry for each of their own tiles
+            entries = 2 * (math.prod(self.view) // TILE_SLOTS)
+            bricks = max(_MIN_BRICK_BYTES * self.tile_count, entries)
+            return len(self.encoded) + 4 * self.index_words + bricks
         units = -(-self.tile_count // self.coding.tiles_per_unit)
         return len(self.encoded) + 4 * self.index_words + _MIN_TILE_BYTES * units
 
@@ -136,7 +147,7 @@ class Header:
             len(self.keep),
             *self.tiling.merged,
             0,
-            *self.tiling.tile_shape,
+            *((0, 0, 0) if self.coding.has_bricks else self.tiling.tile_shape),
             self.bound,
             self.step,
         ) + struct.pack(f"<{len(self.shape)}Q{len(reals)}d", *self.shape, *reals)
@@ -194,12 +205,16 @@ def make_header(
         keep = tuple(sorted(filter(math.isfinite, rounded)))
         if len(keep) > MAX_KEEP:
             raise UsageError(f"at most {MAX_KEEP} values can be kept, counting the fill value")
-    coding = MODE_BY_NAME[settings.mode]
+    coding, tiling = MODE_BY_NAME[settings.mode], choose_tiling(shape)
+    if coding.has_bricks and step and nbytes and not floor:
+        tiling = in_bricks(tiling.merged, shape)
+    elif coding.has_bricks:  # exact values leave no error to spend, and bricks know no floor
+        coding = DENSE
     is_short_line = len(shape) < 2 and math.prod(shape) < _SHORTEST_STEPPED_LINE
     header = Header(
         element=element,
         shape=shape,
-        tiling=choose_tiling(shape),
+        tiling=tiling,
         coding=coding,
         bound=bound,
         is_pointwise=is_pointwise,
@@ -280,10 +295,11 @@ def _unpack(content: bytes, version: int) -> Header:
     after_keep, has_floor = rank + kept, bound_kind == _FLOORED
     reals = kept + 2 * bool(flags & _LIMITS) + has_floor
     rest = struct.unpack(f"<{rank}Q{reals}d", content[_FIELDS.size :])
+    has_bricks = MODE_BY_CODE[mode].has_bricks
     return Header(
         element=ELEMENTS[code],
         shape=rest[:rank],
-        tiling=Tiling((y, x, c), tuple(tile)),
+        tiling=in_bricks((y, x, c), rest[:rank]) if has_bricks else Tiling((y, x, c), tuple(tile)),
         coding=MODE_BY_CODE[mode],
         bound=bound,
         is_pointwise=bound_kind >= _POINTWISE,
@@ -307,9 +323,16 @@ def _check_capacity(header: Header) -> None:
         raise CorruptStreamError(f"{claims} {over_limit(header.nbytes, MAX_STREAM_BYTES)}")
 
 
+def _is_well_tiled(header: Header) -> bool:
+    if header.coding.has_bricks:
+        has_grid = bool(header.step and header.nbytes) and not header.floor
+        return has_grid and sum(header.tiling.merged) <= len(header.shape)
+    return header.tiling.is_valid(len(header.shape))
+
+
 def _is_consistent(header: Header) -> bool:
     element = header.element
-    if header.version != header.oldest_version or not header.tiling.is_valid(len(header.shape)):
+    if header.version != header.oldest_version or not _is_well_tiled(header):
         return False
     if math.prod(filter(None, header.shape)) * element.itemsize > sys.maxsize:
         return False

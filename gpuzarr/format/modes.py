@@ -18,6 +18,8 @@ class Mode:
     """How many tiles are coded together, and so are decoded together for a region."""
     version: int = 1
     """The first version of the format that has it."""
+    has_bricks: bool = False
+    """Whether values are interpolated from their neighbours, in large tiles called bricks."""
 
     @property
     def has_spans(self) -> bool:
@@ -27,6 +29,7 @@ class Mode:
 
 FAST = Mode("fast", 0, tiles_per_unit=1)
 DENSE = Mode("dense", 1, tiles_per_unit=SPAN_TILES)
+ARCHIVE = Mode("archive", 2, tiles_per_unit=1, version=2, has_bricks=True)
 
-MODE_BY_NAME = {mode.name: mode for mode in (FAST, DENSE)}
+MODE_BY_NAME = {mode.name: mode for mode in (FAST, DENSE, ARCHIVE)}
 MODE_BY_CODE = {mode.code: mode for mode in MODE_BY_NAME.values()}

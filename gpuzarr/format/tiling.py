@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 TILE_SLOTS = 4096
 GROUP_SLOTS = 8
+BRICK_VALUES = 1 << 21
 
 # Rows shorter than this would be mostly padding, and have little to predict from.
 _SHORT = 16
@@ -57,6 +58,15 @@ def choose_tiling(shape: Shape) -> Tiling:
     rows = _axes_to_reach(rest[: len(rest) - columns], 2)
     merged = rows, columns, components
     return Tiling(merged, _tile_shape(*Tiling(merged, (1, 1, 1)).view(shape)[:3]))
+
+
+def in_bricks(merged: tuple[int, int, int], shape: Shape) -> Tiling:
+    """The tiling of an archive stream, whose bricks follow from its view."""
+    sides = [max(side, 1) for side in Tiling(merged, (1, 1, 1)).view(shape)[:3]]
+    while math.prod(sides) > BRICK_VALUES:
+        longest = sides.index(max(sides))
+        sides[longest] = _ceil_div(sides[longest], 2)
+    return Tiling(merged, (sides[0], sides[1], sides[2]))
 
 
 def _component_axes(shape: Shape) -> int:

@@ -7,13 +7,13 @@ import pytest
 
 import gpuzarr
 from gpuzarr.backends.cuda import launch
-from gpuzarr.format.settings import MODES
+from gpuzarr.format.settings import GRID_MODES
 from tests.format.small_tiles import compress_in_tiles
 from tests.support import awkward
 from tests.support.cases import AWKWARD
 from tests.support.indices import holed_field
 
-pytestmark = pytest.mark.parametrize("mode", MODES)
+pytestmark = pytest.mark.parametrize("mode", GRID_MODES)
 MIB = 1 << 20
 
 

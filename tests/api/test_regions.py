@@ -6,14 +6,14 @@ import pytest
 import gpuzarr
 from gpuzarr.backends import regions
 from gpuzarr.backends.arrays import to_host
-from gpuzarr.format.settings import MODES
+from gpuzarr.format.settings import GRID_MODES
 from tests.format.small_tiles import compress_in_tiles
 from tests.reference.decoder import layout
 from tests.support import awkward
 from tests.support.checks import assert_same_bits
 from tests.support.indices import SHAPES, holed_field, random_index
 
-pytestmark = pytest.mark.parametrize("mode", MODES)
+pytestmark = pytest.mark.parametrize("mode", GRID_MODES)
 
 
 def assert_regions_equal_slices(stream, seed, count, **options):

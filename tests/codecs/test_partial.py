@@ -7,7 +7,7 @@ from zarr.storage import MemoryStore, WrapperStore
 
 import gpuzarr
 from gpuzarr import GPUZarrCodec
-from gpuzarr.format.settings import MODES
+from gpuzarr.format.settings import GRID_MODES
 from tests.support import awkward
 from tests.support.checks import assert_same_bits
 from tests.support.indices import holed_field
@@ -84,7 +84,7 @@ def test_a_scattered_read_makes_few_requests(field):
     assert len(store.sizes) <= 17
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", GRID_MODES)
 def test_damage_stops_only_the_reads_that_touch_it(field, mode, tmp_path):
     stored = create(tmp_path, field, field.shape, mode)
     expected, chunk = stored[:4, :4, :4], tmp_path / "c/0/0/0"

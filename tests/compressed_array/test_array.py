@@ -13,7 +13,7 @@ from gpuzarr import CompressedArray
 from gpuzarr.backends.arrays import to_host
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.compressed_array.chunking import choose_chunks
-from gpuzarr.format.settings import MODES
+from gpuzarr.format.settings import GRID_MODES
 from tests.support import awkward
 from tests.support.cases import AWKWARD
 from tests.support.checks import assert_same_bits, assert_within
@@ -56,7 +56,7 @@ def follow_numpy(shape, dtype, seed, steps, place=np.asarray, **options):
     return held
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", GRID_MODES)
 @pytest.mark.parametrize("dtype", ["f4", ">f8", "f2", "c8", "i2"])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_it_follows_a_numpy_array(shape, dtype, mode):

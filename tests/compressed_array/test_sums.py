@@ -9,7 +9,7 @@ import pytest
 
 import gpuzarr
 from gpuzarr import CompressedArray
-from gpuzarr.format.settings import MODES
+from gpuzarr.format.settings import GRID_MODES
 from tests.support import awkward
 from tests.support.cases import AWKWARD, FLOAT_TYPES, INTEGER_TYPES, random_case
 from tests.support.checks import assert_same_bits, parts
@@ -42,7 +42,7 @@ def pair(shape=(40, 50, 60), dtype="f4"):
     return awkward.field(shape, dtype, 1), awkward.field(shape, dtype, 2)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", GRID_MODES)
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize("bound", [0.01, 0.1, 2**-6, 0.003])
 def test_integers_are_added_and_the_bound_is_the_sum(bound, dtype, mode, instruction_set):

@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
+from gpuzarr.backends.archive import ArchiveCoder
 from gpuzarr.backends.arrays import Array, as_bits, is_on_gpu, to_host
 from gpuzarr.backends.cuda.gpu import Gpu
 from gpuzarr.backends.cuda.modules import Modules, module_of
+from gpuzarr.backends.cuda.pyramid import PyramidKernel
 from gpuzarr.backends.native import cpu_module
 from gpuzarr.backends.plan import (
     INTACT,
@@ -35,6 +38,8 @@ _SPAN_THREADS = 32
 _POSITION_KINDS = 8  # each has a filter of its own in a dense span
 # Enough spans at once to fill a large GPU, whose scratch memory then stays at a few GiB.
 _WAVE_SPANS = 2048
+# The bricks of a wave take 13 to 17 bytes a value, and the dense kernels their own scratch memory.
+_WAVE_VALUES = 1 << 25
 _GATHERED_A_BLOCK = 4
 _RANGE_BLOCKS = 2048
 _VALUES_A_BLOCK = 8192
@@ -86,6 +91,8 @@ class CudaBackend:
         """Encode up to MAX_BATCH arrays. Returns the streams, back to back, and where each ends."""
         with self._gpu.current():
             batch = [_readable(header, array) for array in arrays]
+            if header.coding.has_bricks:
+                return self._encode_archives(header, batch)
             return self._encode(header, _view_records(header, batch), header.span_count)
 
     def encode_block(self, header: Header, block: Array, fill: Array) -> tuple[Array, list[int]]:
@@ -108,6 +115,8 @@ class CudaBackend:
                 region = map(slice, corner, map(sum, zip(corner, header.shape, strict=True)))
                 return _readable(header, block[(*region, ...)])
 
+            if header.coding.has_bricks:
+                return self._encode_archives(header, list(map(chunk_at, corners.tolist())))
             chunks = [chunk_at(corners[0].tolist())]
             if chunks[0].data.ptr == block.data.ptr:  # a view, so the others differ only in address
                 views = _view_records(header, chunks).repeat(len(corners), axis=0)
@@ -118,6 +127,14 @@ class CudaBackend:
             return self._encode(header, views, header.span_count)
 
     def encode_exact_size(self, header: Header, array: Array) -> Array:
+        if header.coding.has_bricks:
+            with self._gpu.current():
+                array = _readable(header, array)
+                size = self.encode_exact_size(header.dense, array).size
+                [stream] = self.archive_coder(header, wave_values=1).encode([array], [size])
+                if stream is None:
+                    return self.encode_exact_size(header.dense, array)
+                return self._gpu.upload(np.frombuffer(stream, np.uint8))
         words = SPAN_TILES * _draft_words(header) + _scratch_words(header, encoding=True)
         with self._gpu.current():
             spans = max(_EXACT_SIZE_SCRATCH // (4 * words), 1)
@@ -137,7 +154,11 @@ class CudaBackend:
             views = [_writable(header, out) for out in outs]
             targets = [self.empty(header) if view is None else view for view in views]
             batches = (slice(first, first + MAX_BATCH) for first in range(0, len(outs), MAX_BATCH))
-            verdicts = [self._decode(header, bodies[batch], targets[batch]) for batch in batches]
+            if header.coding.has_bricks:
+                self.archive_coder(header).decode(bodies, targets)
+                verdicts = [self._gpu.upload(np.full(1, INTACT, np.uint64))]  # to wait on
+            else:
+                verdicts = [self._decode(header, bodies[some], targets[some]) for some in batches]
             for number, (out, view, target) in enumerate(zip(outs, views, targets, strict=True)):
                 if view is None:
                     self.fill(out, target[as_index(regions[number])] if regions else target)
@@ -146,6 +167,8 @@ class CudaBackend:
 
     def decode_tiles(self, header: Header, stored: Array, picks: Picks, shape: Shape) -> Array:
         with self._gpu.current():
+            if header.coding.has_bricks:
+                return self.archive_coder(header).decode_tiles(_aligned(stored), picks, shape)
             cover = self.empty(header, shape)
             self._check(self._decode(header, [_aligned(stored)], [cover], picks))
             return cover
@@ -169,12 +192,33 @@ class CudaBackend:
 
     def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
         with self._gpu.current():
+            header = header.dense if header.coding.has_bricks else header
             launch, array = self._launcher(header), _readable(header, array)
             ranks = self._gpu.upload(np.array([2**63 - 1, -(2**63)], np.int64))
             blocks = min(header.tile_count, _RANGE_BLOCKS), 1
             view = _view_records(header, [array]).tobytes()
             launch("find_range", blocks, _TILE_THREADS, pack_plan(header), view, ranks)
             return extremes_of_ranks(header, *self._gpu.download(ranks).tolist())
+
+    def archive_coder(self, header: Header, wave_values: int = _WAVE_VALUES) -> ArchiveCoder:
+        """Codes the bricks of an archive header, in waves of about that many values."""
+        kernel = PyramidKernel(self._gpu, self.modules)
+        return ArchiveCoder(self, kernel, partial(self._gpu.empty, dtype="u1"), header, wave_values)
+
+    def _encode_archives(self, header: Header, arrays: Sequence[Array]) -> tuple[Array, list[int]]:
+        """As `_encode`. Each array takes the shorter of its archive stream and its dense one."""
+        records = _view_records(header, arrays)
+        dense, ends = self._encode(header.dense, records, header.dense.span_count)
+        streams = [dense[start:end] for start, end in pairwise([0, *ends])]
+        shorter = self.archive_coder(header).encode(arrays, [stream.size for stream in streams])
+        for number, stream in enumerate(shorter):
+            if stream is not None:
+                streams[number] = self._gpu.upload(np.frombuffer(stream, np.uint8))
+        ends = list(accumulate(stream.size for stream in streams))
+        memory = self._gpu.empty(ends[-1], "u1")
+        for stream, end in zip(streams, ends, strict=True):
+            memory[end - stream.size : end] = stream
+        return memory, ends
 
     def _encode(self, header: Header, records: Any, room: int) -> tuple[Array, list[int]]:
         """Encode the arrays that `_view_records` describe. Returns their streams, and each's end.

@@ -13,7 +13,7 @@ from typing import Any
 from gpuzarr.backends.cpu import usable_cores
 from gpuzarr.backends.cuda.compile import cached_cubin
 from gpuzarr.backends.cuda.gpu import Gpu
-from gpuzarr.format.modes import Mode
+from gpuzarr.format.modes import DENSE, Mode
 
 FAST_SOURCES = {
     "encoder": ("encode_tiles", "measure_index", "gather_tiles"),
@@ -22,7 +22,9 @@ FAST_SOURCES = {
 }
 """The kernels in each of the files that both modes need."""
 COMPARISON = "compare"
-"""The one module that serves every element type."""
+"""A module that serves every element type."""
+PYRAMID = "pyramid"
+"""The archive mode's module, which serves every type of float."""
 _SOURCE_OF = {kernel: source for source, kernels in FAST_SOURCES.items() for kernel in kernels}
 # NVRTC takes some hundreds of MiB for each build.
 _MOST_BUILDS = 8
@@ -35,6 +37,9 @@ def module_of(kernel: str, element: str) -> str:
 
 def modules_for(element: str, mode: Mode) -> list[str]:
     """Return the modules that an element type needs in a mode, the slowest to compile first."""
+    if mode.has_bricks:
+        types = element, "I32", "U8", f"I{element[-2:]}"  # and residuals, classes and patches
+        return [*dict.fromkeys(name for t in types for name in modules_for(t, DENSE)), PYRAMID]
     return [f"{source}-{element}" for source in (*["dense"] * mode.has_spans, *FAST_SOURCES)]
 
 

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 
+from gpuzarr.backends.archive import ArchiveCoder
 from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cuda.compare import Comparer
 from gpuzarr.backends.cuda.gpu import Gpu, current_gpu
@@ -66,6 +67,10 @@ class SelfTestedBackend:
     def decode_tiles(self, header: Header, stored: Array, picks: Picks, shape: Shape) -> Array:
         return self.tested_for(header).decode_tiles(header, stored, picks, shape)
 
+    def archive_coder(self, header: Header) -> ArchiveCoder:
+        """See `Backend.archive_coder`."""
+        return self.tested_for(header).archive_coder(header)
+
     def add(self, header: Header, total: Array, other: Array) -> Sequence[float]:
         return self.tested_for(header).add(header, total, other)
 
@@ -102,6 +107,8 @@ class SelfTestedBackend:
             grid = header.kernel.removesuffix(header.element.kernel)
             return find_fault(self._backend, header.element, header.mode, grid)
 
+        if header.coding.has_bricks:
+            self.tested_for(header.dense)
         self.require((header.kernel, header.mode), test)
         return self._backend
 

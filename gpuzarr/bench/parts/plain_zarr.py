@@ -22,7 +22,8 @@ _CHUNK = (64, 128, 128)
 def measure(request: Request) -> list[Table]:
     """Time a write and a read of one synthetic array with each codec."""
     values = fields.rough(fields.box_shape((request.nbytes or _DEFAULT_BYTES) // 4))
-    codec = GPUZarrCodec(abs_error=fields.bound_of(values), mode=request.mode or "fast")
+    mode = "dense" if request.mode == "archive" else request.mode  # Zarr cannot write that one
+    codec = GPUZarrCodec(abs_error=fields.bound_of(values), mode=mode or "fast")
     contenders: dict[str, dict[str, Any]] = {
         "default zstd": {},
         our_name(codec.mode): {"serializer": codec, "compressors": None},

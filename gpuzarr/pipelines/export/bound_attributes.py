@@ -10,6 +10,9 @@ from gpuzarr.format.elements import is_float
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
 from gpuzarr.sources.core.attributes import BOUND_ATTRIBUTES, numbers_in
 
+_MODE = "gpuzarr_mode"
+"""Marks values that have been through the archive mode, and so lie on no grid."""
+
 
 def with_bounds_recorded(plan: Plan, file_format: str) -> Plan:
     """Return the plan with an attribute on each lossy array, or a note if the format has none."""
@@ -36,11 +39,14 @@ def _recorded(array: ArrayPlan) -> ArrayPlan:
     """
     added: dict[str, Any] = {}
     attributes = array.source.attributes
+    if is_off_grid := bool(_bounds(array)) and array.source.codec_settings.get("mode") == "archive":
+        added[_MODE] = "archive"
     for key, bound in _bounds(array).items():
         name = BOUND_ATTRIBUTES[key]
         earlier = list(numbers_in(attributes, name))
         has_other_kind = any(other in attributes for other in {*BOUND_ATTRIBUTES.values()} - {name})
-        if earlier[-1:] != [bound] or has_other_kind:  # the same grid again loses nothing
+        # The same grid again loses nothing.
+        if earlier[-1:] != [bound] or has_other_kind or is_off_grid or _MODE in attributes:
             added[name] = [*earlier, bound] if earlier else bound
     source = replace(array.source, attributes=attributes | added)
     return replace(array, source=source, attributes=array.attributes | added)

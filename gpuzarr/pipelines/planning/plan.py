@@ -20,6 +20,7 @@ from gpuzarr.pipelines.measures.masks import Mask, mask_for_array, with_mask_kep
 from gpuzarr.pipelines.planning import conventions
 from gpuzarr.pipelines.planning.layout import Layout, plan_layout, rereads
 from gpuzarr.pipelines.planning.rules import Rules, settings_of
+from gpuzarr.pipelines.planning.summed_bounds import summed_bound_warning
 from gpuzarr.sources.core.attributes import DIMENSIONS, FILL, mask_for
 from gpuzarr.sources.core.characters import joined_strings
 from gpuzarr.sources.core.columns import stored_dtype
@@ -214,7 +215,7 @@ def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any])
 def _float_settings(source: Source, array: SourceArray, settings: Settings) -> Settings:
     """Complete a float array's settings with its missing values and limits.
 
-    What gpuzarr has stored keeps its settings where none is given, and so changes no value.
+    What gpuzarr has stored keeps its settings where none is given, and so stays on its grid.
     """
     earlier = codec_settings(array.codec_settings)
     if not settings.has_bound:
@@ -303,7 +304,9 @@ def _bound_warnings(name: str, array: SourceArray, settings: Settings) -> list[s
     bounds = settings.abs_error, settings.pointwise_error
     earlier = codec_settings(array.codec_settings)
     is_same_grid = earlier.is_lossy and bounds == (earlier.abs_error, earlier.pointwise_error)
-    if settings.is_lossy and array.lossy_step and not is_same_grid:
+    if settings.is_lossy and earlier.is_lossy and (earlier.is_write_once or settings.is_write_once):
+        warnings.append(summed_bound_warning(name, earlier, settings))
+    elif settings.is_lossy and array.lossy_step and not is_same_grid:
         warnings.append(
             f"{name} is already lossy ({array.lossy_step}), and the new error adds to the old"
         )
