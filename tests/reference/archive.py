@@ -78,7 +78,9 @@ def _read_brick(stored, number, shape, size):
             guess = np.clip(known[j] + (total >> 8), least, most)
             np.moveaxis(new, axis, 0)[j] = np.clip(guess + residual * step, least, most)
     classes = next_part("u1", shape) if top_class else np.zeros(shape, "u1")
-    classes = np.select([classes == 1, classes == top_class], [top_class, min(top_class, 1)], classes)
+    swap = np.arange(256)
+    swap[[1, top_class or 1]] = top_class or 1, 1
+    classes = swap[classes]
     patches = next_part(f"i{size}", shape) if has_patches else np.zeros(shape, "u1")
     assert not rest
     return lattices[0], classes, patches
