@@ -18,9 +18,9 @@ from gpuzarr.backends.regions import read_region
 from gpuzarr.errors import CorruptStreamError
 from gpuzarr.format.elements import ELEMENTS, Element
 from gpuzarr.format.header import Header, make_header
-from gpuzarr.format.modes import ARCHIVE
+from gpuzarr.format.modes import ARCHIVE, GRID_MODES
 from gpuzarr.format.region import as_index, lengths_of
-from gpuzarr.format.settings import GRID_MODES, Settings
+from gpuzarr.format.settings import Settings
 
 
 def _probes(element: Element, grid: str) -> Iterator[tuple[str, Array, Settings]]:

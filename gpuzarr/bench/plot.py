@@ -9,7 +9,7 @@ from typing import Any
 from gpuzarr.bench.peers import COPY, PEERS
 from gpuzarr.bench.speeds import Speed, Table, our_name
 from gpuzarr.errors import os_errors
-from gpuzarr.format.settings import GRID_MODES
+from gpuzarr.format.modes import GRID_MODES
 from gpuzarr.text import printable
 
 _CONTENDERS = (*map(our_name, GRID_MODES), *(peer.name for peer in PEERS), our_name("archive"))

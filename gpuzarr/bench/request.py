@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gpuzarr.bench.samples import Sample
-from gpuzarr.format.settings import GRID_MODES
+from gpuzarr.format.modes import GRID_MODES
 
 
 @dataclass(frozen=True)

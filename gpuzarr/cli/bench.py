@@ -52,7 +52,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a bound, as a share of the range; may be repeated (default: 1e-2, 1e-3 and 1e-4, "
         "and on a GPU 1e-3)",
     )
-    what.add_argument("--mode", type=str.lower, choices=MODES, help="this mode alone (default: fast and dense)")
+    what.add_argument(
+        "--mode", type=str.lower, choices=MODES, help="this mode alone (default: fast and dense)"
+    )
     what.add_argument(
         "--keep",
         type=float,

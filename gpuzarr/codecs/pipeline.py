@@ -24,6 +24,7 @@ from zarr.storage import GpuMemoryStore, StorePath
 from gpuzarr.backends.arrays import is_gpu_object
 from gpuzarr.codecs.configuration import CODEC_NAME
 from gpuzarr.codecs.partial_writes import is_whole_chunk
+from gpuzarr.codecs.write_once import check_writable
 from gpuzarr.errors import CorruptStreamError
 
 
@@ -101,6 +102,7 @@ class GPUZarrPipeline(CodecPipeline):
 
         store, spec, [codec] = items[0][0].store, items[0][1], self.codecs
         backend, settings = self_tested_backend(array.device.id), settings_of(codec, layout)
+        check_writable(settings, layout.dtype)
         write = GpuWrite(
             ChunkEncoder(backend, layout, settings, spec.config.write_empty_chunks, codec),
             StoreObjects(store, "", asyncio.get_running_loop()),

@@ -13,6 +13,7 @@ from gpuzarr.backends.arrays import as_array, to_host
 from gpuzarr.codecs import bfloat16, pipeline
 from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
 from gpuzarr.codecs.flattening import warn_if_flattened
+from gpuzarr.codecs.write_once import check_writable
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Keep, Limits
@@ -58,6 +59,7 @@ class GPUZarr(Codec):  # type: ignore[misc]
     def encode(self, buf: Any) -> bytes:
         array = as_array(buf)
         self._settings.require_bound(element_of(array.dtype), CODEC_BOUNDS)
+        check_writable(self._settings, array.dtype)
         # Zarr takes the decoded memory as it lies, so Fortran order has to come back as such.
         transposed = bool(array.flags.f_contiguous and not array.flags.c_contiguous)
         if transposed:

@@ -21,6 +21,7 @@ from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_setting
 from gpuzarr.codecs.flattening import warn_if_flattened
 from gpuzarr.codecs.partial_reads import read_part, small_region
 from gpuzarr.codecs.partial_writes import is_left_out, is_whole_chunk, merged
+from gpuzarr.codecs.write_once import check_writable
 from gpuzarr.errors import CorruptStreamError, UsageError
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import Header, make_header
@@ -40,7 +41,8 @@ class GPUZarrCodec(
     """Error-bounded compression for Zarr format 3: use as `serializer`, with `compressors=None`.
 
     The settings are those of `gpuzarr.compress`, without `range_error`. The array's fill value
-    always comes back exactly. Chunks are coded on the device where Zarr keeps them.
+    always comes back exactly. Chunks are coded on the device where Zarr keeps them. An array of
+    the archive mode can only be read.
     """
 
     is_fixed_size = False
@@ -104,6 +106,7 @@ class GPUZarrCodec(
     def _encode_sync(self, chunk_array: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
         array: Any = chunk_array.as_ndarray_like()
         self._settings.require_bound(element_of(array.dtype), CODEC_BOUNDS)
+        check_writable(self._settings, array.dtype)
         header = self._header(tuple(array.shape), array.dtype, chunk_spec.fill_value)
         # Zarr passes buffers between threads, each of which may have a CUDA stream of its own.
         wait_for(array)
@@ -156,6 +159,7 @@ class GPUZarrCodec(
         selection: SelectorTuple,
         chunk_spec: ArraySpec,
     ) -> None:
+        check_writable(self._settings, chunk_spec.dtype.to_native_dtype())
         is_whole = is_whole_chunk(selection, chunk_spec)
         stored = None if is_whole else await byte_setter.get(chunk_spec.prototype)
 

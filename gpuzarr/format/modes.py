@@ -33,3 +33,5 @@ ARCHIVE = Mode("archive", 2, tiles_per_unit=1, version=2, has_bricks=True)
 
 MODE_BY_NAME = {mode.name: mode for mode in (FAST, DENSE, ARCHIVE)}
 MODE_BY_CODE = {mode.code: mode for mode in MODE_BY_NAME.values()}
+GRID_MODES = tuple(name for name, mode in MODE_BY_NAME.items() if not mode.has_bricks)
+"""Those whose values lie on the fixed grid, and so can be coded again without loss."""

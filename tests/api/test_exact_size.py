@@ -7,7 +7,7 @@ import pytest
 
 import gpuzarr
 from gpuzarr.backends.cuda import launch
-from gpuzarr.format.settings import GRID_MODES
+from gpuzarr.format.modes import GRID_MODES
 from tests.format.small_tiles import compress_in_tiles
 from tests.support import awkward
 from tests.support.cases import AWKWARD

@@ -6,7 +6,7 @@ import pytest
 import gpuzarr
 from gpuzarr.backends import regions
 from gpuzarr.backends.arrays import to_host
-from gpuzarr.format.settings import GRID_MODES
+from gpuzarr.format.modes import GRID_MODES
 from tests.format.small_tiles import compress_in_tiles
 from tests.reference.decoder import layout
 from tests.support import awkward

@@ -13,7 +13,9 @@ from gpuzarr.format.settings import check_settings
 def smooth(shape, dtype="f4"):
     """A sum of waves about 20, which is far smaller in bricks than in the dense mode."""
     axes = np.indices(shape, sparse=True)
-    waves = (np.sin(sum(a / (13 + 9 * k + 5 * n) for n, a in enumerate(axes)) + k) for k in range(3))
+    waves = (
+        np.sin(sum(a / (13 + 9 * k + 5 * n) for n, a in enumerate(axes)) + k) for k in range(3)
+    )
     return np.asarray(20 + 5 * sum(waves)).astype(dtype)
 
 

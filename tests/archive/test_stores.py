@@ -46,7 +46,9 @@ def test_a_store_is_read_and_verified_but_not_written_to(tmp_path, layout):
 def test_each_chunk_takes_the_smaller_mode_on_both_devices(tmp_path, emulated):
     for device in ("cpu", "cuda"):
         write(tmp_path / device, device=device, zarr_format=2)
-    chunks = {key: data for key, data in files_of(tmp_path / "cpu").items() if key.name[0].isdigit()}
+    chunks = {
+        key: data for key, data in files_of(tmp_path / "cpu").items() if key.name[0].isdigit()
+    }
     assert {gpuzarr.inspect(data).mode for data in chunks.values()} == {"archive", "dense"}
     assert chunks.items() <= files_of(tmp_path / "cuda").items()
     on_gpu = gpuzarr.read(tmp_path / "cpu", np.s_[60:, 100:], device="cuda")

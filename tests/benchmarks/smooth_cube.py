@@ -72,8 +72,12 @@ def main():
             size, decode = CONTENDERS[name](field, bound)
             middle = time.process_time()
             decoded = decode()
-            speeds = [field.nbytes / 1e9 / s for s in (middle - start, time.process_time() - middle)]
-            error = max(np.abs(a.astype("f8") - b).max() for a, b in zip(field, decoded, strict=True))
+            speeds = [
+                field.nbytes / 1e9 / s for s in (middle - start, time.process_time() - middle)
+            ]
+            error = max(
+                np.abs(a.astype("f8") - b).max() for a, b in zip(field, decoded, strict=True)
+            )
             print(
                 f"{range_error:<13g}{name:8}{field.nbytes / size:9.1f}{error / bound:13.3f}"
                 f"{speeds[0]:13.3f}{speeds[1]:13.3f}",

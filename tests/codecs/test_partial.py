@@ -7,7 +7,7 @@ from zarr.storage import MemoryStore, WrapperStore
 
 import gpuzarr
 from gpuzarr import GPUZarrCodec
-from gpuzarr.format.settings import GRID_MODES
+from gpuzarr.format.modes import GRID_MODES
 from tests.support import awkward
 from tests.support.checks import assert_same_bits
 from tests.support.indices import holed_field

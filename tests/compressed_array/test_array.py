@@ -13,7 +13,7 @@ from gpuzarr import CompressedArray
 from gpuzarr.backends.arrays import to_host
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.compressed_array.chunking import choose_chunks
-from gpuzarr.format.settings import GRID_MODES
+from gpuzarr.format.modes import GRID_MODES
 from tests.support import awkward
 from tests.support.cases import AWKWARD
 from tests.support.checks import assert_same_bits, assert_within

@@ -9,7 +9,7 @@ import pytest
 
 import gpuzarr
 from gpuzarr import CompressedArray
-from gpuzarr.format.settings import GRID_MODES
+from gpuzarr.format.modes import GRID_MODES
 from tests.support import awkward
 from tests.support.cases import AWKWARD, FLOAT_TYPES, INTEGER_TYPES, random_case
 from tests.support.checks import assert_same_bits, parts

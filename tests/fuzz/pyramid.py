@@ -1,6 +1,6 @@
 """Builds the fuzzer of the archive mode's kernels with ASan and UBSan, and runs it.
 
-    python -m tests.fuzz.pyramid -max_total_time=600
+python -m tests.fuzz.pyramid -max_total_time=600
 """
 
 import subprocess

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.codecs.configuration import codec_settings
+from gpuzarr.codecs.write_once import is_write_once
 from gpuzarr.errors import JobError, UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import DType, is_element, is_float
 from gpuzarr.format.settings import Settings, check_settings
@@ -304,7 +305,11 @@ def _bound_warnings(name: str, array: SourceArray, settings: Settings) -> list[s
     bounds = settings.abs_error, settings.pointwise_error
     earlier = codec_settings(array.codec_settings)
     is_same_grid = earlier.is_lossy and bounds == (earlier.abs_error, earlier.pointwise_error)
-    if settings.is_lossy and earlier.is_lossy and (earlier.is_write_once or settings.is_write_once):
+    if (
+        settings.is_lossy
+        and earlier.is_lossy
+        and (is_write_once(earlier) or is_write_once(settings))
+    ):
         warnings.append(summed_bound_warning(name, earlier, settings))
     elif settings.is_lossy and array.lossy_step and not is_same_grid:
         warnings.append(

@@ -23,5 +23,7 @@ def summed_bound_warning(name: str, earlier: Settings, settings: Settings) -> st
     return Message(
         "{} is already lossy, and with the archive mode the new error adds to the old: "
         "the summed bound is {}. To add none, give {}",
-        name, total, Setting("lossless", True),
+        name,
+        total,
+        Setting("lossless", True),
     )
