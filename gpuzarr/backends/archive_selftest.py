@@ -16,7 +16,7 @@ from gpuzarr.format.settings import Settings
 
 
 def find_archive_fault(backend: Backend, element: Element, is_pointwise: bool) -> str | None:
-    """Say what the back end gets wrong in the bricks of this type and kind of bound, if anything."""
+    """Say what the back end gets wrong in bricks of this type and kind of bound, if anything."""
     dtype = np.dtype(f"f{element.part_size}") if element.parts > 1 else element.dtype
     z, y, x = np.indices((6, 19, 40), sparse=True)
     probe = (40 * np.sin(x / 9) * np.cos(y / 7 + z / 5) + np.sin(x * y * z)).astype(dtype)

@@ -119,7 +119,7 @@ def pack_head(number: int, pyramid: Pyramid, parts: Sequence[Part], sizes: Seque
 def read_head(
     number: int, start: bytes, nbytes: int, shape: Shape, part_size: int
 ) -> tuple[Pyramid, list[tuple[Part, slice]]]:
-    """Parse a brick of `nbytes` from its first bytes. Each part comes with its place in the brick."""
+    """Parse a brick of `nbytes` from its first bytes. Each part comes with its place in it."""
     passes_end = _START.size + _PASS.size * pass_count(shape)
     start = start.ljust(_START.size)
     least, most, first, own, top_class, has_patches, spare = _START.unpack_from(start)

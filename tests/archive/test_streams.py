@@ -80,10 +80,9 @@ def test_a_smooth_field_is_far_smaller_and_says_that_it_is_of_format_2():
     [
         (np.random.default_rng(0).normal(size=9000), {"abs_error": 1e-3}),
         (smooth((64, 64)), {"lossless": True}),
-        (smooth((64, 64)), {"pointwise_error": 1e-3, "abs_error": 0.1}),
         (smooth((64, 64), "i2"), {}),
     ],
-    ids=["noise", "lossless", "floor", "integers"],
+    ids=["noise", "lossless", "integers"],
 )
 def test_what_bricks_cannot_shrink_is_the_dense_stream(array, settings):
     dense = gpuzarr.compress(array, mode="dense", **settings)

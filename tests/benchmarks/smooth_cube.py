@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.smooth_cube [--side 512] [--range-error 1e-2 1e-3 1e-4]
 
-The peers are hdf5plugin's, on one chunk in a file in memory. Speeds are per second of processor time.
+The peers are hdf5plugin's, on one chunk in a file in memory. Speeds are in processor time.
 """
 
 import argparse
