@@ -81,7 +81,9 @@ def compress(
         range_error: The same, as a share of the range of the finite values that are not kept.
         pointwise_error: The same, as a share of each value. Alone, it keeps zeros and signs.
         lossless: Keep every bit.
-        mode: "fast", or "dense", which decodes to the same values and is smaller and slower.
+        mode: "fast"; "dense", which decodes to the same values and is smaller and slower; or
+            "archive", which is smallest, for data that is written once: its values move again
+            if they are compressed again. Where the dense stream is no longer, it returns that.
         keep: Values, such as a fill value, that come back exactly and that nothing else becomes.
         limits: (low, high). What lies in [low, high) stays there. Either may be None.
         exact_size: Take no more memory than the stream and a few MiB. The bytes are the same.

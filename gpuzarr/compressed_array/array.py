@@ -19,6 +19,7 @@ from gpuzarr.compressed_array.pickling import from_state, to_state
 from gpuzarr.compressed_array.values import as_values, broadcast
 from gpuzarr.errors import UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import DType, element_of
+from gpuzarr.format.modes import MODE_BY_NAME
 from gpuzarr.format.region import check_region, whole_ranges
 from gpuzarr.format.settings import ANY_BOUND, Keep, Limits, check_count, check_settings
 from gpuzarr.format.tiling import Shape
@@ -64,6 +65,11 @@ class CompressedArray:
             keep=keep,
             limits=limits,
         )
+        if MODE_BY_NAME[settings.mode].has_bricks:
+            raise UsageError(
+                "a CompressedArray codes its chunks again as they change, which in the archive "
+                "mode would add error: use the dense mode, or gpuzarr.compress"
+            )
         array, threads = as_array(array), check_count("threads", threads)
         element, shape = element_of(array.dtype), tuple(array.shape)
         settings.require_bound(element, ANY_BOUND)
