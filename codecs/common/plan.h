@@ -6,7 +6,7 @@
 
 namespace gpuzarr {
 
-constexpr u32 kInterfaceVersion = 5;
+constexpr u32 kInterfaceVersion = 6;
 constexpr u32 kMaxKeep = 32;
 
 enum Axis : u32 { kZ = 0, kY = 1, kX = 2, kComponent = 3 };

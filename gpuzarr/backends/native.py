@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuzarr.errors import DeviceError
 
-INTERFACE_VERSION = 5
+INTERFACE_VERSION = 6
 _REBUILD = "run `pip install .` in gpuzarr's source folder, which needs a C++ compiler"
 
 
