@@ -133,7 +133,7 @@ def compress_store(
     profiler = None
     if profile is not None:
         check_profile_file(profile, [*opened.places, folder.location])
-        profiler = DenseProfiler() if any(h.coding.has_spans for h in headers) else Profiler()
+        profiler = DenseProfiler() if any(h.mode != "fast" for h in headers) else Profiler()
     with Runner(team, progress=progress, profiler=profiler) as runner:
         job = Job(plan, Target(folder), runner, overwrite)
         run = partial(run_job, job, os.fspath(target), "Compressing", dry_run=dry_run)

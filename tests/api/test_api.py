@@ -35,7 +35,7 @@ DECODED = gpuzarr.decompress(STREAM)
         ({"abs_error": "0.1"}, "must be a real number"),
         ({"abs_error": True}, "must be a real number"),
         ({"lossless": "no"}, "True or False"),
-        ({"abs_error": 1, "mode": "best"}, "mode must be 'fast' or 'dense', not 'best'"),
+        ({"abs_error": 1, "mode": "best"}, "mode must be 'fast' or 'dense' or 'archive', not"),
         ({"range_error": 1, "pointwise_error": 0.1}, "not range_error and pointwise_error"),
         ({"pointwise_error": 0.1, "lossless": True}, "not pointwise_error and lossless"),
         ({"pointwise_error": 0}, "pointwise_error must be a positive.*lossless=True"),
