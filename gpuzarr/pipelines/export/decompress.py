@@ -24,7 +24,7 @@ from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report
 from gpuzarr.pipelines.writing.target import Target
 from gpuzarr.sources.opening import open_source
-from gpuzarr.storage.locations import Location, folder_at
+from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 
 _FORMATS_BY_SUFFIX = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "hdf5"),
@@ -41,6 +41,7 @@ def decompress_store(
     file_format: str | None = None,
     zarr_format: int = 3,
     deflate: int | None = None,
+    storage_options: StorageOptions = None,
     device: str | None = None,
     client: Any = None,
     workers: int | None = None,
@@ -71,7 +72,8 @@ def decompress_store(
             Remedy("give no {}", Setting("client")),
         )
     require_device(device, client)
-    folder, opened = folder_at(target, "target"), open_source(source)
+    folder = folder_at(target, "target", storage_options)
+    opened = open_source(source, storage_options=storage_options)
     plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
     plan = with_bounds_recorded(plan, file_format)
     team = Workers(
