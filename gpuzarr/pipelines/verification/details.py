@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import json
+import posixpath
+from collections.abc import Iterator
 
 from gpuzarr.sources.core.netcdf_details import FROM_XARRAY
 from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.hdf5.details import HDF5
 from gpuzarr.storage.details import DATA
 
 
 def compare_details(origin: Source, store: Source) -> list[str]:
     """Returns a warning if details of form differ. Data that differs is noted in the source."""
+    origin.not_carried += _lost_links(origin, store)
     differing = []
     for path, entry in origin.details.items():
         stored = store.details.get(path, {})
@@ -30,6 +34,18 @@ def compare_details(origin: Source, store: Source) -> list[str]:
         f"the store has no true record of the types and layout of /{differing[0]}{others}, "
         "so `decompress` cannot restore those"
     ]
+
+
+def _lost_links(origin: Source, store: Source) -> Iterator[str]:
+    """Yield a note on each link that the store has no record of, as in one that 0.1.0 wrote."""
+    for path, entry in origin.details.items():
+        stored = store.details.get(path, {}).get(HDF5, {}).get("members", ())
+        names = {member["name"] for member in stored}
+        for member in entry.get(HDF5, {}).get("members", ()):
+            target = member.get("soft") or member.get("hard")
+            if target and member["name"] not in names:
+                link = posixpath.join("/", path, member["name"])
+                yield f"the link {link} to {target}: no record has it"
 
 
 def _text(entry: object) -> str:

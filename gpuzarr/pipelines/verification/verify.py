@@ -75,7 +75,7 @@ class Verification:
             )
         self._origin, self._originals = origin, _match(origin, self.store, self._problems)
         self._note(changes_from_source(origin, self.store, self._originals))
-        self.warnings += compare_details(origin, self.store)
+        self.warnings += [*origin.cautions, *compare_details(origin, self.store)]
         self._analyses = [(analysis, analysis.subjects(origin)) for analysis in analyses]
 
     def _note(self, changes: Iterable[Change]) -> None:

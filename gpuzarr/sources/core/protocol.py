@@ -134,6 +134,8 @@ class Source:
     not_held: list[str] = field(default_factory=list)
     """Those of the notes that are about data. `leave_out` adds one."""
     warnings: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list, kw_only=True)
+    """Those of the warnings that `verify` repeats, as they bear on what may be deleted."""
     faults: list[str] = field(default_factory=list)
     """Nodes that do not open. Only `verify` goes on in spite of them."""
     lost: list[str] = field(default_factory=list)

@@ -56,10 +56,12 @@ def note_other_parts(source: Source, file: File) -> None:
     if pattern and {array.path for array in source.arrays} >= _SUBLINK_FIELDS:
         count = len(pattern.files_in(file.folder))  # SubLink's trees have no header
     if count > 1:
-        source.warnings.append(
+        warning = (
             f"{file.name} is one of {count} files, which gpuzarr cannot join. The store holds only "
             "this part: compress each of the others too"
         )
+        source.warnings.append(warning)
+        source.cautions.append(warning)
         source.not_carried.append(f"the other files of its set: {file.name} is one of {count}")
 
 

@@ -93,7 +93,9 @@ def test_a_part_that_cannot_be_joined_is_called_a_part(content, tmp_path, target
             root.update(content)
     report = gpuzarr.compress_store(tmp_path / "halos.0.hdf5", target, lossless=True)
     assert "is one of 2 files" in report.warnings[0]
-    assert "one of 2" in gpuzarr.verify_store(target, tmp_path / "halos.0.hdf5").not_carried[0]
+    verdict = gpuzarr.verify_store(target, tmp_path / "halos.0.hdf5")
+    assert "one of 2" in verdict.not_carried[0]
+    assert report.warnings[0] in verdict.warnings
 
 
 def test_a_catalogue_beside_a_snapshot_is_not_held(tmp_path, target):
