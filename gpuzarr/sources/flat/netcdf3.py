@@ -162,6 +162,12 @@ def add_netcdf3(source: Source, file: File) -> None:
                 f"but the file has {size}"
             )
         source.arrays.append(_array(source, file, variable, records, record_bytes))
+    if record_bytes and (further := (size - recorded[0].offset) // record_bytes - records) > 0:
+        # A writer that dies leaves the count as it was at its last sync.
+        source.leave_out(
+            f"the bytes of {further} more records",
+            f"the header counts only {records}, as when a writer did not close the file",
+        )
     used = {name for variable in header.variables for name, _ in variable.dimensions}
     source.not_carried += [
         f"the dimension {name}: no variable has it"
