@@ -168,7 +168,7 @@ class _Writer:
         attributes = typed_attributes(self._plan, array.path, array.source.attributes, array.dtype)
         unlimited = [bool(axis and axis.is_unlimited) for axis in axes]
         options = chunk_options(array, unlimited, self._deflate)
-        if not options and not array.dtype.hasobject:
+        if not (options or array.dtype.hasobject or array.dtype.kind == "U"):
             options = {"dcpl": h5py.h5p.create(h5py.h5p.DATASET_CREATE), "fill_time": "never"}
             options["dcpl"].set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
         dataset = root.create_dataset(
