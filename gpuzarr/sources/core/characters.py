@@ -9,7 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
+from gpuzarr.errors import JobError
 from gpuzarr.indexing.regular_grid import Region, shape_of
+from gpuzarr.sources.core.columns import stored_regions
 from gpuzarr.sources.core.netcdf_details import CHAR, ENCODING, details_of
 from gpuzarr.sources.core.protocol import Reader, Scratch, Source, SourceArray
 
@@ -56,7 +58,7 @@ def joined_strings(source: Source) -> dict[str, SourceArray]:
     have as their last axis of text. It cannot append to a store that holds them apart.
     """
     joined = {
-        array.path: _joined(array)
+        array.path: _joined(source, array)
         for array in _read_as_strings(source.arrays)
         if details_of(source, array.path).get("type") == CHAR
     }
@@ -85,10 +87,29 @@ def _beside(array: SourceArray, name: str | None) -> str:
     return posixpath.join(posixpath.dirname(array.path), name or "")
 
 
-def _joined(array: SourceArray) -> SourceArray:
+def _joined(source: Source, array: SourceArray) -> SourceArray:
+    """Return a char variable as text if it declares UTF-8 and holds that, and else as bytes."""
+    attributes = array.attributes
+    if str(attributes.get(ENCODING)).lower() in _UTF8 and "missing_value" not in attributes:
+        text = _as_strings(array, is_text=True)
+        try:
+            for region in stored_regions(text):
+                text.reader.read(region)
+        except UnicodeDecodeError:
+            source.warnings.append(
+                f"/{array.path} declares {attributes[ENCODING]} but holds other bytes, "
+                "so it is stored as bytes, which xarray cannot decode here or in the source"
+            )
+        except (OSError, RuntimeError, KeyError, ValueError) as error:  # h5py has no class for it
+            raise JobError(f"cannot read {source.label(array.path)}: {error}") from error
+        else:
+            return text
+    return _as_strings(array, is_text=False)
+
+
+def _as_strings(array: SourceArray, *, is_text: bool) -> SourceArray:
     """Text gets no fixed length, as xarray would cut a longer string that it appends."""
     length, attributes = array.shape[-1], dict(array.attributes)
-    is_text = str(attributes.get(ENCODING)).lower() in _UTF8 and "missing_value" not in attributes
     if is_text:
         del attributes[ENCODING]
     return replace(

@@ -187,7 +187,7 @@ def _text_reader(source: Source, array: SourceArray, path: str, raw: ColumnReade
     reader = replace(raw, encoding="utf-8")
     try:
         reader.taken_from(fill_of(array.fill_value, array.dtype))
-        for region in _stored_regions(array):
+        for region in stored_regions(array):
             reader.taken_from(array.reader.read(region))
     except UnicodeDecodeError:
         source.details.setdefault(path, {})[VALUES] = {"encoding": "latin-1"}
@@ -198,7 +198,8 @@ def _text_reader(source: Source, array: SourceArray, path: str, raw: ColumnReade
     return reader
 
 
-def _stored_regions(array: SourceArray) -> Iterator[Region]:
+def stored_regions(array: SourceArray) -> Iterator[Region]:
+    """Return regions of a modest size that cover all of an array that is stored."""
     if inventory := array.inventory:
         numbers = (n for part in inventory.parts() for n, _ in inventory.listing(part))
         return (inventory.pieces.region(number) for number in numbers if number is not None)
