@@ -23,6 +23,7 @@ from gpuzarr.pipelines.export.hdf5_restoring import (
     recorded,
     restore_attributes,
     restore_axes,
+    restore_comments,
     restore_members,
     restore_userblock,
     userblock_size,
@@ -87,8 +88,14 @@ def _lay_out(plan: Plan, root: Any, deflate: int) -> dict[str, tuple[Place, DTyp
         else:
             copy_through_hdf5(plan, array, dataset)
     _name_axes(root, datasets)
+    if partial := [dataset.name for _, dataset in datasets if _has_only_some_scales(dataset)]:
+        plan.warnings.append(
+            f"only some axes of {partial[0]} have coordinates, so netCDF4 cannot open this file, "
+            "though h5py can: for netCDF4 and xarray, write a .nc file"
+        )
     restore_axes(plan, restored)
     complete_snapshot(plan, root)
+    restore_comments(plan, root)
     restore_members(plan, root)  # which renames datasets
     return {
         a.path: (place, dtype) for a, dataset, dtype in slots if (place := place_of(a, dataset))
@@ -226,6 +233,10 @@ def _numbers(value: Any) -> Any:
     if numbers.dtype.kind not in "biuf":
         raise TypeError(numbers.dtype)
     return numbers
+
+
+def _has_only_some_scales(dataset: Any) -> bool:
+    return {len(axis) > 0 for axis in dataset.dims} == {True, False}
 
 
 def _name_axes(root: Any, datasets: list[tuple[ArrayPlan, Any]]) -> None:

@@ -143,6 +143,13 @@ def _resolved(group: str, place: str) -> str:
     return "" if path == "." else path
 
 
+def restore_comments(plan: Plan, root: Any) -> None:
+    """Gives each group and dataset the object comment that it had."""
+    for path in plan.source.details:
+        if (comment := recorded(plan, path).get("comment")) and f"/{path}" in root:
+            root.id.set_comment(f"/{path}".encode(), _bytes(comment))
+
+
 def restore_members(plan: Plan, root: Any) -> None:
     """Adds links, named types and null datasets, and gives all members their names and order."""
     groups = {path: root[path or "/"] for path in plan.source.groups}

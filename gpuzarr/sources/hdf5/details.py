@@ -4,7 +4,7 @@ Under `HDF5`, the details of a node have its `attributes`. A dataset's also have
 `maxshape` and `chunks`, the `label` and `scales` of its `axes`, and its name as a `scale`. A
 group's have its `members` in order: each with its `name`, and the `member` of the store that holds
 it, or the target of a `soft` or `hard` link, or the `type` of a named type or a dataset that
-`is_null`. The root's may have a `userblock`.
+`is_null`. The root's may have a `userblock`, and any node's a `comment`.
 """
 
 from __future__ import annotations
@@ -63,6 +63,14 @@ def note_dataset(source: Source, path: str, dataset: Any, dtype: DType, fill: Ar
         details |= {"maxshape": dataset.maxshape, "chunks": dataset.chunks}
     if names := import_h5py().check_enum_dtype(dtype.base):
         note_data(source, path, "names for the values", {name_text(n): v for n, v in names.items()})
+
+
+def note_comment(source: Source, path: str, group: Any, name: bytes) -> None:
+    """Records the object comment of a member of h5py's group, if it has one."""
+    if comment := group.id.get_comment(name):
+        details_of(source, path)["comment"] = text = name_text(comment)
+        note_data(source, path, "comment", text)
+        source.warnings.append(f"only an HDF5 export gives back the comment on /{path}")
 
 
 def note_axes(source: Source, nodes: Mapping[str, Any]) -> None:

@@ -32,6 +32,7 @@ from gpuzarr.sources.hdf5.details import (
     details_of,
     note_attributes,
     note_axes,
+    note_comment,
     note_data,
     note_dataset,
     note_userblock,
@@ -155,6 +156,7 @@ def _add_tree(source: Source, file: File, root: Any, links: dict[str, str]) -> d
     conventions = Conventions(root, datasets)
     paths, entries = {root: ""}, {}
     _add_group(source, "", root, conventions)
+    note_comment(source, "", root, b".")
     for member in members:
         entries[member] = (
             {} if member.is_link else _add_member(source, file, paths, member, conventions)
@@ -191,7 +193,10 @@ def _add_member(
     else:
         paths[node] = source.path_for(parent, conventions.name(name))
         _add_dataset(source, file, paths[node], member, dtype, conventions)
-    return {"member": posixpath.basename(paths[node])} if node in paths else {}
+    if node not in paths:
+        return {}
+    note_comment(source, paths[node], member.group, member.name)
+    return {"member": posixpath.basename(paths[node])}
 
 
 def _add_group(source: Source, path: str, group: Any, conventions: Conventions) -> None:
