@@ -31,7 +31,9 @@ include(CheckCXXSymbolExists)
 check_cxx_symbol_exists(__x86_64__ "" GPUZARR_TARGETS_X86_64)
 if(GPUZARR_TARGETS_X86_64)
   add_instruction_set(avx2 -mavx2 -mbmi -mbmi2 -mpopcnt -mtune=generic)
-  target_compile_definitions(cpu PRIVATE GPUZARR_HAS_AVX2)
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi -mbmi2 -mpopcnt)
+  set_property(TARGET avx512 PROPERTY SOURCES codecs/cpu/wide_planes.cpp) # and no other stage
+  target_compile_definitions(cpu PRIVATE GPUZARR_HAS_AVX2 GPUZARR_HAS_AVX512)
 endif()
 
 check_cxx_symbol_exists(__aarch64__ "" GPUZARR_TARGETS_AARCH64)

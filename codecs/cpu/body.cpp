@@ -39,10 +39,11 @@ unsigned char* own_memory(size_t bytes) {
 constexpr size_t kDraftBytes = 4 * (kSpanTiles * kMaxTileWords + kDraftWords);
 static_assert(kDraftBytes % 64 == 0);
 
-Workspace own_workspace(const Plan& plan) {
+Workspace own_workspace(const Job& job) {
+  const Plan& plan = job.plan;
   const size_t for_spans = plan.is_dense ? kSpanMemoryBytes + 4 * size_t(Scratch(plan).end) : 0;
   unsigned char* memory = own_memory(kDraftBytes + kTileMemoryBytes + for_spans) + kDraftBytes;
-  return {memory, memory + kTileMemoryBytes};
+  return {memory, memory + kTileMemoryBytes, job.kernels.wide_planes};
 }
 
 u32* draft_of(Workspace workspace) { return reinterpret_cast<u32*>(workspace.tile - kDraftBytes); }
@@ -66,7 +67,7 @@ u64 first_damage(const Job& job, u64 count, Decode decode) {
   std::mutex mutex;
   u64 verdict = kIntact;
   const auto make_worker = [&] {
-    return [&, workspace = own_workspace(job.plan)](u64 n) {
+    return [&, workspace = own_workspace(job)](u64 n) {
       const u64 found = decode(n, workspace);
       if (found == kIntact) return;
       const std::lock_guard<std::mutex> lock(mutex);
@@ -87,6 +88,22 @@ std::vector<u64> span_starts(const Plan& plan, const std::vector<u16>& index) {
   return starts;
 }
 
+#ifdef GPUZARR_HAS_AVX512
+// Returns AVX2's kernels with AVX-512's coder of dense planes, or null if the processor lacks that.
+// Asking for VBMI2 leaves out the cores before Ice Lake, whose clocks drop with 512-bit vectors.
+const Kernels* avx512_kernels() {
+  static const Kernels kernels = [] {
+    Kernels wide = avx2::kKernels;
+    wide.name = "avx512", wide.wide_planes = &avx512::kWidePlanes;
+    return wide;
+  }();
+  const bool is_usable = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+                         __builtin_cpu_supports("avx512vbmi2");
+  return is_usable ? &kernels : nullptr;
+}
+#endif
+
 }  // namespace
 
 std::vector<const Kernels*> usable_kernels() {
@@ -94,6 +111,9 @@ std::vector<const Kernels*> usable_kernels() {
 #ifdef GPUZARR_HAS_AVX2
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
       __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("popcnt")) {
+#ifdef GPUZARR_HAS_AVX512
+    if (const Kernels* wide = avx512_kernels()) usable.push_back(wide);
+#endif
     usable.push_back(&avx2::kKernels);
   }
 #endif
@@ -127,7 +147,7 @@ EncodedBody::EncodedBody(const Job& job, bool is_lean)
       spans_(span_count(job.plan)) {
   Shelf shelf(is_lean);
   run_jobs(spans_.size(), job.threads, [&] {
-    return [&, workspace = own_workspace(job.plan)](u64 n) {
+    return [&, workspace = own_workspace(job)](u64 n) {
       const Span span = span_at(job.plan, n);
       u32* const draft = draft_of(workspace);
       const auto [words, has_steps] =
@@ -230,7 +250,7 @@ std::pair<i64, i64> rank_range(const Job& job) {
   const std::pair<i64, i64> none{std::numeric_limits<i64>::max(), std::numeric_limits<i64>::min()};
   std::vector<std::pair<i64, i64>> ranges(span_count(job.plan), none);
   run_jobs(ranges.size(), job.threads, [&] {
-    return [&, workspace = own_workspace(job.plan)](u64 n) {
+    return [&, workspace = own_workspace(job)](u64 n) {
       job.kernels.widen_range(job.plan, job.view, span_at(job.plan, n), workspace, ranges[n].first,
                               ranges[n].second);
     };

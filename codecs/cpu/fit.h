@@ -2,7 +2,8 @@
 #pragma once
 
 #include "../common/fit.h"
-#include "frames.h"
+#include "lanes.h"
+#include "plane.h"
 
 namespace gpuzarr::GPUZARR_ISA {
 
@@ -24,17 +25,18 @@ class Fitter {
     for (u32 sample = 0; sample < sampler.count(); ++sample) {
       const Position at = sampler[sample];
       const auto slot_of = [&](Tap tap) {
-        return plane_.codes + tap.row(frame, at.z, at.y) + tap.column(frame, at.x);
+        return size_t(tap.row(frame, at.z, at.y) + tap.column(frame, at.x)) * plane_.width;
       };
-      const Lanes* terms[kMaxTerms];
+      size_t terms[kMaxTerms];
       for (u32 i = 0; i < taps; ++i) terms[i] = slot_of(filter.taps[i]);
       terms[taps] = slot_of({0, 0, 0});
-      const Lanes* reference = slot_of(reference_of(kind));
+      const size_t reference = slot_of(reference_of(kind));
       const u32 usable = usable_lanes(at);
-      for (u32 v = 0; v < plane_.vectors; ++v) {
-        if (!(usable >> kVectorLanes * v & 255)) continue;
-        const Lanes live = lanes_marked(usable >> kVectorLanes * v);
-        const Lanes bits = add_sample(terms, taps, reference[v * kApart], v, live);
+      for (u32 lane = 0; lane < kSpanTiles; lane += kLanesOf<Lanes>) {
+        if (!(usable >> lane & 255)) continue;
+        const Lanes live = lanes_marked(usable >> lane);
+        const u32* const words = plane_.words_of(lane);
+        const Lanes bits = add_sample(words, terms, taps, load<Lanes>(words + reference), live);
         const Lanes loud = Lanes(bits > 2) & live;
         samples -= live, loud_samples -= loud, loud_bits += bits & loud;
         if (filled_ == kBatchSamples) add_batch(taps);
@@ -57,18 +59,18 @@ class Fitter {
     return holes_ ? lanes & ~holes_[(at.z * frame.rows + at.y) * frame.columns + at.x] : lanes;
   }
 
-  GPUZARR_INLINE Lanes add_sample(const Lanes* const* terms, u32 taps, Lanes reference, u32 v,
+  GPUZARR_INLINE Lanes add_sample(const u32* words, const size_t* terms, u32 taps, Lanes reference,
                                   Lanes live) {
     Lanes differences[kMaxTerms], sizes = {};
     for (u32 i = 0; i <= taps; ++i) {
-      const Lanes difference = differences[i] = (terms[i][v * kApart] - reference) & live;
+      const Lanes difference = differences[i] = (load<Lanes>(words + terms[i]) - reference) & live;
       sizes |= difference ^ shift_signed(difference, 31);
     }
     const Lanes bits = sample_bits(sizes);
     for (u32 i = 0; i <= taps; ++i) {
       store(batch_[i] + filled_, narrow(scaled_term(differences[i], bits)));
     }
-    filled_ += kVectorLanes;
+    filled_ += kLanesOf<Lanes>;
     return bits;
   }
 

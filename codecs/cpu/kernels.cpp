@@ -37,8 +37,8 @@ EncodedSpan encode_span(const Plan& plan, const View& view, Span span, Workspace
   with_element(plan, workspace, [&](auto, auto& memory) {
     u64& total = encoded.words;
     if (plan.is_dense) {
-      total = SpanCoder(plan, view, span, workspace.span)
-                  .encode(memory.slots, memory.packed, lengths, out);
+      total =
+          SpanCoder(plan, view, span, workspace).encode(memory.slots, memory.packed, lengths, out);
     } else {
       for (u32 i = 0; i < span.count; ++i) {
         total += lengths[i] =
@@ -59,7 +59,7 @@ u64 decode_picks(const Plan& plan, const View& view, Picks picks, Workspace work
   const bool is_dense = plan.is_dense && length >= kMinSpanWords && load<u32>(words) == kDenseSpan;
   with_element(plan, workspace, [&](auto, auto& memory) {
     if (is_dense) {
-      verdict = SpanCoder(plan, view, {first.number, u32(picks.count)}, workspace.span)
+      verdict = SpanCoder(plan, view, {first.number, u32(picks.count)}, workspace)
                     .decode(memory.slots, memory.strands, picks, words, length);
       return;
     }

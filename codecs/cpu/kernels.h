@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "../common/span.h"
+#include "plane.h"
 
 namespace gpuzarr {
 
@@ -31,7 +31,8 @@ constexpr size_t kTileMemoryBytes = 288 << 10, kSpanMemoryBytes = 2720 << 10;
 // One thread's working memory. It is not initialised.
 struct Workspace {
   unsigned char* tile;
-  unsigned char* span;  // for the dense mode: kSpanMemoryBytes, and then a Scratch
+  unsigned char* span;              // for the dense mode: kSpanMemoryBytes, and then a Scratch
+  const PlaneKernels* wide_planes;  // those of the Kernels
 };
 
 struct Kernels {
@@ -54,6 +55,9 @@ struct Kernels {
   u32 (*convert)(const Plan&, u8* values, u8* codes, size_t count, u32 limit_bits);
 
   u32 (*checksum)(const void* words, u64 count, u32 seed);
+
+  // A coder of dense planes whose vectors are wider than those of the other stages, or null.
+  const PlaneKernels* wide_planes = nullptr;
 };
 
 namespace portable {
@@ -64,6 +68,9 @@ extern const Kernels kKernels;
 }
 namespace avx2 {
 extern const Kernels kKernels;
+}
+namespace avx512 {
+extern const PlaneKernels kWidePlanes;
 }
 
 }  // namespace gpuzarr

@@ -3,6 +3,7 @@
 //
 //   join_halves, low_half, high_half   between Lanes and its two Quads
 //   marks_of(mask)         a bit for each lane that is all ones
+//   any_set(v)             whether any bit is set
 //   permute(v, sources)    for each lane, the lane of `v` that `sources` names
 //   load_bytes(bytes)      eight bytes, one to a lane
 //   load_thirds(first)     every third word; it reads none past the last of them

@@ -16,6 +16,9 @@ GPUZARR_INLINE Quad high_half(Lanes v) { return Quad(_mm256_extracti128_si256(__
 GPUZARR_INLINE u32 marks_of(Quad mask) { return _mm_movemask_ps(__m128(mask)); }
 GPUZARR_INLINE u32 marks_of(Lanes mask) { return _mm256_movemask_ps(__m256(mask)); }
 
+GPUZARR_INLINE bool any_set(Quad v) { return !_mm_testz_si128(__m128i(v), __m128i(v)); }
+GPUZARR_INLINE bool any_set(Lanes v) { return !_mm256_testz_si256(__m256i(v), __m256i(v)); }
+
 GPUZARR_INLINE Lanes permute(Lanes v, Lanes sources) {
   return Lanes(_mm256_permutevar8x32_epi32(__m256i(v), __m256i(sources)));
 }
@@ -113,5 +116,17 @@ GPUZARR_INLINE SignedLanes nearest_integers(FloatLanes v) {
 }
 GPUZARR_INLINE Quad nearest_integers(DoubleQuad v) { return Quad(_mm256_cvtpd_epi32(v)); }
 GPUZARR_INLINE DoubleQuad to_doubles(Quad v) { return _mm256_cvtepi32_pd(__m128i(v)); }
+
+#ifdef __AVX512F__
+
+// Two groups, for dense planes.
+using Sixteen = Native<u32, 64>;
+
+GPUZARR_INLINE Sixteen join_halves(Lanes low, Lanes high) {
+  return Sixteen(_mm512_inserti32x8(_mm512_castsi256_si512(__m256i(low)), __m256i(high), 1));
+}
+GPUZARR_INLINE bool any_set(Sixteen v) { return _mm512_test_epi32_mask(__m512i(v), __m512i(v)); }
+
+#endif
 
 }  // namespace gpuzarr::GPUZARR_ISA

@@ -1,4 +1,4 @@
-// The operations of lanes.h that only move words, for every instruction set whose Lanes is a Pair.
+// The operations of lanes.h that are the same for every instruction set whose Lanes is a Pair.
 #pragma once
 
 #include "vectors.h"
@@ -8,6 +8,11 @@ namespace gpuzarr::GPUZARR_ISA {
 GPUZARR_INLINE Lanes join_halves(Quad low, Quad high) { return {low, high}; }
 GPUZARR_INLINE Quad low_half(Lanes v) { return v.low; }
 GPUZARR_INLINE Quad high_half(Lanes v) { return v.high; }
+
+GPUZARR_INLINE bool any_set(Quad v) {
+  return Native<u64, 16>(v | shuffle<2, 3, 0, 1>(v, v))[0] != 0;
+}
+GPUZARR_INLINE bool any_set(Lanes v) { return any_set(v.low | v.high); }
 
 GPUZARR_INLINE Lanes one_back(Lanes before, Lanes v) {
   return {shuffle<3, 4, 5, 6>(before.high, v.low), shuffle<3, 4, 5, 6>(v.low, v.high)};

@@ -5,34 +5,32 @@
 
 #include "decode.h"
 #include "encode.h"
+#include "frames.h"
 #include "kernels.h"
-#include "shared_decode.h"
-#include "shared_encode.h"
+#include "planes.h"
 #include "weave.h"
 
 namespace gpuzarr::GPUZARR_ISA {
 
-// What lies before the Scratch in a thread's dense memory. The frames there are a GPU's, and
-// unused.
+// What lies before the Scratch in a thread's dense memory.
 struct SpanMemory {
-  alignas(64) unsigned char frames[2][sizeof(Lanes) * kSpanVectors * kApart];
+  alignas(64) unsigned char frames[2][4 * kSpanTiles * kApart];
   alignas(64) unsigned char tiles[sizeof(Codes<F64>) * (kVectorLanes + 1)];  // one vector's worth
-  alignas(
-      64) unsigned char coder[sizeof(PlaneDecoder) > sizeof(PlaneEncoder) ? sizeof(PlaneDecoder)
-                                                                          : sizeof(PlaneEncoder)];
+  alignas(64) unsigned char coder[kPlaneMemoryBytes];
 };
 static_assert(sizeof(SpanMemory) <= kSpanMemoryBytes && kSpanOverrunWords <= kMaxModelWords);
 
 class SpanCoder {
  public:
-  SpanCoder(const Plan& plan, const View& view, Span span, void* memory)
+  SpanCoder(const Plan& plan, const View& view, Span span, Workspace workspace)
       : plan_(plan),
         view_(view),
         span_(span),
         frame_(plan),
         layout_(plan),
-        memory_(*new (memory) SpanMemory),
-        scratch_(static_cast<u32*>(memory) + kSpanMemoryBytes / 4),
+        memory_(*new (workspace.span) SpanMemory),
+        scratch_(reinterpret_cast<u32*>(workspace.span) + kSpanMemoryBytes / 4),
+        coder_(coder_for(span.count, workspace.wide_planes)),
         planes_{plane_at(0), plane_at(1)} {}
 
   // Writes the span as fast tiles, and then in their place as a dense one if that is shorter.
@@ -54,7 +52,7 @@ class SpanCoder {
       for (u32 plane = 0; plane < E::kPlanes; ++plane) {
         if (words[0] == kRawTile) planes_[plane].drop_lane(lane);
         if (lane % kVectorLanes == kVectorLanes - 1 || lane == span_.count - 1) {
-          planes_[plane].transfer<false>(lane / kVectorLanes, tiles[0].plane + plane, E::kPlanes);
+          transfer<false>(planes_[plane], lane & -kVectorLanes, tiles[0].plane + plane, E::kPlanes);
         }
       }
     }
@@ -83,7 +81,7 @@ class SpanCoder {
     Codes<E>* const tiles = new (memory_.tiles) Codes<E>[kVectorLanes + 1];
     const auto finish = [&](u32 lane, const Window& window, const Pick& pick) {
       for (u32 plane = 0; lane % kVectorLanes == 0 && plane < E::kPlanes; ++plane) {
-        planes_[plane].transfer<true>(lane / kVectorLanes, tiles[0].plane + plane, E::kPlanes);
+        transfer<true>(planes_[plane], lane, tiles[0].plane + plane, E::kPlanes);
       }
       if (pick.offset == Pick::kUnwanted) return kIntact;
       const Tile tile = locate_tile(plan_, window, pick.number, &pick);
@@ -95,9 +93,15 @@ class SpanCoder {
   }
 
  private:
+  // The narrowest vectors that hold the span in one, or else the widest that it fills two of.
+  static const PlaneKernels& coder_for(u32 tiles, const PlaneKernels* wide) {
+    if (tiles <= kLanesOf<Quad>) return kPlaneKernels<Quad>;
+    return wide && tiles > wide->width ? *wide : kPlaneKernels<Lanes>;
+  }
+
   SharedPlane plane_at(u32 plane) const {
-    return {frame_, ceil_div(span_.count, kVectorLanes),
-            reinterpret_cast<Lanes*>(memory_.frames[plane])};
+    return {frame_, coder_.width, ceil_div(span_.count, coder_.width),
+            reinterpret_cast<u32*>(memory_.frames[plane])};
   }
 
   void stage(u32 plane, u32 lane, const Tile& tile, const u32* __restrict codes,
@@ -143,8 +147,7 @@ class SpanCoder {
     }
     for (u32 plane = 0; plane < planes && out && out <= end; ++plane) {
       if (!planes_[plane].lanes) continue;
-      out = (new (memory_.coder) PlaneEncoder(planes_[plane], scratch_, layout_, holes_))
-                ->encode(out, end);
+      out = coder_.encode(planes_[plane], memory_.coder, scratch_, layout_, holes_, out, end);
     }
     return out && out <= end ? out : nullptr;
   }
@@ -164,10 +167,9 @@ class SpanCoder {
           planes_[plane].add_lane(lane, tile);
       }
     }
-    Lanes* trails = reinterpret_cast<Lanes*>(scratch_ + layout_.trails);
     for (u32 plane = 0; plane < planes; ++plane) {
       if (!planes_[plane].lanes) continue;
-      if (!(new (memory_.coder) PlaneDecoder)->decode(reader, planes_[plane], trails)) return false;
+      if (!coder_.decode(planes_[plane], memory_.coder, scratch_, layout_, reader)) return false;
     }
     return reader.finished();
   }
@@ -179,6 +181,7 @@ class SpanCoder {
   const Scratch layout_;
   SpanMemory& memory_;
   u32* const scratch_;
+  const PlaneKernels& coder_;
   SharedPlane planes_[2];
   u32* holes_ = nullptr;
   u32 gaps_[2][kSpanTiles] = {};

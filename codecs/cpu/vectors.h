@@ -119,6 +119,20 @@ GPUZARR_INLINE u32 lane_sum(V v) {
   return sum;
 }
 
+// A Quad or Lanes of `at(0)`, `at(1)` and so on, which it calls in that order.
+template <class V, class At>
+GPUZARR_INLINE V from_each_lane(At at) {
+  if constexpr (kLanesOf<V> == 4) return V{at(0), at(1), at(2), at(3)};
+  else return V{at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
+}
+
+// 0, 1, 2 and so on.
+template <class V>
+GPUZARR_INLINE V lane_numbers() {
+  static constexpr u32 kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<V>(kNumbers);
+}
+
 // All ones in the lanes whose bits are set.
 template <class V = Lanes>
 GPUZARR_INLINE V lanes_marked(u32 marks) {

@@ -7,6 +7,7 @@ import distributed
 import pytest
 
 import gpuzarr
+from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.errors import JobError
 from tests.cluster.processes import (
     NO_HTTP,
@@ -59,7 +60,7 @@ def test_the_flags_override_that(case, target, flags, backends):
     command = case.command(target, "--json", *flags.split())
     done = subprocess.run(command, env=with_emulated_gpus(), capture_output=True, text=True)
     assert [
-        name.removesuffix(" (avx2)").removesuffix(" (portable)")
+        name.removesuffix(f" ({CpuBackend().instruction_set})")
         for name in report_of(done)["backends"]
     ] == backends
     assert contents(target) == contents(case.serial)
