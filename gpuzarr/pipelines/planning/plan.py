@@ -119,12 +119,12 @@ def make_plan(
     if source.is_blank:
         reason = f" that Zarr can hold ({source.not_carried[0]})" if source.not_carried else ""
         raise JobError(f"{source.name} has no array{reason}")
+    strings = {} if plain or as_first_release else joined_strings(source)  # which may warn
     plan = Plan(source, [], zarr_format, list(source.warnings), list(source.not_carried))
     plan = replace(plan, as_first_release=as_first_release)
     rules.check_matches([field_name(source, array) for array in source.arrays])
     _check_layout_rank(source, rules)
     exact = conventions.exact_fields(source)
-    strings = {} if plain or as_first_release else joined_strings(source)
     for array in with_named_axes(source):
         array = strings.get(array.path, array)
         if (dtype := stored_dtype(array.dtype)) is not None:

@@ -21,7 +21,8 @@ def test_chars_that_are_not_the_utf8_they_declare_stay_bytes(file_format, tmp_pa
         variable = root.createVariable("name", "S1", ("station", "length"))
         variable[:] = names[:, None].view("S1")
         variable._Encoding = "utf-8"
-    gpuzarr.compress_store(source, target, lossless=True)
+    [warning] = gpuzarr.compress_store(source, target, lossless=True).warnings
+    assert "/name declares utf-8 but holds other bytes" in warning
     assert zarr.open_group(target)["name"][:].tolist() == names.tolist()
     assert gpuzarr.verify_store(target, source).ok
     gpuzarr.decompress_store(target, tmp_path / "back.nc")
