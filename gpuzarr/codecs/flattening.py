@@ -1,4 +1,4 @@
-"""Warns when a write through Zarr has a bound so wide that nothing is left of a chunk's variation.
+"""Warns when a write through Zarr has a bound so wide that nothing is left of its variation.
 
 That happens when a derived variable inherits its parent's codec, as through xarray's `encoding`.
 The check costs little, as most chunks are cleared by the size of their stream, or by a few values.
@@ -10,6 +10,8 @@ import contextlib
 import math
 import warnings
 import weakref
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from threading import Lock
 from typing import Any
@@ -42,29 +44,62 @@ class _WriterState:
         return self.undecided <= _FIRST_READ or self.undecided % _THEN_EVERY == 0
 
 
+@dataclass
+class _Write:
+    """All the values of one write, of which a codec sees a chunk at a time."""
+
+    values: Array
+    is_varied: bool | None = None
+    """Whether they span more than one step of the grid. None until a chunk has raised the doubt."""
+
+
+_write: ContextVar[_Write | None] = ContextVar("write", default=None)
 # By identity, and not in the codecs themselves, which are frozen, compared and pickled.
 _watches: dict[int, _WriterState] = {}
 _lock = Lock()
+
+
+@contextlib.contextmanager
+def judged_together(values: Array) -> Iterator[None]:
+    """Have the chunks of this write judged by all its values, so that a quiet corner passes."""
+    token = _write.set(_write.get() or _Write(values))  # a shard is a write within the write
+    try:
+        yield
+    finally:
+        _write.reset(token)
 
 
 def warn_if_flattened(writer: object, settings: Settings, chunk: Array, stream: Any) -> None:
     """Warn if the chunk's values vary, but by no more than one step of the bound's grid.
 
     `writer` is the codec or whatever else encoded the chunk, and warns only once in its life.
+    Within `judged_together`, the same must hold of all the values that are being written.
     """
     values = chunk.size * (2 if chunk.dtype.kind == "c" else 1)
     is_lossy = (settings.abs_error or settings.pointwise_error) and chunk.dtype.kind not in "biu"
     if not is_lossy or values < 2 or len(stream) > values * _MOST_BITS_A_VALUE / 8 + _HEADER_BYTES:
         return
-    watch = _watch_of(writer)
-    if watch.has_warned or not _needs_reading(watch, settings, chunk, stream):
+    watch, write = _watch_of(writer), _write.get()
+    if watch.has_warned or (write and write.is_varied):
         return
-    extremes = find_extremes(chunk, settings, choose_backend(None, 1, chunk))
-    if 0 < _steps_spanned(extremes, settings) <= 1:
+    if _needs_reading(watch, settings, chunk, stream) and 0 < _steps_in(chunk, settings) <= 1:
         with _lock:
-            is_first, watch.has_warned = not watch.has_warned, True
-        if is_first:
-            warnings.warn(_message(settings), stacklevel=1)
+            if write and write.is_varied is None:
+                write.is_varied = _is_varied(write.values, chunk, settings)
+            if watch.has_warned or (write and write.is_varied):
+                return
+            watch.has_warned = True
+        warnings.warn(_message(settings), stacklevel=1)
+
+
+def _steps_in(values: Array, settings: Settings) -> float:
+    extremes = find_extremes(values, settings, choose_backend(None, 1, values))
+    return _steps_spanned(extremes, settings)
+
+
+def _is_varied(values: Array, chunk: Array, settings: Settings) -> bool:
+    """Return whether a write's values span more than a step, if they are of the chunk's type."""
+    return values.dtype == chunk.dtype and values.size > 1 and _steps_in(values, settings) > 1
 
 
 def _needs_reading(watch: _WriterState, settings: Settings, chunk: Array, stream: Any) -> bool:
@@ -120,7 +155,7 @@ def _message(settings: Settings) -> str:
     bounds = {"pointwise_error": settings.pointwise_error, "abs_error": settings.abs_error}
     given = ", ".join(f"{name}={value:g}" for name, value in bounds.items() if value)
     return (
-        f"gpuzarr's lossy bound {given} flattens a chunk that is being "
+        f"gpuzarr's lossy bound {given} flattens data that is being "
         "written: its values vary by no more than twice the bound, so next to nothing is left of "
         "them. If the variable was derived from another, it may have inherited that one's codec: "
         "give it its own, or call xarray's drop_encoding() first"

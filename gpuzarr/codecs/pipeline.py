@@ -7,6 +7,7 @@ that no shard is cut short. Arrays without a gpuzarr codec get Zarr's own pipeli
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ from zarr.storage import GpuMemoryStore, StorePath
 
 from gpuzarr.backends.arrays import is_gpu_object
 from gpuzarr.codecs.configuration import CODEC_NAME
+from gpuzarr.codecs.flattening import judged_together
 from gpuzarr.codecs.partial_writes import is_whole_chunk
 from gpuzarr.codecs.write_once import check_writable
 from gpuzarr.errors import CorruptStreamError
@@ -89,6 +91,10 @@ class GPUZarrPipeline(CodecPipeline):
         return ({"status": "present"},) * len(items)  # Zarr looks at these only in that case
 
     async def write(self, batch_info: Any, value: Any, drop_axes: tuple[int, ...] = ()) -> None:
+        with judged_together(value.as_ndarray_like()):
+            await self._write(batch_info, value, drop_axes)
+
+    async def _write(self, batch_info: Any, value: Any, drop_axes: tuple[int, ...]) -> None:
         items, array = list(batch_info), value.as_ndarray_like()
         if (layout := self._gpu_layout(items, array)) is None:
             await self.inner.write(self._checked(items, is_write=True), value, drop_axes)
@@ -156,7 +162,10 @@ class _CheckedShard(StorePath):
 def install() -> None:
     """Make this Zarr's default pipeline. One that the user has configured stays in place."""
     register_pipeline(GPUZarrPipeline)
-    zarr.config.update_defaults({"codec_pipeline": {"path": fully_qualified_name(GPUZarrPipeline)}})
+    _default_pipeline()  # while Zarr's own defaults still come first
+    setting = {"codec_pipeline": {"path": fully_qualified_name(GPUZarrPipeline)}}
+    zarr.config.update_defaults(setting)
+    zarr.config.defaults.insert(0, setting)  # where the first wins, as in zarr.config.reset()
 
 
 @cache
@@ -183,8 +192,8 @@ def _requests(items: list[Any], knows_edges: bool = False) -> list[Any]:
 
 async def _in_own_thread(work: Callable[..., None], *arguments: Any) -> None:
     """The work waits for the store, which needs the threads of the event loop's own pool."""
-    pool = ThreadPoolExecutor(1)
+    pool, context = ThreadPoolExecutor(1), contextvars.copy_context()
     try:
-        await asyncio.get_running_loop().run_in_executor(pool, work, *arguments)
+        await asyncio.get_running_loop().run_in_executor(pool, context.run, work, *arguments)
     finally:
         pool.shutdown(wait=False)

@@ -101,3 +101,17 @@ def test_batched_writes_from_a_gpu_warn_once(version, cupy, monkeypatch):
     with zarr.config.enable_gpu():
         counts = [warnings_from(array, cupy.asarray(s * NOISE)) for s in (3, 0.1, 0.1)]
     assert counts == [0, 1, 0]
+
+
+@pytest.mark.parametrize(("version", "shards"), [(2, None), (3, None), (3, (32, 128))])
+def test_a_quiet_corner_of_a_varied_field_does_not_warn(version, shards):
+    values = np.concatenate([0.01 * NOISE[:48], 9 * NOISE[48:]])
+    assert warnings_from(create(version, shards=shards, abs_error=0.5), values) == 0
+
+
+def test_a_quiet_corner_on_a_gpu_does_not_warn(cupy, monkeypatch):
+    monkeypatch.setattr("zarr.core.buffer.gpu.cp", cupy)
+    values = np.concatenate([0.01 * NOISE[:32], 9 * NOISE[32:]])
+    array = create(3, (32, 128), abs_error=0.5)
+    with zarr.config.enable_gpu():
+        assert warnings_from(array, cupy.asarray(values)) == 0

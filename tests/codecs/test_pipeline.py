@@ -1,6 +1,7 @@
 """Zarr's own reads and writes through gpuzarr's codec pipeline, held to Zarr's on the CPU."""
 
 import asyncio
+import copy
 import pickle
 import subprocess
 import sys
@@ -238,3 +239,15 @@ def test_a_pipeline_that_the_user_chose_stays():
         "from gpuzarr import GPUZarrCodec; print(zarr.config.get('codec_pipeline.path'))"
     )
     assert subprocess.check_output([sys.executable, "-c", program]) == b"mine.Pipeline\n"
+
+
+def test_it_is_still_the_default_after_a_reset():
+    written({}, "sharded")
+    before = copy.deepcopy(zarr.config.config)
+    try:
+        zarr.config.reset()
+        assert zarr.config.get("codec_pipeline.path").endswith(".GPUZarrPipeline")
+        assert zarr.config.get("codec_pipeline.batch_size") == 1
+        written({}, "sharded")
+    finally:
+        zarr.config.config.update(before)
