@@ -11,10 +11,13 @@ namespace gpuzarr {
 // A tile with fewer bends is left alone: it is small already, and its stream can stay in format 1.
 constexpr u32 kMinBends = 64;
 
-// Whether the third of three slots, at that place in the tile, is off the line through the others.
-template <class U>
-GPUZARR_INLINE u32 is_bend(u32 slot, U first, U second, U third) {
-  return u32(slot % kGroupSlots >= 2) & u32(third - second != second - first);
+// The first two slots of a group are never bends, so that the ends of rows do not count.
+GPUZARR_INLINE constexpr u32 may_be_bend(u32 slot) { return slot % kGroupSlots >= 2; }
+
+// Whether, in either plane, the third of three slots is off the line through the other two.
+GPUZARR_INLINE u32 is_off_line(Halves first, Halves second, Halves third) {
+  return ((first.low + third.low - 2 * second.low) | (first.high + third.high - 2 * second.high)) !=
+         0;
 }
 
 GPUZARR_INLINE u32 lowest_bit(u64 x) {

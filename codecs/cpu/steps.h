@@ -22,12 +22,24 @@ GPUZARR_INLINE void change_codes(Codes<E>& codes, size_t count, Change change) {
   }
 }
 
+// For a stride that starts at slot 2 of a group, whether each of its slots can be a bend.
+struct CountedSlots {
+  u32 at[kStrideSlots];
+
+  constexpr CountedSlots() : at() {
+    for (u32 i = 0; i < kStrideSlots; ++i) at[i] = may_be_bend(i + 2);
+  }
+};
+
 template <class E>
 bool has_enough_bends(const Codes<E>& codes, u32 count) {
+  static constexpr CountedSlots kCounted;
   u32 bends = 0;
   for (u32 first = 2; first < count && bends < kMinBends; first += kStrideSlots) {
-    for (size_t i = first, end = lesser(first + kStrideSlots, count); i < end; ++i) {
-      bends += is_bend(u32(i), code_at(codes, i - 2), code_at(codes, i - 1), code_at(codes, i));
+    const size_t length = lesser(kStrideSlots, count - first);
+    for (size_t i = 0, slot = first; i < length; ++i, ++slot) {
+      bends +=
+          is_off_line(codes.get(slot - 2), codes.get(slot - 1), codes.get(slot)) & kCounted.at[i];
     }
   }
   return bends >= kMinBends;
@@ -43,6 +55,7 @@ bool find_integer_steps(const Plan& plan, const Codes<E>& codes, u32 count, Step
   for (u32 i = 1; i < kGroupSlots; ++i) {
     if ((step = common_divisor(step, apart(i))) == 1) return false;
   }
+  if (!has_enough_bends(codes, count)) return false;
   Divisor<U> divisor(step);
   for (u32 start = 0; start < count; start += kStrideSlots) {
     const size_t end = lesser(start + kStrideSlots, count);
@@ -54,7 +67,6 @@ bool find_integer_steps(const Plan& plan, const Codes<E>& codes, u32 count, Step
       divisor = Divisor<U>(step);
     }
   }
-  if (!has_enough_bends(codes, count)) return false;
   U least = first;
   for (size_t i = 0; i < count; ++i) least = lesser<U>(least, code_at(codes, i) + bias);
   steps.offset = least - bias, steps.step = step;

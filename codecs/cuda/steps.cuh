@@ -55,14 +55,13 @@ GPUZARR_INLINE T most_of_threads(TileBlock& block, T value) {
 
 template <class E>
 GPUZARR_INLINE bool has_enough_bends(TileBlock& block, const TileLayout& tile, Slots<E>& slots) {
-  using U = typename E::UnsignedCode;
-  U first = 0, second = 0;
+  Halves first{}, second{};
   u32 bends = 0;
-  for_each_code(tile, slots, [&](u32 i, U third) {
-    bends += is_bend(i, first, second, third);
+  slots.template for_each_own<false>([&](u32 i, Halves third) {
+    bends |= (may_be_bend(i) & is_off_line(first, second, third)) << i;
     first = second, second = third;
   });
-  return block.reduce<Sum>(bends) >= kMinBends;
+  return block.reduce<Sum>(count_bits(bends & tile.own_live())) >= kMinBends;
 }
 
 // The greatest common divisor of the lanes' numbers, or 0 if all are. It is Euclid's algorithm,
