@@ -88,10 +88,10 @@ GPUZARR_INLINE Codes quantise_tile(const Plan& plan, TileBlock& block, const Til
     if constexpr (E::kSize == 4 && !E::kIsPointwise) {
       constexpr u32 kBias = kMayBias ? kRounderBits : 0;
       Extremes extremes;
-      if (!plan.stepping && glance_at_extremes<kBias>(plan, block, tile, view, slots, extremes)) {
+      if (glance_at_extremes<kBias>(plan, block, tile, view, slots, extremes)) {
         return {0, kBias, true, extremes};
       }
-    } else if (!plan.stepping && glance(plan, tile, view, slots)) {
+    } else if (glance(plan, tile, view, slots)) {
       return {};
     }
     masked = write_exact(plan, block, tile, view, slots, writer, descriptor);
