@@ -161,3 +161,33 @@ def test_blocks_that_version_0_1_0_finished_are_resumed_and_a_changed_source_is_
     array[4, 4, 4] *= 2
     with pytest.raises(gpuzarr.GPUZarrError, match="1/0/0 is not what it now gives"):
         gpuzarr.compress_store(array, target, **job)
+
+
+@pytest.mark.parametrize("name", ["holes", "int64"])
+def test_all_decoders_agree_on_a_tile_whose_descriptor_or_steps_were_changed(name, cupy):
+    sound = gpuzarr.compress(ARRAYS[name][:1, :8, :32], lossless=True)
+    [tile] = reference.layout(sound).tiles
+    assert tile.kind == reference.STEPPED
+    descriptor, section = struct.unpack_from("<2I", sound, tile.offset)
+    changes = [(0, descriptor ^ 1 << bit) for bit in range(16)] + [(1, 0), (1, section - 1)]
+    changes += [(0, descriptor & ~0xFF00 | shift << 8) for shift in (0, 30, 31)]
+    changes += [(1 + section, word) for word in (0, 2**31, 2**32 - 1)]
+
+    def outcome(decode, stream):
+        try:
+            return decode(stream).tobytes()
+        except (gpuzarr.CorruptStreamError, Malformed):
+            return None
+
+    outcomes = set()
+    for position, word in changes:
+        changed = bytearray(sound)
+        struct.pack_into("<I", changed, tile.offset + 4 * position, word)
+        decoders = (
+            reference.decode,
+            gpuzarr.decompress,
+            lambda s: gpuzarr.decompress(s, device="cuda").get(),
+        )
+        [found] = {outcome(decode, reseal(bytes(changed))) for decode in decoders}
+        outcomes.add(found is None)
+    assert outcomes == {True, False}
