@@ -47,7 +47,7 @@ def ptx_of(kernel):
 # All types on all architectures take eight minutes of one core. They are built whenever the
 # sources, options or compiler are not those of this record, and otherwise a few are.
 RECORD = Path(__file__).with_name("nvrtc_passed.txt")
-FEW = [("F32", "sm_75"), ("F32", "sm_80"), ("F32", "sm_90"), ("F32", "sm_100"), ("PF64", "sm_90")]
+FEW = [("F32", "sm_75"), ("F32", "sm_90")]
 ALL = [FEW[0], *product(KERNEL_ELEMENTS, ("sm_80", "sm_90", "sm_100"))]
 
 

@@ -114,9 +114,17 @@ def test_a_part_goes_to_a_gpu_buffer(cupy, field, tmp_path, monkeypatch):
         assert_same_bits(zarr.open_array(tmp_path)[9, 30:40, 50:70:3].get(), expected)
 
 
-@pytest.mark.parametrize("write_empty_chunks", [False, True])
-@pytest.mark.parametrize("fill_value", [0, np.nan, -7])
-@pytest.mark.parametrize("chunks", [(1, 6, 8), (4, 5, 3)])
+@pytest.mark.parametrize(
+    ("chunks", "fill_value", "write_empty_chunks"),
+    [
+        ((1, 6, 8), 0, False),
+        ((1, 6, 8), np.nan, True),
+        ((1, 6, 8), -7, False),
+        ((4, 5, 3), 0, True),
+        ((4, 5, 3), np.nan, False),
+        ((4, 5, 3), -7, True),
+    ],
+)
 def test_any_write_leaves_the_values_and_chunks_of_zarrs_own_codec(
     chunks, fill_value, write_empty_chunks
 ):

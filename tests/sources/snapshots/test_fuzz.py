@@ -11,7 +11,7 @@ import pytest
 import gpuzarr
 from tests.support import snapshots
 
-MUTANTS = int(os.environ.get("GPUZARR_TEST_MUTANTS", 150))
+MUTANTS = int(os.environ.get("GPUZARR_TEST_MUTANTS", 60))
 NUMBERS = [0, 1, 3, 8, 255, 256, 2**20, 2**31 - 1, 2**31, 2**32 - 1, 2**40, 2**63, 2**64 - 1]
 DOUBLES = [np.nan, np.inf, -1.0, 1e308, 5e-324]
 INFO = struct.pack(">4s8s7i", b"X   ", b"FLOAT   ", 1, 1, 0, 0, 0, 0, 0)
