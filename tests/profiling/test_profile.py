@@ -37,7 +37,7 @@ def quick_disk(monkeypatch):
 
 def slow_down(monkeypatch, owner, name):
     original = getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *given: time.sleep(0.1) or original(*given))
+    monkeypatch.setattr(owner, name, lambda *given: time.sleep(0.3) or original(*given))
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,9 @@ def test_xarray_sees_the_same_dataset(name, zarr_format, real_files, target):
     report = gpuzarr.compress_store(
         real_files / name, target, range_error=1e-3, zarr_format=zarr_format
     )
-    assert (report.warnings, report.not_carried) == ((), ())
+    # The cloud heights are deflated integers, which the fast mode does not shrink as well.
+    said = ["is larger than the source" in warning for warning in report.warnings]
+    assert (said, report.not_carried) == ([True] * ("Cloud" in name), ())
     assert {array.path for array in report.arrays if array.abs_error} <= {"TS", "gw"}
     assert_same_dataset(real_files / name, target, report)
     assert gpuzarr.verify_store(target, real_files / name).warnings == ()

@@ -20,6 +20,9 @@ from gpuzarr.sources.zarr import chunks as zarr_chunks
 from tests.support import awkward
 from tests.support.checks import assert_same_bits
 
+# netCDF4, if imported first, points h5py at filters that were built for its own copy of HDF5.
+hdf5plugin.register(force=True)
+
 CHUNKS = (45, 51)
 VALUES = awkward.field((100, 130)).round(1)
 REGIONS = [np.s_[0:100, 0:130], np.s_[45:90, 51:102], np.s_[44:91, 3:129], np.s_[99:100, 0:1]]
