@@ -13,7 +13,7 @@ namespace gpuzarr {
 
 // The blocks of a tile kernel that fit one multiprocessor, which caps a thread's registers.
 #if __CUDA_ARCH__ >= 800
-constexpr u32 kResidentDenseTiles = E::kPlanes == 1 ? 5 : 4;
+constexpr u32 kResidentDenseTiles = (E::kPlanes == 1 ? 5 : 4) - E::kHasFloor;
 #else
 constexpr u32 kResidentDenseTiles = 1;
 #endif

@@ -11,7 +11,10 @@ namespace gpuzarr {
 
 // Floats of 16 bits, and those under a pointwise bound, need up to 128 registers to be encoded.
 constexpr bool kIsCostly = E::kIsFloat && (E::kSize == 2 || E::kIsPointwise);
-constexpr u32 kResidentEncoders = kIsCostly && kResidentTiles > 4 ? 4 : kResidentTiles;
+// With a floor they need more.
+constexpr u32 kResidentCostly = E::kHasFloor ? 3 : 4;
+constexpr u32 kResidentEncoders =
+    kIsCostly && kResidentTiles > 4 ? kResidentCostly : kResidentTiles;
 
 // A block to a tile, from `first` on. Each gets `draft_words` of `drafts`, and its entry in
 // `indexes`. `has_steps` has a word for each chunk, which is set if one of its tiles has steps.
