@@ -84,3 +84,23 @@ def test_an_export_lists_an_equal_bound_twice(tmp_path):
 def test_a_compressed_array_refuses_the_mode():
     with pytest.raises(gpuzarr.GPUZarrError, match="use the dense mode"):
         gpuzarr.CompressedArray(VALUES, abs_error=BOUND, mode="archive")
+
+
+def test_a_torn_chunk_is_found_and_written_again(tmp_path):
+    path = tmp_path / "a.zarr"
+    write(path, shards=None)
+    torn = max(path.glob("c/1/*"), key=lambda chunk: chunk.stat().st_size)
+    whole = torn.read_bytes()
+    assert gpuzarr.inspect(whole).mode == "archive"
+    torn.write_bytes(whole[:-8])
+    assert not gpuzarr.verify_store(path).ok
+    assert write(path, shards=None).status == "resumed"
+    assert torn.read_bytes() == whole
+
+
+def test_a_write_from_a_gpu_is_refused_too(tmp_path, emulated):
+    write(tmp_path / "a.zarr")
+    before = files_of(tmp_path)
+    with zarr.config.enable_gpu(), pytest.raises(gpuzarr.GPUZarrError, match="archive mode"):
+        zarr.open_array(tmp_path / "a.zarr", mode="r+")[:5] = emulated.zeros((5, 230), "f4")
+    assert files_of(tmp_path) == before
