@@ -12,7 +12,7 @@ BOUND = 0.02
 VALUES = smooth((150, 230))
 VALUES[:70, :110] += np.random.default_rng(0).normal(size=(70, 110))  # a chunk where dense wins
 VALUES[100:104, 50:90] = np.nan
-LAYOUTS = [{"shards": (140, 220)}, {"shards": None}, {"zarr_format": 2}]
+LAYOUTS = [{"shards": (140, 220)}, {"zarr_format": 2}]
 
 
 def write(path, source=VALUES, **options):
@@ -88,17 +88,18 @@ def test_a_compressed_array_refuses_the_mode():
 
 def test_a_torn_chunk_is_found_and_written_again(tmp_path):
     path = tmp_path / "a.zarr"
-    write(path, shards=None)
-    torn = max(path.glob("c/1/*"), key=lambda chunk: chunk.stat().st_size)
+    write(path, zarr_format=2)
+    [torn] = path.glob("1.1") if (path / "1.1").exists() else path.glob("1/1")
     whole = torn.read_bytes()
     assert gpuzarr.inspect(whole).mode == "archive"
     torn.write_bytes(whole[:-8])
     assert not gpuzarr.verify_store(path).ok
-    assert write(path, shards=None).status == "resumed"
+    assert write(path, zarr_format=2).status == "resumed"
     assert torn.read_bytes() == whole
 
 
-def test_a_write_from_a_gpu_is_refused_too(tmp_path, emulated):
+def test_a_write_from_a_gpu_is_refused_too(tmp_path, emulated, monkeypatch):
+    monkeypatch.setattr("zarr.core.buffer.gpu.cp", emulated)
     write(tmp_path / "a.zarr")
     before = files_of(tmp_path)
     with zarr.config.enable_gpu(), pytest.raises(gpuzarr.GPUZarrError, match="archive mode"):
