@@ -86,15 +86,15 @@ def test_a_compressed_array_refuses_the_mode():
         gpuzarr.CompressedArray(VALUES, abs_error=BOUND, mode="archive")
 
 
-def test_a_torn_chunk_is_found_and_written_again(tmp_path):
-    path = tmp_path / "a.zarr"
-    write(path, zarr_format=2)
-    [torn] = path.glob("1.1") if (path / "1.1").exists() else path.glob("1/1")
+def test_a_torn_shard_is_found_and_written_again(tmp_path):
+    path, source = tmp_path / "a.zarr", tmp_path / "a.npy"
+    np.save(source, VALUES)
+    write(path, source, shards=(140, 220))
+    torn = path / "c" / "0" / "0"
     whole = torn.read_bytes()
-    assert gpuzarr.inspect(whole).mode == "archive"
     torn.write_bytes(whole[:-8])
     assert not gpuzarr.verify_store(path).ok
-    assert write(path, zarr_format=2).status == "resumed"
+    assert write(path, source, shards=(140, 220)).status == "resumed"
     assert torn.read_bytes() == whole
 
 
