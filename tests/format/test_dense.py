@@ -86,7 +86,7 @@ def random_words(shape):
 
 
 def waves(shape, dtype):
-    return (awkward.field(shape) + 1j * awkward.field(shape, seed=1)).astype(dtype)
+    return (awkward.field(shape, "f8") + 1j * awkward.field(shape, "f8", seed=1)).astype(dtype)
 
 
 def growing_noise():
