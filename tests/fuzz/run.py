@@ -49,7 +49,10 @@ def has_libfuzzer():
 
 
 def build_kernels(name, level):
-    flags = ["-c", level, "-fsanitize=fuzzer-no-link", *FLAGS, *INSTRUCTION_SETS[name]]
+    """Build one instruction set as a library, which keeps its own copy of each inline function."""
+    flags = ["-shared", "-fPIC", "-Wl,-Bsymbolic", level, "-fsanitize=fuzzer-no-link"]
+    flags += [*FLAGS, *INSTRUCTION_SETS[name]]
+    flags += ["-DGPUZARR_INLINE=inline"] * (level == "-O0")  # which halves the time to build it
     flags += [f"-DGPUZARR_ISA={name}", f'-DGPUZARR_ISA_NAME="{name}"']
     source = CODECS / "cpu" / "kernels.cpp"
     return build(f"fuzzed-{name}", [*flags, source], sources=KERNEL_SOURCES, compiler=[CLANG])
