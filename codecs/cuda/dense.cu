@@ -12,8 +12,9 @@
 namespace gpuzarr {
 
 // The blocks of a tile kernel that fit one multiprocessor, which caps a thread's registers.
+// Plain float32 needs the fewest, and sm_100 takes a few more for the same code.
 #if __CUDA_ARCH__ >= 800
-constexpr u32 kResidentDenseTiles = (E::kPlanes == 1 ? 5 : 4) - E::kHasFloor;
+constexpr u32 kResidentDenseTiles = kResidentTiles < 7 ? 3 : __CUDA_ARCH__ >= 1000 ? 4 : 5;
 #else
 constexpr u32 kResidentDenseTiles = 1;
 #endif

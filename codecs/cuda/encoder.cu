@@ -9,12 +9,15 @@
 
 namespace gpuzarr {
 
-// Floats of 16 bits, and those under a pointwise bound, need up to 128 registers to be encoded.
+// Floats of 16 bits, and those under a pointwise bound, need up to 168 registers to be encoded.
 constexpr bool kIsCostly = E::kIsFloat && (E::kSize == 2 || E::kIsPointwise);
-// With a floor they need more.
-constexpr u32 kResidentCostly = E::kHasFloor ? 3 : 4;
-constexpr u32 kResidentEncoders =
-    kIsCostly && kResidentTiles > 4 ? kResidentCostly : kResidentTiles;
+#if __CUDA_ARCH__ >= 1000  // where the same code takes a few more
+constexpr u32 kResidentEncoders = kIsCostly ? 3 : kResidentTiles - 1;
+#elif __CUDA_ARCH__ >= 800
+constexpr u32 kResidentEncoders = kIsCostly ? 3 : E::kIsFloat ? kResidentTiles : 4;
+#else
+constexpr u32 kResidentEncoders = 1;
+#endif
 
 // A block to a tile, from `first` on. Each gets `draft_words` of `drafts`, and its entry in
 // `indexes`. `has_steps` has a word for each chunk, which is set if one of its tiles has steps.
