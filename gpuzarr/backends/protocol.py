@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.cover import Picks
 from gpuzarr.format.header import Header
 from gpuzarr.format.tiling import Shape
 
-if TYPE_CHECKING:
-    from gpuzarr.backends.archive import ArchiveCoder
+
+class BrickEncoder(Protocol):
+    """Encodes arrays as the bricks of the archive mode, for one header."""
+
+    def encode(self, arrays: Sequence[Array], dense_sizes: Sequence[int]) -> list[bytes | None]:
+        """Return each array's stream, or None where that is no shorter than its dense one."""
 
 
 class Backend(Protocol):
@@ -54,8 +58,8 @@ class Backend(Protocol):
         Raises CorruptStreamError.
         """
 
-    def archive_coder(self, header: Header) -> ArchiveCoder:
-        """Codes the bricks of an archive header, inside `current`."""
+    def archive_coder(self, header: Header) -> BrickEncoder:
+        """Return what encodes the bricks of an archive header. Use it inside `current`."""
 
     def add(self, header: Header, total: Array, other: Array) -> Sequence[float]:
         """Add decoded values in C order to those of `total`, and return the sum's measures."""
