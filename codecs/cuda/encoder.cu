@@ -10,7 +10,7 @@
 namespace gpuzarr {
 
 // Floats of 16 bits, and those under a pointwise bound, need up to 168 registers to be encoded.
-constexpr bool kIsCostly = E::kIsFloat && (E::kSize == 2 || E::kIsPointwise);
+[[maybe_unused]] constexpr bool kIsCostly = E::kIsFloat && (E::kSize == 2 || E::kIsPointwise);
 #if __CUDA_ARCH__ >= 1000  // where the same code takes a few more
 constexpr u32 kResidentEncoders = kIsCostly ? 3 : kResidentTiles - 1;
 #elif __CUDA_ARCH__ >= 800
