@@ -138,11 +138,11 @@ using U16 = Integer<u16, u16>;
 using I32 = Integer<u32, i32>;
 using I64 = Integer<u64, i64>;
 
-#define GPUZARR_ELEMENTS(X)                                                                     \
-  X(F16)                                                                                        \
-  X(B16)                                                                                        \
-  X(F32) X(F64) X(PF16) X(PB16) X(PF32) X(PF64) X(I8) X(U8) X(I16) X(U16) X(I32) X(I64) X(MF16) \
-      X(MB16) X(MF32) X(MF64)
+// clang-format off
+#define GPUZARR_ELEMENTS(X) \
+  X(F16) X(B16) X(F32) X(F64) X(PF16) X(PB16) X(PF32) X(PF64) \
+  X(I8) X(U8) X(I16) X(U16) X(I32) X(I64) X(MF16) X(MB16) X(MF32) X(MF64)
+// clang-format on
 
 // A code as the 32-bit planes hold it: high * 2^32 + low, both signed. `high` is 0 for small
 // codes of either sign, so the high plane of a 64-bit tile is nearly always flat.

@@ -1,13 +1,14 @@
 // Fuzzes the archive mode's kernels. Their parts are dense streams, which decoder.cpp fuzzes.
 //
-// An input is decoded as a brick's passes and parts, on each instruction set. What comes out is then
-// encoded, and has to decode to values that are served or exact.
+// An input is decoded as a brick's passes and parts, on each instruction set. What comes out is
+// then encoded, and has to decode to values that are served or exact.
+#include "../../codecs/cpu/pyramid.h"
+
 #include <cstdlib>
 #include <cstring>
 #include <vector>
 
 #include "../../codecs/common/fine_grid.h"
-#include "../../codecs/cpu/pyramid.h"
 
 using namespace gpuzarr;
 
