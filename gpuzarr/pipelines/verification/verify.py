@@ -60,6 +60,12 @@ class Verification:
         self.pairs: list[Pair] = []
         self._analyses: list[tuple[Analysis, list[SourceArray]]] = []
         self._results: list[AnalysisResult] = []
+        is_ours = any(array.has_record for array in self._stored)  # so every group had metadata
+        (self._problems if is_ours else self.warnings).extend(
+            f"the group /{path} has no metadata, so Zarr cannot open it"
+            for path in store.bare_groups
+            if path not in store.lost
+        )
         self._note(changes_from_record(store))
         self._note(changes_from_copy(store))
 

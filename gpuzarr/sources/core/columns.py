@@ -21,6 +21,7 @@ from gpuzarr.format.elements import DType, element_of, is_element
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region, RegularGrid
 from gpuzarr.sources.core.protocol import Reader, Scratch, Source, SourceArray, fill_of
+from gpuzarr.storage.details import DATA
 
 TABLE = "table"
 """Of a group: its `rank`, and its `columns`, each with its `name`, the `member` that holds it, its
@@ -148,6 +149,7 @@ def _column(source: Source, array: SourceArray, path: str, fields: tuple[str, ..
     if isinstance(kind := _varying(dtype), np.dtype):
         reader, dtype = replace(reader, row=stored_dtype(kind)), np.dtype(object)
         source.details.setdefault(path, {})[VALUES] = {"row": str(reader.row and reader.row.str)}
+        source.details[path].setdefault(DATA, {})["types of the rows"] = kind.name
         source.warnings.append(
             f"/{path} has rows of varying length, so each is stored as the bytes of its "
             f"little-endian {kind.name} values"

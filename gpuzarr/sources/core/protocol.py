@@ -138,6 +138,8 @@ class Source:
     """Those of the warnings that `verify` repeats, as they bear on what may be deleted."""
     faults: list[str] = field(default_factory=list)
     """Nodes that do not open. Only `verify` goes on in spite of them."""
+    bare_groups: list[str] = field(default_factory=list)
+    """The paths of a store's folders that hold arrays, but have no metadata of their own."""
     lost: list[str] = field(default_factory=list)
     """The paths of nodes that consolidated metadata lists, but that are not there."""
     consolidated: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -71,6 +71,7 @@ def _add_node(
             return
         attributes = document.get("attributes") if name == "zarr.json" else _load(folder, ".zattrs")
         source.groups[path] = dict(attributes or {})
+        source.bare_groups += [] if name else [path]
         promised = _consolidated(folder, document)
     except Exception as error:  # Zarr and its codecs raise many kinds
         if isinstance(error, JobError) and isinstance(error.__cause__, ImportError):

@@ -47,3 +47,22 @@ def test_verify_says_that_the_source_is_not_fully_held(write, tmp_path, target, 
     assert (verdict["ok"], verdict["not_held"]) == (False, [note])
     assert main(command) == 1
     assert "not fully held" in " ".join(capsys.readouterr().out.rpartition("result")[2].split())
+
+
+def test_a_store_that_has_lost_its_roots_metadata_fails(tmp_path, target):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file["a"] = np.arange(5)
+    gpuzarr.compress_store(tmp_path / "in.h5", target)
+    (target / "zarr.json").unlink()
+    problems = gpuzarr.verify_store(target).problems
+    assert problems == ("the group / has no metadata, so Zarr cannot open it",)
+
+
+def test_rows_of_varying_length_are_not_held_without_the_record_of_their_type(tmp_path, target):
+    with h5py.File(tmp_path / "in.h5", "w") as file:
+        file.create_dataset("a", (2,), h5py.vlen_dtype("i4"))[0] = [1, 2, 3]
+    gpuzarr.compress_store(tmp_path / "in.h5", target)
+    assert gpuzarr.verify_store(target, tmp_path / "in.h5").ok
+    (target / "a" / ".gpuzarr-details.json").unlink()
+    [lacking] = gpuzarr.verify_store(target, tmp_path / "in.h5").not_held
+    assert "the types of the rows of /a" in lacking
