@@ -1,4 +1,4 @@
-// The kernels that the dense mode adds to those of kernels.cu. A launch takes a wave of the batch's
+// The kernels that the dense mode adds to the fast mode's. A launch takes a wave of the batch's
 // spans, from number `wave` on; blockIdx.y is the span in it, and each has a Scratch.
 //
 //   compress:    (stage_tiles -> fit_spans -> code_spans) for each wave -> measure_index -> ...

@@ -11,10 +11,12 @@ namespace gpuzarr {
 
 // Floats of 16 bits, and those under a pointwise bound, need up to 168 registers to be encoded.
 [[maybe_unused]] constexpr bool kIsCostly = E::kIsFloat && (E::kSize == 2 || E::kIsPointwise);
+// With a floor they need more still.
+[[maybe_unused]] constexpr u32 kResidentCostly = E::kHasFloor ? 2 : 3;
 #if __CUDA_ARCH__ >= 1000  // where the same code takes a few more
-constexpr u32 kResidentEncoders = kIsCostly ? 3 : kResidentTiles - 1;
+constexpr u32 kResidentEncoders = kIsCostly ? kResidentCostly : kResidentTiles - 1;
 #elif __CUDA_ARCH__ >= 800
-constexpr u32 kResidentEncoders = kIsCostly ? 3 : E::kIsFloat ? kResidentTiles : 4;
+constexpr u32 kResidentEncoders = kIsCostly ? kResidentCostly : E::kIsFloat ? kResidentTiles : 4;
 #else
 constexpr u32 kResidentEncoders = 1;
 #endif

@@ -1,7 +1,7 @@
 """A NumPy decoder written from codecs/FORMAT.md alone, to show that the page is enough.
 
 It must share no code with gpuzarr. Its sections follow those of the page. Dense spans are from
-codecs/DENSE.md, and their shared planes are in reference_dense.py.
+codecs/DENSE.md, and their shared planes are in dense.py.
 """
 
 import itertools
