@@ -1,13 +1,18 @@
-"""Results as text and as JSON. What comes from a file is shown, and never acts on a terminal."""
+"""Results as text, HTML and JSON.
+
+What comes from a file is shown, and never acts on a terminal or in a notebook.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import html
 import math
+import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,6 +22,46 @@ from gpuzarr.messages import Message
 _MOST_LINES = 40
 _LABEL_WIDTH, _LEAST_WIDTH = 12, 40
 _width = ContextVar("width", default=sys.maxsize)
+_as_html: ContextVar[Callable[[str], str] | None] = ContextVar("as_html", default=None)
+"""While a result is drawn as HTML, takes a table's markup and returns what stands in its place."""
+_CELL_STYLE = "text-align: left; vertical-align: top; white-space: pre-wrap"
+
+
+class Tabular:
+    """The base of a result whose `__str__` uses `table` and `facts`. A notebook draws those."""
+
+    def _repr_html_(self) -> str:
+        mark, tables = os.urandom(16).hex(), []
+
+        def set_aside(markup: str) -> str:
+            tables.append(markup)
+            return f"{mark}{len(tables) - 1}{mark}"
+
+        token = _as_html.set(set_aside)
+        try:
+            pieces = str(self).split(mark)
+        finally:
+            _as_html.reset(token)
+        body = "".join(
+            tables[int(piece)] if place % 2 else _paragraphs(piece)
+            for place, piece in enumerate(pieces)
+        )
+        # MathJax would otherwise typeset what lies between two dollar signs.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        return {"text/plain": str(self), "text/html": self._repr_html_()}
+
+
+def _paragraphs(text: str) -> str:
+    lines = filter(str.strip, text.split("\n"))
+    return "".join(f"<p>{html.escape(printable(line))}</p>" for line in lines)
+
+
+def _html_row(heads: Iterable[str], cells: Iterable[str]) -> str:
+    tagged = [*(("th", head) for head in heads), *(("td", cell) for cell in cells)]
+    row = (f'<{tag} style="{_CELL_STYLE}">{html.escape(text)}</{tag}>' for tag, text in tagged)
+    return f"<tr>{''.join(row)}</tr>"
 
 
 def printable(text: str) -> str:
@@ -75,6 +120,10 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]], spare: Sequence[s
     """Leaves out columns that hold only "-", and then the `spare` ones in turn until it fits."""
     cells = [list(heads), *([printable(cell) for cell in row] for row in rows)]
     columns = [c for c in zip(*cells, strict=True) if set(c[1:]) != {"-"}]
+    if set_aside := _as_html.get():
+        head_row = _html_row((column[0] for column in columns), ())
+        body = "".join(_html_row((), row) for row in list(zip(*columns, strict=True))[1:])
+        return set_aside(f"<table><thead>{head_row}</thead><tbody>{body}</tbody></table>")
     hidden = []
     for head in spare:
         if sum(max(map(len, column)) + 2 for column in columns) - 2 > _width.get():
@@ -88,6 +137,9 @@ def table(heads: Sequence[str], rows: Iterable[Sequence[str]], spare: Sequence[s
 
 
 def facts(rows: Iterable[tuple[str, str]]) -> str:
+    if set_aside := _as_html.get():
+        body = "".join(_html_row([name], [printable(text)]) for name, text in rows)
+        return set_aside(f"<table><tbody>{body}</tbody></table>")
     return "\n".join(
         name.ljust(_LABEL_WIDTH)
         + ("\n" + " " * _LABEL_WIDTH).join(_wrapped(printable(text), _LABEL_WIDTH))

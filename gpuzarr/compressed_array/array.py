@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ import numpy as np
 from gpuzarr.api import find_extremes
 from gpuzarr.backends.arrays import DLPACK_CPU, DLPACK_CUDA, Array, as_array, is_on_gpu, to_host
 from gpuzarr.backends.choice import check_device, choose_backend, choose_gpu
+from gpuzarr.compressed_array import saving
 from gpuzarr.compressed_array.bounds import Error, check_integer_sum, error_of_sum
 from gpuzarr.compressed_array.chunking import check_chunks
 from gpuzarr.compressed_array.chunks import Chunks
-from gpuzarr.compressed_array.pickling import from_state, to_state
+from gpuzarr.compressed_array.pickling import from_state, gpu_if_any, to_state
+from gpuzarr.compressed_array.points import check_points, has_arrays
 from gpuzarr.compressed_array.values import as_values, broadcast
 from gpuzarr.errors import UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import DType, element_of
@@ -149,8 +152,10 @@ class CompressedArray:
         return "cpu" if self._chunks.gpu is None else "cuda"
 
     def __getitem__(self, index: Any) -> Any:
-        """Decode a region, to a NumPy array, or on a GPU to a CuPy one."""
+        """Decode what any of NumPy's indices selects, to NumPy, or on a GPU to CuPy."""
         chunks = self._chunks
+        if has_arrays(index):
+            return chunks.read_points(check_points(index, chunks.shape))
         ranges, shape, alignment = check_region(index, chunks.shape)
         values = chunks.backend.empty(chunks.header(chunks.chunk_shape), shape)
         chunks.read(ranges, values[alignment])
@@ -158,9 +163,13 @@ class CompressedArray:
         return values if shape or wants_array or is_on_gpu(values) else values[()]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        """Encode again the chunks that the region touches. Their other values keep every bit."""
+        """Encode again the chunks that the index touches. Their other values keep every bit."""
         values = as_values(value, self._chunks.element)
         with self._writing:
+            if has_arrays(index):
+                points = check_points(index, self.shape)
+                self._chunks = self._chunks.written_points(points, values)
+                return
             ranges, shape, alignment = check_region(index, self.shape)
             aligned = broadcast(values, shape)[alignment]
             self._chunks = self._chunks.written(ranges, aligned, self.shape)
@@ -213,6 +222,31 @@ class CompressedArray:
         """A copy on "cpu", or on "cuda", which is the current GPU. Only compressed bytes move."""
         gpu = choose_gpu(check_device(device or ""))
         return self._of(self._chunks.moved(gpu), self._error)
+
+    def save(self, file: saving.File) -> None:
+        """Write the array, still compressed, to a path or to a file that is open in binary mode.
+
+        A file at that path is replaced only once the new one is whole.
+        """
+        saving.save(file, self._chunks, self._error)
+
+    @classmethod
+    def load(
+        cls, file: saving.File, *, device: str | None = None, threads: int | None = None
+    ) -> CompressedArray:
+        """Read what `save` wrote, with the same values and settings. It decodes nothing.
+
+        Raises CorruptStreamError if the file is truncated or damaged.
+
+        Args:
+            device: "cpu" or "cuda". By default, an array that was saved from a GPU goes to the
+                current one, or stays on the host if there is none.
+        """
+        gpu, threads = choose_gpu(device), check_count("threads", threads)
+        chunks, error, was_on_gpu = saving.load(file)
+        if device is None and was_on_gpu:
+            gpu = gpu_if_any()
+        return cls._of(replace(chunks, threads=threads).moved(gpu), error)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:

@@ -12,10 +12,12 @@ from gpuzarr.backends.choice import backend_on
 from gpuzarr.backends.plan import MEASURES
 from gpuzarr.backends.protocol import Backend
 from gpuzarr.compressed_array.chunking import Part, Position, parts_of
+from gpuzarr.compressed_array.points import Points
 from gpuzarr.compressed_array.streams import Stream, Streams, encode, in_batches, read_parts
+from gpuzarr.compressed_array.values import broadcast
 from gpuzarr.format.elements import Element
 from gpuzarr.format.header import Header, make_header
-from gpuzarr.format.region import Ranges, as_index, whole_ranges
+from gpuzarr.format.region import Ranges, as_index, lengths_of, whole_ranges
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
 
@@ -65,6 +67,47 @@ class Chunks:
         for batch in in_batches(self.backend, self.threads, parts, write):
             streams |= batch
         return replace(self, shape=shape, streams=streams)
+
+    def read_points(self, points: Points) -> Array:
+        """Decode what an index with arrays selects, from only the chunks that have some of it."""
+        header = self.header(self.chunk_shape)
+        values = self.backend.empty(header, points.shape)
+        if not values.size:
+            return values
+        with self.backend.current():
+            rows = points.rows_of(values)
+
+        def read(backend: Backend, parts: Sequence[Part]) -> None:
+            boxes = [(part, backend.empty(header, lengths_of(part.inner))) for part in parts]
+            read_parts(backend, self.streams, boxes)
+            for part, box in boxes:
+                bits, index = points.locate(part, self.chunk_shape, box)
+                rows[part.outer] = bits[index]
+
+        in_batches(self.backend, self.threads, points.parts(self.shape, self.chunk_shape), read)
+        return values
+
+    def written_points(self, points: Points, values: Array) -> Chunks:
+        """Return the chunks with `values`, which broadcast, where an index with arrays selects."""
+        if not broadcast(values, points.shape).size:
+            return self
+        with self.backend.current():
+            placed = self._rounded(self.backend, self.backend.place(values))
+            rows = points.rows_of(broadcast(placed, points.shape))
+
+        def write(backend: Backend, parts: Sequence[Part]) -> dict[Position, Stream]:
+            header = self.header(parts[0].shape)
+            olds = [(self._all_of(part.position), backend.empty(header)) for part in parts]
+            read_parts(backend, self.streams, olds)
+            for part, (_, chunk) in zip(map(points.last_of_each, parts), olds, strict=True):
+                bits, index = points.locate(part, self.chunk_shape, chunk[as_index(part.inner)])
+                bits[index] = rows[part.outer]
+            return _by_position(parts, encode(backend, header, [chunk for _, chunk in olds]))
+
+        streams, parts = dict(self.streams), points.parts(self.shape, self.chunk_shape)
+        for batch in in_batches(self.backend, self.threads, parts, write):
+            streams |= batch
+        return replace(self, streams=streams)
 
     def added(self, other: Chunks) -> tuple[Chunks, list[float]]:
         """The sum, in chunks like these, and the largest of each of its measures."""

@@ -46,11 +46,16 @@ def from_state(state: dict[str, Any]) -> tuple[Chunks, Error | None]:
         threads=state["threads"],
         is_sum=state["is_sum"],
     )
-    try:
-        gpu = current_gpu() if state["on_gpu"] else None
-    except DeviceError:
-        gpu = None
+    gpu = gpu_if_any() if state["on_gpu"] else None
     return chunks.moved(gpu), state["error"] and Error(*state["error"])
+
+
+def gpu_if_any() -> int | None:
+    """Return the number of the current GPU, or None if there is no GPU."""
+    try:
+        return current_gpu()
+    except DeviceError:
+        return None
 
 
 def _stream(data: bytes) -> Stream:

@@ -1,8 +1,9 @@
-"""Adds Python objects to a source: NumPy, CuPy and Dask arrays, and xarray's containers."""
+"""Adds Python objects to a source: NumPy, CuPy and Dask arrays, dicts, and xarray's containers."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +19,7 @@ from gpuzarr.sources.core.attributes import (
 )
 from gpuzarr.sources.core.fills import declared_fill
 from gpuzarr.sources.core.protocol import Origin, Scratch, Source, SourceArray
+from gpuzarr.sources.objects import dicts
 from gpuzarr.sources.objects.packing import checked_values, with_sound_packing
 from gpuzarr.sources.objects.xarray_details import add_xarray_details
 from gpuzarr.sources.objects.xarray_private import (
@@ -81,23 +83,52 @@ def _is(value: Any, module: str, *classes: str) -> bool:
 
 
 def add_object(source: Source, value: Any) -> None:
-    """Add an array, or xarray's DataArray, Dataset or DataTree. Other objects are refused."""
+    """Add an array, a dict, or xarray's DataArray, Dataset or DataTree. Others are refused."""
     if _is(value, "xarray", "DataArray"):
         is_nameless = value.name is None or value.name in value.coords
         value = value.to_dataset(name="data" if is_nameless else value.name)
+    _add_node(source, "", value)
+
+
+def _add_node(source: Source, path: str, value: Any) -> None:
     if _is(value, "xarray", "Dataset"):
-        _add_dataset(source, "", value)
+        _add_dataset(source, path, value)
     elif _is(value, "xarray", "DataTree"):
-        _add_tree(source, "", value)
+        _add_tree(source, path, value)
     elif _is(value, "h5py", "Dataset", "Group") or _is(value, "netCDF4", "Dataset", "Variable"):
         raise UnsupportedTypeError("give the path of an HDF5 or NetCDF file, not an open one")
+    elif _is(value, "zarr", "Array", "Group"):
+        dicts.add_zarr_node(source, path, value)
+    elif isinstance(value, Mapping):
+        _add_dict(source, path, value)
     elif hasattr(value, "shape") or hasattr(value, "__dlpack__"):
-        source.arrays.append(_array(source, "", value))
-    else:
+        source.arrays.append(_array(source, path, value))
+    elif path and isinstance(value, int | float | complex):
+        source.arrays.append(_array(source, path, np.asarray(value)))
+    elif path:
         raise UnsupportedTypeError(
-            "the source must be a path, an array, or an object of Zarr's or xarray's, "
+            f"{source.label(path)} must be an array, a number or a dict of those, "
             f"not a {type(value).__name__}"
         )
+    else:
+        raise UnsupportedTypeError(
+            "the source must be a path, an array, a dict of arrays, or an object of Zarr's or "
+            f"xarray's, not a {type(value).__name__}"
+        )
+
+
+def _add_dict(source: Source, path: str, given: Mapping[Any, Any]) -> None:
+    """Add a dict as a group. Its DataArrays make one dataset, and so share their coordinates."""
+    if not path and not given:
+        raise UsageError("the source is an empty dict, so there is nothing to store")
+    members = dicts.members_of(source.label(path), given)
+    labelled = {name: item for name, item in members.items() if _is(item, "xarray", "DataArray")}
+    if labelled:
+        _add_dataset(source, path, dicts.as_dataset(source.label(path), labelled))
+    source.groups.setdefault(path, {})
+    for name, item in members.items():
+        if name not in labelled:
+            _add_node(source, source.path_for(path, name), item)
 
 
 def _array(source: Source, path: str, value: Any) -> SourceArray:
