@@ -12,6 +12,7 @@ if _TYPE_CHECKING:
     from gpuzarr.codecs.zarr3 import GPUZarrCodec
     from gpuzarr.compressed_array import CompressedArray
     from gpuzarr.pipelines.export.decompress import decompress_store
+    from gpuzarr.pipelines.inspection.info import describe_store
     from gpuzarr.store_api import compress_store, verify_store
 
 __version__ = "0.1.0"
@@ -26,6 +27,7 @@ __all__ = [
     "compress_store",
     "decompress",
     "decompress_store",
+    "describe_store",
     "inspect",
     "read",
     "verify_store",
@@ -40,6 +42,7 @@ _LAZY = {
     "read": "gpuzarr.codecs.reading",
     "compress_store": "gpuzarr.store_api",
     "decompress_store": "gpuzarr.pipelines.export.decompress",
+    "describe_store": "gpuzarr.pipelines.inspection.info",
     "verify_store": "gpuzarr.store_api",
 }
 

@@ -58,7 +58,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "range, known physical quantities within 1e-3 of each value, and the rest exact, such as "
         "masses and times",
     )
-    errors.add_argument("--recipe", metavar="FILE.toml", help="settings, which flags override")
+    errors.add_argument(
+        "--recipe",
+        metavar="NAME|FILE",
+        help="settings, which flags override: archive, browse, climate, or a TOML file",
+    )
     errors.add_argument(
         "--field",
         type=_field,

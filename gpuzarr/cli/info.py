@@ -20,10 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Print the table of the source's arrays, and return the exit status."""
     from gpuzarr.pipelines.inspection.info import describe_store
-    from gpuzarr.sources.opening import open_source
 
-    source = open_source(
+    info = describe_store(
         arguments.source, shape=arguments.shape, dtype=arguments.dtype, blocks=arguments.blocks
     )
-    options.show(describe_store(source), arguments)
+    options.show(info, arguments)
     return 0

@@ -53,7 +53,7 @@ class StageProfile:
 
 
 @dataclass(frozen=True)
-class Profile:
+class Profile(text.Tabular):
     """Says where a job's time went. `str(profile)` is a table, with advice on what limits it."""
 
     seconds: float

@@ -15,7 +15,7 @@ from gpuzarr.pipelines.export.bound_attributes import with_bounds_recorded
 from gpuzarr.pipelines.export.chunked_output import check_deflate
 from gpuzarr.pipelines.export.files import write_file
 from gpuzarr.pipelines.planning.plan import Plan, make_plan
-from gpuzarr.pipelines.planning.rules import gather_rules
+from gpuzarr.pipelines.planning.rules import folded, gather_rules
 from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.workers import Workers
@@ -62,6 +62,7 @@ def decompress_store(
         client: For a Zarr target alone. This and the rest are as for `compress_store`.
     """
     name = os.fspath(target)
+    file_format, device = folded(file_format), folded(device)
     file_format = file_format or _FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower(), "zarr")
     if file_format not in (formats := sorted({"zarr", *_FORMATS_BY_SUFFIX.values()})):
         raise UsageError(must_be("file_format", f"one of {', '.join(formats)}", file_format))

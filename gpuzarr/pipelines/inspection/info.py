@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,9 @@ from gpuzarr import text
 from gpuzarr.errors import os_errors
 from gpuzarr.format.elements import is_float
 from gpuzarr.sources.core.protocol import Source, SourceArray
+from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.zarr.metadata import StoredArray
+from gpuzarr.storage.locations import StorageOptions
 
 _BOUNDS = ("abs_error", "pointwise_error")
 _LONGEST_UNITS = 24
@@ -60,7 +63,7 @@ class ArrayInfo:
 
 
 @dataclass(frozen=True)
-class StoreInfo:
+class StoreInfo(text.Tabular):
     """The description of a store or another source. `str(info)` is a table for people."""
 
     store: str
@@ -95,8 +98,28 @@ class StoreInfo:
         return f"{table}\n\n{text.facts(rows)}"
 
 
-def describe_store(source: Source) -> StoreInfo:
-    """Describe a source from its metadata and the sizes of its objects, reading no values."""
+def describe_store(
+    source: Any,
+    *,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    blocks: Sequence[str] | str | None = None,
+    storage_options: StorageOptions = None,
+) -> StoreInfo:
+    """Describe each array's shape, layout, bound and size, as `gpuzarr info` does.
+
+    It reads metadata and the sizes of objects, and no values.
+
+    Args:
+        source: A store, or anything else that `compress_store` takes. The rest are as for that.
+    """
+    opened = open_source(
+        source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
+    )
+    return _store_info(opened)
+
+
+def _store_info(source: Source) -> StoreInfo:
     with os_errors(f"cannot list {source.name}"):
         arrays = tuple(map(_array_info, source.arrays))
         files = sum(file.size for file in source.files)

@@ -15,6 +15,7 @@ from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Settings, check_settings
 from gpuzarr.messages import reworded
 from gpuzarr.pipelines.planning.layout import check_lengths
+from gpuzarr.pipelines.planning.ready_recipes import find_recipe
 from gpuzarr.sources.core.attributes import as_text
 from gpuzarr.storage.locations import Location
 
@@ -120,7 +121,7 @@ def settings_of(given: Mapping[str, Any]) -> Settings:
 
 def gather_rules(defaults: Mapping[str, Any], recipe: Location | None, fields: Any) -> Rules:
     """Merge a recipe with the caller's settings, which override it. The `fields` come last."""
-    rules = Rules() if recipe is None else read_recipe(Path(recipe))
+    rules = Rules() if recipe is None else read_recipe(find_recipe(recipe))
     own = _checked(defaults)
     return Rules(
         _overridden(rules.defaults, own),

@@ -100,7 +100,7 @@ class SpectrumVerdict:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Verdict(text.Tabular):
     """The result for a whole store, which is true if all is well.
 
     `str(verdict)` is a table for people.

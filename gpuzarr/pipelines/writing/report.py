@@ -61,7 +61,7 @@ class ArrayReport:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(text.Tabular):
     """Says what `compress_store` did. `str(report)` is a summary for people."""
 
     source: str
