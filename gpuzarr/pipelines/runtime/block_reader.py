@@ -14,6 +14,7 @@ from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, describe, overlap, shape_of, within
+from gpuzarr.sources.core.coded import CodedReader
 from gpuzarr.sources.core.protocol import (
     Origin,
     Reader,
@@ -23,7 +24,6 @@ from gpuzarr.sources.core.protocol import (
     carve,
     fill_of,
 )
-from gpuzarr.sources.zarr.arrays import StreamReader
 from gpuzarr.storage.protocol import Listing
 
 _LONG_RUN_BYTES = 64 << 10
@@ -71,9 +71,9 @@ class BlockReader:
         return self.blocks.piece
 
     @property
-    def streams(self) -> StreamReader | None:
+    def streams(self) -> CodedReader | None:
         """The reader, if the array is stored as gpuzarr streams, which a GPU can decode."""
-        return self.reader if isinstance(self.reader, StreamReader) else None
+        return self.reader if isinstance(self.reader, CodedReader) else None
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
         """Read a region. After a failure, `scratch` may still be written to, so give it up."""

@@ -13,8 +13,8 @@ from gpuzarr.backends.cuda.self_tested import SelfTestedBackend, self_tested_bac
 from gpuzarr.cluster.launchers.gpus import visible_gpus
 from gpuzarr.format.header import Header
 from gpuzarr.pipelines.runtime.preflight import GpuUse, Preflight, Sentinel
+from gpuzarr.sources.core.coded import CodedReader
 from gpuzarr.sources.core.protocol import Source
-from gpuzarr.sources.zarr.arrays import StreamReader
 
 
 def require_device(device: str | None, client: Any) -> None:
@@ -26,7 +26,7 @@ def require_device(device: str | None, client: Any) -> None:
 def decoding_headers(store: Source) -> list[Header]:
     """Return one header for each set of kernels that decoding a store takes."""
     return distinct_headers(
-        a.reader.header for a in store.arrays if isinstance(a.reader, StreamReader)
+        a.reader.header for a in store.arrays if isinstance(a.reader, CodedReader)
     )
 
 

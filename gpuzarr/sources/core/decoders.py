@@ -40,15 +40,23 @@ def decode_part(
     nbytes = math.prod(shape) * out.itemsize
     is_whole = out.shape == shape and out.flags.c_contiguous
     memory = out.reshape(-1).view(np.uint8) if is_whole else None
+    stored = undo(decoders, stored, nbytes, memory)
+    if stored.size != nbytes:
+        raise OSError(f"it decodes to {stored.size} bytes, not {nbytes}")
+    if stored is not memory:
+        out[...] = _viewed(stored, shape, out.dtype)[index]
+
+
+def undo(
+    decoders: Sequence[Decoder], stored: Array, nbytes: int, memory: Array | None = None
+) -> Array:
+    """Applies each decoder in turn, for a result of up to `nbytes`. Damage raises OSError."""
     try:
         for step, decoder in enumerate(decoders, 1):
             stored = decoder(stored, nbytes, memory if step == len(decoders) else None)
     except (ValueError, RuntimeError, EOFError, IndexError, zlib.error, struct.error) as error:
         raise OSError(str(error)) from error
-    if stored.size != nbytes:
-        raise OSError(f"it decodes to {stored.size} bytes, not {nbytes}")
-    if stored is not memory:
-        out[...] = _viewed(stored, shape, out.dtype)[index]
+    return stored
 
 
 def _viewed(content: Array, shape: Shape, dtype: DType) -> Array:

@@ -127,6 +127,8 @@ class Source:
     """What Zarr has no place for, and `decompress` restores. The plan's digests leave it out."""
     files: list[File] = field(default_factory=list)
     """Those whose stamps stand for all of its arrays."""
+    hdf5_files: list[File] = field(default_factory=list, kw_only=True)
+    """Those of the files whose whole hierarchy it shows, if they are HDF5: one, or a set."""
     folders: list[str] = field(default_factory=list)
     """Where else it lies."""
     not_carried: list[str] = field(default_factory=list)

@@ -61,6 +61,7 @@ class _Chunk(NamedTuple):
     """A bit for each filter that was not applied to it."""
     region: Region
     """Cut short at the dataset's edge."""
+    number: int
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Hdf5ChunkReader:
             values[...] = fill_of(self.fill_value, self.dtype)
         if 0 in shape_of(stored):
             return values
-        chunks = self._locate(stored)
+        chunks = self._locate(list(self.pieces.overlapping(stored)))
         for chunk in (chunk for chunk in chunks if not chunk.size):
             part = overlap(chunk.region, region)
             values[within(part, region)] = fill_of(self.fill_value, self.dtype)
@@ -101,21 +102,27 @@ class Hdf5ChunkReader:
                 raise OSError(f"the chunk {describe(chunk.region)}: {error}") from error
         return values
 
-    def _locate(self, region: Region) -> list[_Chunk]:
-        """The chunks of a region. One that was never written has a size of 0."""
+    def stored(self, wanted: Sequence[int]) -> Iterator[tuple[int, int, Array]]:
+        """Yield the number, the filter mask and the bytes of each of those chunks that exists."""
+        for chunk, content in self._read(sorted(c for c in self._locate(wanted) if c.size)):
+            yield chunk.number, chunk.skipped, content
+
+    def _locate(self, wanted: Sequence[int]) -> list[_Chunk]:
+        """The chunks with those numbers. One that was never written has a size of 0."""
         with _INDEX_LOCK:
             numbers, places = _index(self.file, self.name, self.pieces, self.token)
-        wanted = list(self.pieces.overlapping(region))
         rows = np.searchsorted(numbers[:-1], wanted)
         found = np.where((numbers[rows] == wanted)[:, None], places[rows], 0).tolist()
-        pairs = zip(found, map(self.pieces.region, wanted), strict=True)
-        return [_Chunk(offset, size, skipped, part) for (offset, size, skipped), part in pairs]
+        return [
+            _Chunk(offset, size, skipped, self.pieces.region(number), number)
+            for (offset, size, skipped), number in zip(found, wanted, strict=True)
+        ]
 
     def _contents(self, chunks: Sequence[_Chunk]) -> Iterator[tuple[_Chunk, Array | None]]:
         """Each chunk's stored bytes, or None if it has no filters and so can be read in parts."""
-        if not self.filters:
-            yield from ((chunk, None) for chunk in chunks)
-            return
+        return self._read(chunks) if self.filters else ((chunk, None) for chunk in chunks)
+
+    def _read(self, chunks: Sequence[_Chunk]) -> Iterator[tuple[_Chunk, Array]]:
         for run in _runs(chunks, self.home.folder.request_bytes):
             start = run[0].offset
             content = np.empty(max(chunk.offset + chunk.size for chunk in run) - start, np.uint8)
@@ -183,14 +190,20 @@ def chunk_reader(
 ) -> Hdf5ChunkReader | None:
     """Makes the reader for a chunked dataset of plain numbers. None if h5py has to read it."""
     filters = filters_of(dataset)
-    steps = [step for code, _, settings, _ in filters if (step := _decoder(code, settings))]
+    steps = decoders_for(filters)
     is_small = math.prod(dataset.chunks) * dataset.dtype.itemsize < _SMALLEST_CHUNK_BYTES
-    if len(steps) < len(filters) or not _has_true_offsets(dataset):
+    if steps is None or not has_true_offsets(dataset):
         return None
     if is_small and all(import_h5py().h5z.filter_avail(code) for code, *_ in filters):
         return None
     pieces, dtype = RegularGrid(dataset.shape, dataset.chunks), np.dtype(dataset.dtype.str)
-    return Hdf5ChunkReader(file, name, home, pieces, dtype, tuple(steps), fill)
+    return Hdf5ChunkReader(file, name, home, pieces, dtype, steps, fill)
+
+
+def decoders_for(filters: Sequence[tuple[int, int, Shape, bytes]]) -> tuple[Decoder, ...] | None:
+    """Return what undoes each of the filters that `filters_of` lists, or None if h5py has to."""
+    steps = tuple(step for code, _, settings, _ in filters if (step := _decoder(code, settings)))
+    return steps if len(steps) == len(filters) else None
 
 
 def _decoder(code: int, settings: Shape) -> Decoder | None:
@@ -211,7 +224,10 @@ def can_list_chunks(dataset: Any) -> bool:
     return hasattr(dataset.id, "chunk_iter") and dataset.id.get_num_chunks() <= _MAX_LISTED_CHUNKS
 
 
-def _has_true_offsets(dataset: Any) -> bool:
-    """HDF5 1 may leave a user block out of the offset that it gives for a chunk."""
+def has_true_offsets(dataset: Any) -> bool:
+    """Tell whether a dataset's chunks can be read from the places that HDF5 lists.
+
+    HDF5 1 may leave a user block out of the offset that it gives for a chunk.
+    """
     is_new = import_h5py().version.hdf5_version_tuple >= (2,)
     return (is_new or not dataset.file.userblock_size) and can_list_chunks(dataset)

@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.format.elements import DType
+from gpuzarr.format.elements import DType, is_element
+from gpuzarr.format.hdf5_filter import FILTER_ID
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, cut, overlap, shape_of, whole, within
 from gpuzarr.sources.core.protocol import Reader, Scratch, carve, fill_of
 from gpuzarr.sources.core.strided import StridedReader
-from gpuzarr.sources.hdf5.chunks import can_list_chunks, chunk_reader
+from gpuzarr.sources.hdf5.arrays import settings_in
+from gpuzarr.sources.hdf5.chunks import can_list_chunks, chunk_reader, filters_of
 from gpuzarr.sources.hdf5.files import (
     Link,
     home_of,
@@ -169,7 +171,12 @@ def reader_for(
             file, name, dtype, fill, tuple(_mappings(home_of(file, dataset), dataset))
         )
     through_h5py = Hdf5Reader(file, name, dtype, fill)
-    if not (dataset.size and _is_plain(dataset)):
+    if dataset.size and _holds_streams(dataset):
+        from gpuzarr.sources.hdf5.streams import stream_reader  # it imports Zarr
+
+        home, settings = home_of(file, dataset), settings_in(dataset)
+        return stream_reader(file, name, home, dataset, shape, fill, settings) or through_h5py
+    if not (dataset.size and is_plain(dataset)):
         return through_h5py
     home = home_of(file, dataset)
     if dataset.chunks:
@@ -180,8 +187,14 @@ def reader_for(
     return StridedReader.contiguous(home, offset, dataset.shape, dataset.dtype)
 
 
-def _is_plain(dataset: Any) -> bool:
-    """Whether it holds numbers in the very bytes that NumPy has for them."""
+def _holds_streams(dataset: Any) -> bool:
+    """Return whether gpuzarr's filter comes first, and so was given the values themselves."""
+    is_first = [code for code, *_ in filters_of(dataset)[:1]] == [FILTER_ID]
+    return is_first and is_element(dataset.dtype)
+
+
+def is_plain(dataset: Any) -> bool:
+    """Return whether a dataset holds numbers in the very bytes that NumPy has for them."""
     try:
         dtype = dataset.dtype
     except (TypeError, ValueError):

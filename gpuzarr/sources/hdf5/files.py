@@ -79,18 +79,21 @@ def home_of(file: File, node: Any) -> File:
 
 def files_of(file: File, dataset: Any) -> list[File]:
     """Return every file that holds values of a dataset, be it plain, external or virtual."""
-    home = home_of(file, dataset)
-    if not (dataset.is_virtual or dataset.external):
-        return [home]
-    if file.local_path is None:
+    files = []
+    for home, inner in datasets_of(file, dataset):
+        prefix = os.environ.get("HDF5_EXTFILE_PREFIX", "")
+        files += [home, *(_other_file(inner, name, [prefix]) for name, *_ in inner.external or ())]
+    return files
+
+
+def datasets_of(file: File, dataset: Any) -> Iterator[tuple[File, Any]]:
+    """Yield a dataset and all the sources of a virtual one, each open, and after its file."""
+    if (dataset.is_virtual or dataset.external) and file.local_path is None:
         raise JobError(f"{dataset.name} lies in other files, which HDF5 cannot reach in a bucket")
-    files = [home]
-    for name, *_ in dataset.external or ():
-        files.append(_other_file(dataset, name, [os.environ.get("HDF5_EXTFILE_PREFIX", "")]))
+    yield (home := home_of(file, dataset)), dataset
     for link in _links_of(home, dataset):
         with _followed(home, dataset, link) as (other, inner):
-            files += files_of(other, inner)
-    return files
+            yield from datasets_of(other, inner)
 
 
 @contextlib.contextmanager

@@ -22,12 +22,14 @@ from gpuzarr.sources.core.attributes import (
     rounding_mark,
     with_encoded_fill,
 )
+from gpuzarr.sources.core.bound_marks import MARKS, bounds_in, without_marks
 from gpuzarr.sources.core.capacity import check_depth
 from gpuzarr.sources.core.columns import has_a_form
-from gpuzarr.sources.core.protocol import Source, SourceArray
+from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.hdf5.arrays import Hdf5Array, common_settings, holders_of
 from gpuzarr.sources.hdf5.attributes import name_text, read_attributes, sealed
-from gpuzarr.sources.hdf5.chunks import Hdf5ChunkReader, filters_of
-from gpuzarr.sources.hdf5.datasets import inventory_for, reader_for
+from gpuzarr.sources.hdf5.chunks import filters_of
+from gpuzarr.sources.hdf5.datasets import Hdf5Reader, inventory_for, reader_for
 from gpuzarr.sources.hdf5.details import (
     details_of,
     note_attributes,
@@ -124,6 +126,7 @@ def add_hdf5(source: Source, file: File, *, with_details: bool = False) -> None:
     """Adds the file's nodes. A snapshot has links and types among the root's attributes too."""
     with opened_source(source.name, file) as root:
         links: dict[str, str] = {}
+        source.hdf5_files.append(file)
         nodes = _add_tree(source, file, root, links)
         if root.userblock_size:
             note_userblock(source, file, root.userblock_size)
@@ -286,12 +289,17 @@ def _add_dataset(
 
     stored_shape = conventions.shape(dataset)
     attributes, records = read_attributes(source, path, dataset, conventions)
-    own_fill = _fill_value(dataset, full)
+    holders = holders_of(file, dataset)
+    if any(holder.settings for holder in holders):  # so that it reads like an array of a store
+        attributes = without_marks(attributes, common_settings(holders))
+        records = [record for record in records if record["name"] not in MARKS]
+    is_rounded = element.dtype.kind in "fc" and any(bounds_in(h.settings) for h in holders)
+    own_fill = fill_value_of(dataset, full)
     fill = None if own_fill is None else own_fill[()]
     if fill is None and stored_shape != dataset.shape:
         fill = conventions.padding(dataset)
     reader = reader_for(file, member.address, dataset, stored_shape, dtype, fill)
-    if not isinstance(reader, Hdf5ChunkReader):
+    if isinstance(reader, Hdf5Reader):
         _check_filters(source, member)
     dimension_names = None if further else conventions.dimension_names(dataset)
     if dimension_names is not None and None not in dimension_names:
@@ -301,7 +309,7 @@ def _add_dataset(
     note_attributes(source, path, sealed(records, attributes))
     note_dataset(source, path, dataset, full, own_fill)
     source.arrays.append(
-        SourceArray(
+        Hdf5Array(
             path,
             stored_shape + further,
             dtype,
@@ -313,7 +321,10 @@ def _add_dataset(
             fill_is_default=conventions.is_netcdf and FILL not in attributes,
             attributes=attributes,
             dimension_names=dimension_names,
-            lossy_step=_lossy_filter(dataset) or rounding_mark(attributes),
+            lossy_step="gpuzarr"
+            if is_rounded
+            else _lossy_filter(dataset) or rounding_mark(attributes),
+            holders=holders,
         )
     )
 
@@ -333,8 +344,8 @@ def _has_own_fill(dataset: Any) -> bool:
     return bool(state == import_h5py().h5d.FILL_VALUE_USER_DEFINED)
 
 
-def _fill_value(dataset: Any, dtype: DType) -> Array | None:
-    """None if it has none, or one that h5py cannot ask for, which reading still gives."""
+def fill_value_of(dataset: Any, dtype: DType) -> Array | None:
+    """Return a dataset's fill value. None if it has none, or one that h5py cannot ask for."""
     h5py, properties = import_h5py(), dataset.id.get_create_plist()
     if not _has_own_fill(dataset):
         return None

@@ -12,11 +12,10 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.format.elements import DType, is_element
-from gpuzarr.format.header import Header, make_header
-from gpuzarr.format.settings import check_settings
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, overlap, shape_of, within
+from gpuzarr.sources.core.coded import CodedReader
 from gpuzarr.sources.core.protocol import Scratch, carve, fill_of
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.storage.locations import File
@@ -114,22 +113,11 @@ class ZarrReader:
 
 
 @dataclass(frozen=True)
-class StreamReader(ZarrReader):
+class StreamReader(ZarrReader, CodedReader):
     """Reads an array whose chunks are gpuzarr streams, which a GPU can also fetch and decode."""
 
     chunked: ChunkedArray
     settings: Mapping[str, Any]
-    """The codec's, as stored."""
-
-    @property
-    def chunks(self) -> Shape:
-        return self.chunked.layout.chunks
-
-    @property
-    def header(self) -> Header:
-        """A header that needs the same kernels as the chunks do."""
-        dtype = self.chunked.layout.native_dtype
-        return make_header(self.chunks, dtype, check_settings(**self.settings))
 
 
 @dataclass(frozen=True)

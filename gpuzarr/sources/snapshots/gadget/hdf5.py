@@ -12,9 +12,9 @@ import numpy as np
 from gpuzarr.errors import JobError
 from gpuzarr.indexing.regular_grid import whole
 from gpuzarr.sources.core.attributes import HDF5_DETAILS
-from gpuzarr.sources.core.concat import joined
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.hdf5 import tree as hdf5
+from gpuzarr.sources.hdf5.arrays import joined_datasets, with_holders_of
 from gpuzarr.sources.hdf5.files import import_h5py
 from gpuzarr.sources.snapshots import counts, layout, tables
 from gpuzarr.sources.snapshots.gadget import catalogues, swift_cells
@@ -168,6 +168,7 @@ def _take_metadata(source: Source, parts: Sequence[_Part]) -> None:
         for kind, entries in content.groups[""].pop(HDF5_DETAILS).items():
             details[kind] = entries | details[kind]
         source.files += content.files
+        source.hdf5_files += content.hdf5_files
         source.warnings += content.warnings
         source.not_carried += content.not_carried
         source.not_held += content.not_held
@@ -211,9 +212,9 @@ def _add_joined(source: Source, parts: Sequence[_Part], path: str) -> None:
     if is_field or (with_rows and len(found) < len(holders)):
         for part in holders:
             _check_like(part, with_rows[0], path)
-        source.arrays.append(joined([part.arrays[path] for part in holders]))
+        source.arrays.append(joined_datasets([part.arrays[path] for part in holders]))
     elif path.startswith(f"{swift_cells.CELLS}/") or _is_shared(found):
-        source.arrays.append(first)
+        source.arrays.append(with_holders_of(first, list(found.values())))
     else:
         for index, array in found.items():
             _group_of_file(source, index, path.rpartition("/")[0])

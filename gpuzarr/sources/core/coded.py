@@ -1,0 +1,57 @@
+"""Defines `CodedReader`, the base of every reader of an array that is stored as gpuzarr streams."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from gpuzarr.backends.cpu import CpuBackend
+from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.settings import check_settings
+from gpuzarr.format.tiling import Shape
+from gpuzarr.indexing.regular_grid import Region
+
+if TYPE_CHECKING:
+    from gpuzarr.codecs.batched.chunked_array import ChunkedArray
+
+
+class CodedReader:
+    """Offers an array's streams themselves, so that a GPU can decode them or a job copy them."""
+
+    chunked: ChunkedArray
+    settings: Mapping[str, Any]
+    """The codec's, as stored."""
+
+    @property
+    def chunks(self) -> Shape:
+        return self.chunked.layout.chunks
+
+    @property
+    def header(self) -> Header:
+        """A header that needs the same kernels as the chunks do."""
+        dtype = self.chunked.layout.native_dtype
+        return make_header(self.chunks, dtype, check_settings(**self.settings))
+
+    @property
+    def can_be_copied(self) -> bool:
+        """Whether the streams would serve as they are in any other array with these chunks."""
+        return not self.chunked.layout.transposed
+
+    def checked_streams(self, region: Region) -> dict[Shape, bytes | None]:
+        """Return the stream of each chunk in a region of whole chunks, by the chunk's position.
+
+        A chunk that is not stored gives None. Each stream is decoded once, so that damage raises
+        CorruptStreamError and is not passed on.
+        """
+        fetched = self.chunked.fetch(region)
+        fetched.decode(CpuBackend(1))
+        batch, streams = fetched.batch, {}
+        for part, stream in zip(batch.parts, batch.streams, strict=True):
+            axes = zip(region, part.place, self.chunks, strict=True)
+            position = tuple((outer.start + inner.start) // step for outer, inner, step in axes)
+            streams[position] = (
+                batch.stored[stream.start - len(stream.header.encoded) : stream.stop].tobytes()
+                if stream
+                else None
+            )
+        return streams
