@@ -7,29 +7,36 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpuzarr.errors import UsageError
-from gpuzarr.format.settings import Settings, check_settings
+from gpuzarr.format.settings import Settings, check_count, check_settings
 
 CODEC_NAME = "gpuzarr"
 CODEC_BOUNDS = "the codec abs_error, pointwise_error or lossless=True"
 _KEYS = ("abs_error", "pointwise_error", "lossless", "mode", "keep", "limits")
+LATTICE = "lattice"
+"""The one setting that is no stream's: the side of the lattice that an array's rows number."""
 
 
 def codec_settings(given: Mapping[str, Any]) -> Settings:
-    """Check the arguments of a codec class, and return them as `Settings`."""
+    """Check the arguments of a codec class, and return those for a stream as `Settings`."""
     if "range_error" in given:
         raise UsageError(
             "a codec takes no range_error, as each chunk would get a bound of its own: give "
             "abs_error, or use gpuzarr.compress_store, which measures the whole array's range"
         )
-    if unknown := sorted(set(given) - set(_KEYS)):
+    if unknown := sorted(set(given) - {*_KEYS, LATTICE}):
         raise UsageError(
             f"the codec has no setting {unknown[0]!r}, only {', '.join(_KEYS)}; "
             "if it comes from a store's metadata, upgrade gpuzarr"
         )
-    return check_settings(**given)
+    return check_settings(**{key: value for key, value in given.items() if key != LATTICE})
 
 
-def to_json(settings: Settings) -> dict[str, Any]:
+def lattice_side(given: Mapping[str, Any]) -> int | None:
+    """Check the setting `lattice` among a codec's, and return it, or None if it is not set."""
+    return check_count(LATTICE, given.get(LATTICE))
+
+
+def to_json(settings: Settings, lattice: int | None = None) -> dict[str, Any]:
     """Return the settings as a store's metadata holds them, without those that are not set.
 
     JSON has no infinity, so an open limit is null.
@@ -38,5 +45,6 @@ def to_json(settings: Settings) -> dict[str, Any]:
     values = {key: getattr(settings, key) for key in _KEYS} | {
         "keep": list(settings.keep),
         "limits": limits,
+        LATTICE: lattice,
     }
     return {key: value for key, value in values.items() if value}

@@ -65,7 +65,10 @@ def foldings(chunk: Array, side: int, settings: Settings) -> Iterator[tuple[Arra
     if unwrapped is None or is_write_once(settings):
         yield slab, settings
     if unwrapped is not None:
-        yield unwrapped[None], replace(settings, mode="dense") if is_write_once(settings) else settings
+        yield (
+            unwrapped[None],
+            replace(settings, mode="dense") if is_write_once(settings) else settings,
+        )
 
 
 def unfolded(values: Array, abs_error: float | None, limits: tuple[float, float] | None) -> Array:
@@ -76,7 +79,7 @@ def unfolded(values: Array, abs_error: float | None, limits: tuple[float, float]
     if values.ndim == _UNWRAPPED_AXES:
         if (period := _Period.of(values.dtype, abs_error, limits)) is None:
             raise CorruptStreamError("it is shaped as an unwrapped slab, but has no periodic box")
-        period.wrap(values.reshape(-1))
+        period.wrap(values)
     return values.reshape(unfolded_shape(tuple(values.shape)))
 
 
@@ -104,7 +107,7 @@ class _Period:
         return cls(dtype, low, high, step) if low < high else None
 
     def wrap(self, values: Array) -> None:
-        """Move each value of a flat array that lies outside the box back into it."""
+        """Move each value that lies outside the box back into it."""
         below, above = self._outside(values)
         values[below] = self._moved(values[below], 1)
         values[above] = self._moved(values[above], -1)

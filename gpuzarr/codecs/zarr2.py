@@ -11,8 +11,15 @@ from numcodecs.compat import ndarray_copy
 from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
 from gpuzarr.backends.arrays import as_array, to_host
 from gpuzarr.codecs import bfloat16, pipeline
-from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
+from gpuzarr.codecs.configuration import (
+    CODEC_BOUNDS,
+    CODEC_NAME,
+    codec_settings,
+    lattice_side,
+    to_json,
+)
 from gpuzarr.codecs.flattening import warn_if_flattened
+from gpuzarr.codecs.lattice import unfolded
 from gpuzarr.codecs.write_once import check_writable
 from gpuzarr.format.elements import element_of
 from gpuzarr.format.header import make_header
@@ -27,6 +34,7 @@ class GPUZarr(Codec):  # type: ignore[misc]
     """
 
     codec_id = CODEC_NAME
+    _lattice: int | None = None  # which a codec that version 0.1.0 pickled lacks
 
     abs_error = property(attrgetter("_settings.abs_error"))
     pointwise_error = property(attrgetter("_settings.pointwise_error"))
@@ -55,6 +63,7 @@ class GPUZarr(Codec):  # type: ignore[misc]
             "limits": limits,
         }
         self._settings = codec_settings(known | unknown)
+        self._lattice = lattice_side(unknown)
 
     def encode(self, buf: Any) -> bytes:
         array = as_array(buf)
@@ -71,14 +80,18 @@ class GPUZarr(Codec):  # type: ignore[misc]
 
     def decode(self, buf: Any, out: Any = None) -> Any:
         # So does the byte order, which only the CPU restores.
-        decoded = decompress(buf, device=None if inspect(buf).dtype.isnative else "cpu")
+        found = inspect(buf)
+        decoded = decompress(buf, device=None if found.dtype.isnative else "cpu")
+        if self._lattice:
+            decoded = unfolded(decoded, found.abs_error, found.limits)
         return decoded if out is None else ndarray_copy(to_host(decoded), out)
 
     def get_config(self) -> dict[str, Any]:
-        return {"id": self.codec_id, **to_json(self._settings)}
+        return {"id": self.codec_id, **to_json(self._settings, self._lattice)}
 
     def __repr__(self) -> str:
-        settings = ", ".join(f"{key}={value!r}" for key, value in to_json(self._settings).items())
+        given = to_json(self._settings, self._lattice)
+        settings = ", ".join(f"{key}={value!r}" for key, value in given.items())
         return f"{type(self).__name__}({settings})"
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from zarr.abc.codec import (
@@ -17,8 +17,15 @@ from zarr.buffer import cpu
 from gpuzarr.api import as_bytes, compress_chunk, decompress, inspect
 from gpuzarr.backends.arrays import wait_for
 from gpuzarr.codecs import bfloat16, pipeline
-from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings, to_json
+from gpuzarr.codecs.configuration import (
+    CODEC_BOUNDS,
+    CODEC_NAME,
+    codec_settings,
+    lattice_side,
+    to_json,
+)
 from gpuzarr.codecs.flattening import warn_if_flattened
+from gpuzarr.codecs.lattice import unfolded, unfolded_shape
 from gpuzarr.codecs.partial_reads import read_part, small_region
 from gpuzarr.codecs.partial_writes import is_left_out, is_whole_chunk, merged
 from gpuzarr.codecs.write_once import check_writable
@@ -53,6 +60,8 @@ class GPUZarrCodec(
     mode: str
     keep: tuple[float, ...]
     limits: tuple[float, float] | None
+    _lattice: int | None = field(default=None, repr=False)
+    """Set in the metadata of particles that the pipeline has stored as slabs of a lattice."""
 
     def __init__(
         self,
@@ -76,10 +85,11 @@ class GPUZarrCodec(
         settings = codec_settings(known | unknown)
         for name in known:
             object.__setattr__(self, name, getattr(settings, name))
+        object.__setattr__(self, "_lattice", lattice_side(unknown))
 
     @property
     def _settings(self) -> Settings:
-        return Settings(**vars(self))
+        return Settings(**{name: value for name, value in vars(self).items() if name != "_lattice"})
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
@@ -88,7 +98,7 @@ class GPUZarrCodec(
         return cls(**data.get("configuration", {}))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"name": CODEC_NAME, "configuration": to_json(self._settings)}
+        return {"name": CODEC_NAME, "configuration": to_json(self._settings, self._lattice)}
 
     def evolve_from_array_spec(self, array_spec: ArraySpec) -> Self:
         # Zarr 3.1 does not call `validate` on a codec inside shards, so the check is here.
@@ -123,13 +133,20 @@ class GPUZarrCodec(
         wait_for(stream)
         # The metadata's shape is safe to allocate only once a stream has vouched for it.
         found = inspect(stream)
-        if found.shape != tuple(chunk_spec.shape) or found.dtype.name != dtype.name:
+        shape = unfolded_shape(found.shape) if self._lattice else found.shape
+        if shape != tuple(chunk_spec.shape) or found.dtype.name != dtype.name:
             raise CorruptStreamError(
                 f"a chunk holds {found.dtype} of shape {found.shape}, but the array's metadata "
                 f"says {dtype} of shape {chunk_spec.shape}"
             )
         chunk = chunk_spec.prototype.nd_buffer.empty(shape=chunk_spec.shape, dtype=dtype)
-        decompress(stream, out=chunk.as_ndarray_like())
+        values: Any = chunk.as_ndarray_like()
+        if found.shape == shape:
+            decompress(stream, out=values)
+        else:
+            unfolded(
+                decompress(stream, out=values.reshape(found.shape)), found.abs_error, found.limits
+            )
         return chunk
 
     async def _encode_single(self, chunk_array: NDBuffer, chunk_spec: ArraySpec) -> Buffer:
@@ -143,7 +160,7 @@ class GPUZarrCodec(
     ) -> NDBuffer | None:
         dtype = chunk_spec.dtype.to_native_dtype()
         header = self._header(chunk_spec.shape, dtype, chunk_spec.fill_value)
-        if region := small_region(selection, header):
+        if not self._lattice and (region := small_region(selection, header)):
             # One request for the whole chunk tells damage from a change, and names it.
             with contextlib.suppress(CorruptStreamError):
                 return await read_part(byte_getter, region, header, chunk_spec.prototype)

@@ -33,6 +33,7 @@ def test_stored_metadata_is_valid():
         {"abs_error": 0.5, "lossless": False},
         {"pointwise_error": 0.5, "mode": "dense"},
         {"lossless": True},
+        {"lossless": True, "lattice": 96},
     ],
 )
 def test_both_take(settings):
@@ -45,6 +46,7 @@ def test_both_take(settings):
     "settings",
     [
         {"abs_error": 0},
+        {"abs_error": 1, "lattice": 0},
         {"abs_error": "1"},
         {"pointwise_error": 1},
         {"range_error": 0.1},

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, codec_settings
+from gpuzarr.codecs.configuration import CODEC_BOUNDS, CODEC_NAME, LATTICE, codec_settings
+from gpuzarr.codecs.lattice import unfolded_shape
 from gpuzarr.errors import CorruptStreamError
 from gpuzarr.format.elements import DType, element_of, is_element
 from gpuzarr.format.header import Header
@@ -59,6 +60,8 @@ class ChunkLayout:
     """The fill value, in native byte order."""
     prefix: str = ""
     separator: str = "/"
+    has_slabs: bool = False
+    """Whether a chunk may be stored as a slab of a lattice, in a stream of another shape."""
 
     @classmethod
     def of(cls, metadata: Any) -> ChunkLayout | None:
@@ -86,18 +89,21 @@ class ChunkLayout:
 
         For format 2, the one codec is anything with its `compressor` and `filters`.
         """
-        if len(codecs) != 1 or not is_element(dtype) or _configuration(codecs[0]) is None:
+        given = _configuration(codecs[0]) if len(codecs) == 1 and is_element(dtype) else None
+        if given is None:
             return None
         [codec], fill = codecs, np.zeros((), dtype.newbyteorder("="))
         if fill_value is not None:
             fill[()] = fill_value
+        plain = cls(dtype, tuple(objects), None, False, False, fill.tobytes())
+        plain = replace(plain, has_slabs=LATTICE in given)
         if _is_format_2(codec):
             transposed = order == "F" and sum(length > 1 for length in objects) > 1
-            return cls(dtype, tuple(objects), None, False, transposed, fill.tobytes())
+            return replace(plain, transposed=transposed)
         if (sharding := _sharding(codec)) is None:
-            return cls(dtype, tuple(objects), None, False, False, fill.tobytes())
+            return plain
         chunks, is_first = tuple(sharding["chunk_shape"]), sharding["index_location"] == "start"
-        return cls(dtype, chunks, tuple(objects), is_first, False, fill.tobytes())
+        return replace(plain, chunks=chunks, shards=tuple(objects), index_is_first=is_first)
 
     @cached_property
     def native_dtype(self) -> DType:
@@ -157,9 +163,14 @@ class ChunkLayout:
         axes = zip(ranges, self.chunks, strict=True)
         return self._combined(key, [list(_cuts(positions, step)) for positions, step in axes])
 
+    def is_slab(self, header: Header) -> bool:
+        """Return whether a chunk's stream has the shape of a slab of a lattice, not the chunk's."""
+        return self.has_slabs and len(header.shape) > len(self.chunks) and not header.transposed
+
     def check_header(self, header: Header) -> None:
         """Raise CorruptStreamError unless the stream is one of this array's chunks."""
-        if header.array_shape != self.chunks or header.element.dtype != self.native_dtype:
+        shape = unfolded_shape(header.shape) if self.is_slab(header) else header.array_shape
+        if shape != self.chunks or header.element.dtype != self.native_dtype:
             raise CorruptStreamError(
                 f"it holds {header.dtype} of shape {header.array_shape}, but the array's metadata "
                 f"says {self.dtype} of shape {self.chunks}"

@@ -14,6 +14,7 @@ from gpuzarr.backends.protocol import Backend
 from gpuzarr.backends.regions import read_region
 from gpuzarr.codecs.batched.chunk_layout import ChunkLayout
 from gpuzarr.codecs.batched.fetching import Batch, damaged_chunk
+from gpuzarr.codecs.lattice import unfolded
 from gpuzarr.errors import CorruptStreamError
 from gpuzarr.format.elements import DType
 from gpuzarr.format.header import Header
@@ -75,7 +76,9 @@ def _decode_on_cpu(backend: CpuBackend, batch: Batch, targets: Sequence[Array]) 
         )
         try:
             is_whole = part.ranges == layout.whole_chunk
-            if is_whole and target.dtype.isnative and header.can_view(target.strides):
+            if layout.is_slab(header):
+                _decode_slabs(backend, header, [body], [ranges], [target])
+            elif is_whole and target.dtype.isnative and header.can_view(target.strides):
                 backend.decode(header, [body], [target])
             elif is_thin(layout, ranges):
                 read_region(backend, header, body, ranges, target)
@@ -104,10 +107,29 @@ def _decode_on_gpu(backend: Any, batch: Batch, targets: Sequence[Array]) -> None
     try:
         for decoder, (header, chunks) in zip(decoders, groups.items(), strict=True):
             extents, ranges, outs = zip(*chunks, strict=True)
-            decoder.decode(header, [stored[extent] for extent in extents], outs, ranges)
+            bodies = [stored[extent] for extent in extents]
+            if batch.layout.is_slab(header):
+                _decode_slabs(decoder, header, bodies, ranges, outs)
+                backend.gpu.mark().synchronize()
+            else:
+                decoder.decode(header, bodies, outs, ranges)
     except BaseException:
         backend.gpu.mark().synchronize()  # the upload must not outlast its buffer
         raise
+
+
+def _decode_slabs(
+    decoder: Any,
+    header: Header,
+    bodies: Sequence[Array],
+    ranges: Sequence[Ranges],
+    targets: Sequence[Array],
+) -> None:
+    """Decode whole slabs of a lattice, and copy what is wanted of each into its target."""
+    slabs = [decoder.empty(header) for _ in bodies]
+    decoder.decode(header, bodies, slabs)
+    for slab, wanted, target in zip(slabs, ranges, targets, strict=True):
+        decoder.fill(target, unfolded(slab, header.bound, header.limits)[as_index(wanted)])
 
 
 def _uploaded(backend: Backend, batch: Batch) -> Array:

@@ -28,7 +28,7 @@ def read_tiles(
     """Fill the target from some tiles of a chunk, and return whether that was possible.
 
     If not, the caller has to read the whole chunk. That happens if the part needs over half of the
-    tiles, or if the chunk is missing or damaged.
+    tiles, or if the chunk is missing, damaged or a slab of a lattice.
     """
     [span] = chunk_spans(objects, layout, [part])
     try:
@@ -47,6 +47,8 @@ def _read(
     start = fetch([(0, USUAL_HEADER_BYTES + math.prod(layout.chunks) // _VALUES_AN_INDEX_BYTE)])
     header = peek_header(lambda count: start[:count].tobytes())
     layout.check_header(header)
+    if layout.is_slab(header):
+        return False
     ranges, target = (part.ranges[::-1], target.T) if header.transposed else (part.ranges, target)
     read = TileRead(header, ranges)
     cover_bytes = math.prod(read.cover.shape) * header.element.itemsize

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from gpuzarr.backends.cpu import CpuBackend
+from gpuzarr.codecs.configuration import codec_settings
 from gpuzarr.format.header import Header, make_header
-from gpuzarr.format.settings import check_settings
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region
 
@@ -30,7 +30,7 @@ class CodedReader:
     def header(self) -> Header:
         """A header that needs the same kernels as the chunks do."""
         dtype = self.chunked.layout.native_dtype
-        return make_header(self.chunks, dtype, check_settings(**self.settings))
+        return make_header(self.chunks, dtype, codec_settings(self.settings))
 
     @property
     def can_be_copied(self) -> bool:
