@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpuzarr.cosmology.preset import cosmology_bounds, rounding_warnings
+from gpuzarr.cosmology.halos.analysis import HaloAnalysis
+from gpuzarr.cosmology.preset import rounding_warnings
+from gpuzarr.cosmology.rules import check_preset, rules_for
 from gpuzarr.cosmology.spectrum_analysis import PowerSpectrumAnalysis
 from gpuzarr.errors import UsageError
-from gpuzarr.format.settings import BOUNDS, Keep, Limits
-from gpuzarr.messages import Message, Remedy, Setting, must_be
+from gpuzarr.format.settings import Keep, Limits
+from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.planning.plan import make_plan
-from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
+from gpuzarr.pipelines.planning.rules import folded, gather_rules
 from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.workers import Workers
@@ -32,8 +33,7 @@ from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.snapshots.rereading import old_store_warnings
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 
-_PRESETS = {"cosmology": cosmology_bounds}
-ANALYSES: tuple[type[Analysis], ...] = (PowerSpectrumAnalysis,)
+ANALYSES: tuple[type[Analysis], ...] = (PowerSpectrumAnalysis, HaloAnalysis)
 """The further checks that `verify_store` can make, in the order in which they run."""
 
 
@@ -80,7 +80,9 @@ def compress_store(
             array or group of Zarr's; or a container of xarray's.
         target: A folder or an S3 URL that all workers can reach.
         preset: "cosmology", in place of a bound, gives each field of a snapshot its own.
+            "cosmology-compact" has the loosest that keep its halos, and the dense mode.
         fields: Settings by pattern, such as `{"T*": {"abs_error": 0.01}}`. Later ones win.
+            For a snapshot, an `abs_error` may have a unit, such as "1kpc/h" or "0.1softening".
         recipe: A TOML file of settings, which those given here override.
         chunks: What a reader decodes at once, for arrays of that rank. By default, up to 4 MiB.
         shards: What is stored as one object. By default, about 64 MiB.
@@ -108,15 +110,14 @@ def compress_store(
     others = {"mode": mode, "keep": keep, "limits": limits, "chunks": chunks, "shards": shards}
     rules = gather_rules(bounds | others, recipe, fields)
     preset, device = folded(preset), folded(device)
-    _check_preset(preset, rules)
+    check_preset(preset, rules)
     folder = folder_at(target, "target", storage_options)
     if not dry_run:
         require_device(device, client)
     opened = open_source(
         source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
     )
-    if preset:
-        rules = replace(rules, preset=_PRESETS[preset](opened))
+    rules = rules_for(opened, rules, preset)
     plan = make_plan(opened, rules, zarr_format)
     if not overwrite:
         plan = resumable_plan(plan, rules, Target(folder))
@@ -140,18 +141,6 @@ def compress_store(
         return profiled(run, profiler, profile) if profiler and profile and not dry_run else run()
 
 
-def _check_preset(preset: str | None, rules: Rules) -> None:
-    if preset is None:
-        return
-    if not isinstance(preset, str) or preset not in _PRESETS:
-        raise UsageError(must_be("preset", " or ".join(map(repr, _PRESETS)), preset))
-    if bound := next((name for name in BOUNDS if name in rules.defaults), None):
-        raise UsageError(
-            Message("a preset takes the place of a general bound, so give no {}", Setting(bound)),
-            Remedy("to change a field's bound, name it with {}", Setting("fields")),
-        )
-
-
 def verify_store(
     target: Any,
     source: Any = None,
@@ -160,6 +149,10 @@ def verify_store(
     power_spectrum: bool = False,
     spectrum_tolerance: float | None = None,
     spectrum_mesh: int | None = None,
+    halos: bool = False,
+    halo_tolerance: float | None = None,
+    halo_boxes: int | None = None,
+    softening: float | str | None = None,
     shape: Sequence[int] | None = None,
     dtype: Any = None,
     blocks: Sequence[str] | str | None = None,
@@ -180,6 +173,11 @@ def verify_store(
         power_spectrum: Also compare P(k), for each type of particle and each density grid.
         spectrum_tolerance: The share by which P(k) may move. By default, 0.01.
         spectrum_mesh: Cells a side, for particles. By default, a cell or more for each particle.
+        halos: Also compare friends-of-friends halos and pair counts. `analyses` has the results.
+        halo_tolerance: The share by which the usual halo may change. By default, 0.01.
+        halo_boxes: The most sub-boxes to compare, of about a million particles. By default, 8.
+        softening: The least separation of pairs, such as 0.01 or "5kpc/h". By default, the
+            snapshot's softening length, or 1/40 of the mean spacing.
         shape: With `dtype`, describes a raw source.
         blocks: By default, those that were listed when the store was made.
             The rest are as for `compress_store`.

@@ -9,7 +9,7 @@ from typing import Any
 from gpuzarr.cli import options
 from gpuzarr.errors import UsageError
 
-_FIELD_BOUNDS = {"abs": "abs_error", "range": "range_error", "pointwise": "pointwise_error"}
+_FIELD_BOUNDS = {"range": "range_error", "pointwise": "pointwise_error"}
 _RELATIVE = (
     "'relative' has two meanings: for a share of the array's range, as in SZ, use "
     "--range-error; for a share of each value, use --pointwise-error"
@@ -21,7 +21,7 @@ def add_bounds(parser: argparse.ArgumentParser) -> None:
     errors = parser.add_argument_group("error bound")
     errors.add_argument(
         "--abs-error",
-        type=float,
+        type=_abs_error,
         metavar="E",
         help="no value changes by more than E; with --pointwise-error, by more than the larger of "
         "the two",
@@ -43,10 +43,11 @@ def add_bounds(parser: argparse.ArgumentParser) -> None:
     bound.add_argument(
         "--preset",
         type=str.lower,
-        choices=["cosmology"],
+        choices=["cosmology", "cosmology-compact"],
         help="for a snapshot: positions within 5e-7 of the box, velocities within 1e-4 of their "
         "range, known physical quantities within 1e-3 of each value, and the rest exact, such as "
-        "masses and times",
+        "masses and times; the compact one has the loosest bounds on positions and velocities "
+        "that keep halos, and the dense mode",
     )
     errors.add_argument(
         "--recipe",
@@ -60,7 +61,8 @@ def add_bounds(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="PATTERN:abs=E",
         help="a bound for the arrays that match: abs=E, range=E, pointwise=E, pointwise=E,abs=E or "
-        "lossless, then perhaps ,keep=VALUE or ,mode=dense; may be repeated, and later ones win",
+        "lossless, then perhaps ,keep=VALUE or ,mode=dense; may be repeated, and later ones win; "
+        "in a snapshot, abs may have a unit, as in 1kpc/h, 1km/s, 0.1softening or 0.01spacing",
     )
     options.add_coding(errors)
     parser.add_argument("--rel", "--rel-error", nargs="?", const="", help=argparse.SUPPRESS)
@@ -99,6 +101,20 @@ def settings_of(arguments: argparse.Namespace) -> dict[str, Any]:
     return settings | {"fields": arguments.field}
 
 
+class _NoNumberError(argparse.ArgumentTypeError):
+    """A bound is neither a number nor one with a unit."""
+
+
+def _abs_error(text: str) -> float | str:
+    """Parse a number. One with a unit stays text, which the job's rules read."""
+    from gpuzarr.pipelines.planning.quantities import has_unit
+
+    try:
+        return text if has_unit(text) else float(text)
+    except ValueError:
+        raise _NoNumberError(f"invalid float value: {text!r}") from None
+
+
 def _field(text: str) -> tuple[str, dict[str, Any]]:
     """Parse a value of --field, such as T*:abs=0.1,mode=dense, into a pattern and its settings."""
     pattern, _, items = text.rpartition(":")
@@ -109,7 +125,9 @@ def _field(text: str) -> tuple[str, dict[str, Any]]:
             key = re.sub(r"[-_]error$", "", key.lower())
             if key.startswith("rel"):
                 raise argparse.ArgumentTypeError(_RELATIVE)
-            if key in _FIELD_BOUNDS:
+            if key == "abs":
+                settings["abs_error"] = _abs_error(value)
+            elif key in _FIELD_BOUNDS:
                 settings[_FIELD_BOUNDS[key]] = float(value)
             elif key == "keep":
                 settings.setdefault("keep", []).append(float(value))
@@ -121,7 +139,7 @@ def _field(text: str) -> tuple[str, dict[str, Any]]:
                 raise ValueError(item)
         if not pattern:
             raise ValueError(text)
-    except ValueError:
+    except (ValueError, _NoNumberError):
         raise argparse.ArgumentTypeError(
             f"expected PATTERN:abs=E, or range=E, pointwise=E or lossless, not {text!r}"
         ) from None

@@ -37,6 +37,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="cells a side, for particles (default: a cell or more for each particle)",
     )
+    halos = parser.add_argument_group("halos")
+    halos.add_argument(
+        "--halos",
+        action="store_true",
+        help="compare friends-of-friends halos, and pair counts down to the softening length",
+    )
+    halos.add_argument(
+        "--halo-tolerance",
+        type=float,
+        metavar="SHARE",
+        help="fail if the usual halo changes by more than this, or pair counts by twice that "
+        "(default: 0.01)",
+    )
+    halos.add_argument(
+        "--halo-boxes",
+        type=int,
+        metavar="N",
+        help="compare up to N sub-boxes, of about a million particles each (default: 8)",
+    )
+    halos.add_argument(
+        "--softening",
+        metavar="LENGTH",
+        help="such as 0.01 or 5kpc/h (default: the snapshot's, or 1/40 of the mean spacing)",
+    )
     options.add_raw(parser)
     options.add_blocks(parser)
     running = parser.add_argument_group("running")
@@ -57,6 +81,10 @@ def run(arguments: argparse.Namespace) -> int:
             power_spectrum=arguments.power_spectrum,
             spectrum_tolerance=arguments.spectrum_tolerance,
             spectrum_mesh=arguments.spectrum_mesh,
+            halos=arguments.halos,
+            halo_tolerance=arguments.halo_tolerance,
+            halo_boxes=arguments.halo_boxes,
+            softening=arguments.softening,
             shape=arguments.shape,
             dtype=arguments.dtype,
             blocks=arguments.blocks,

@@ -1,7 +1,8 @@
-"""Cosmological data: the preset, power spectra, and synthetic snapshots.
+"""Cosmological data: the presets, units, power spectra, halos, and synthetic snapshots.
 
-`preset` gives each field its bound. `spectrum_analysis` is the power spectrum as a check for
-`verify`, and is the place to start for that. It may import `pipelines` and all below it.
+`rules` gives each field its bound, from a preset or from the units that `scales` finds.
+`spectrum_analysis` and `halos.analysis` are the checks for `verify`, and are the places to start
+for those. It may import `pipelines` and all below it.
 """
 
 from gpuzarr.cosmology.zeldovich import write_zeldovich_snapshot

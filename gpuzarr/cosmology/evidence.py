@@ -17,6 +17,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.cosmology.measuring import Measurement, Measurer
 from gpuzarr.cosmology.meshes import GridMeshes, ParticleMeshes
+from gpuzarr.cosmology.scales.lengths import MASS_NAMES
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import is_element, is_float
 from gpuzarr.messages import Message, Setting
@@ -30,14 +31,13 @@ from gpuzarr.sources.snapshots import layout
 
 TOLERANCE = 0.01
 CELLS = range(4, 16385)
+VELOCITY_NAMES = (layout.VELOCITIES, "Velocity")
 
 _FEWEST_CELLS = 32
 # A lattice has no power at all, so no ratio. Below this share of the shot noise, a change in
 # power is measured against that share.
 _FLOOR = 1e-4
 _DENSITY_WORDS = {"density", "densities", "dens", "rho", "delta", "overdensity"}
-# As Gadget, EAGLE and SWIFT's black holes name them.
-_MASSES = (layout.MASSES, "Mass", "DynamicalMasses")
 # A mesh does not resolve a cut-out or a zoom with this many particles, and this many empty cells,
 # to each cell that they fill.
 _CROWD = 100
@@ -76,6 +76,11 @@ def subjects_of(source: Source) -> list[SourceArray]:
     return subjects
 
 
+def particle_positions(source: Source) -> list[SourceArray]:
+    """Return the positions of each type of particle."""
+    return [a for a in source.arrays if len(a.shape) == 2 and _is_subject(field_name(source, a), a)]
+
+
 def _is_subject(name: str, array: SourceArray) -> bool:
     if not is_element(array.dtype) or array.dtype.kind in "bc" or 0 in array.shape:
         return False
@@ -93,20 +98,25 @@ def compare_spectra(
 
     The pair has been verified, so its extremes are known. `sound` may hold its particles' masses.
     """
-    box, stats, shape = layout.box_of(source), pair.findings.stats, pair.stored.shape
+    box, shape = layout.box_of(source), pair.stored.shape
     if len(shape) == 3:
         grid = GridMeshes(box or layout.Box((0.0,) * 3, shape), shape)
         return _compare(runner, pair, None, grid, request)
+    meshes = ParticleMeshes(box or box_around(pair), request.cells or _cells_for(shape[0]))
+    return _compare(runner, pair, masses_of(pair.stored, sound), meshes, request)
+
+
+def box_around(positions: Pair) -> layout.Box:
+    """Return the cube that spans some verified positions."""
+    stats = positions.findings.stats
     side = stats.most - stats.least
     around = ((stats.least,) * 3, (side,) * 3) if 0 < side < math.inf else None
-    box = box or layout.Box(*(around or ((0.0,) * 3, (1.0,) * 3)))
-    meshes = ParticleMeshes(box, request.cells or _cells_for(shape[0]))
-    return _compare(runner, pair, _masses_of(pair.stored, sound), meshes, request)
+    return layout.Box(*(around or ((0.0,) * 3, (1.0,) * 3)))
 
 
-def _masses_of(positions: SourceArray, sound: Mapping[str, Pair]) -> Pair | None:
+def masses_of(positions: SourceArray, sound: Mapping[str, Pair]) -> Pair | None:
     """Return the masses that go with these positions, or None for tracers, which are counted."""
-    for name in _MASSES:
+    for name in MASS_NAMES:
         pair = sound.get(posixpath.join(posixpath.dirname(positions.path), name))
         if pair and pair.stored.shape == positions.shape[:1] and pair.findings.stats.most > 0:
             return pair

@@ -8,16 +8,19 @@ import numpy as np
 
 from gpuzarr.cosmology.evidence import Evidence
 from gpuzarr.pipelines.verification.plot import LIMIT_LINE
+from gpuzarr.pipelines.verification.verdict import SpectrumVerdict
 from gpuzarr.text import percent_text, printable
 
-_WAVENUMBER = "k (radians per unit of length)"
+ORIGINAL = {"color": "0.6", "linewidth": 4, "label": "original"}
+DECODED = {"color": "k", "linestyle": "--", "linewidth": 1, "label": "decoded"}
 
 
-def draw_evidence(evidence: Evidence, row: Any) -> None:
+def draw_evidence(evidence: Evidence, length_unit: str | None, row: Any) -> None:
     """Fill a row of four axes: both projected densities, both spectra, and their ratio."""
     from matplotlib.colors import LogNorm, Normalize
 
     verdict, box, projections, _ = evidence
+    wavenumber, power, length = _unit_labels(length_unit)
     least, most = np.percentile(projections[0], [0, 100])
     scale = Normalize(least, most)
     if least >= 0 and most > 10:
@@ -28,28 +31,47 @@ def draw_evidence(evidence: Evidence, row: Any) -> None:
         shown = np.maximum(density.T, scale.vmin or 0)
         image = axes.imshow(shown, "magma", scale, aspect="auto", origin="lower", extent=extent)
         bar = axes.figure.colorbar(image, ax=axes, label="projected density / mean")
-        _label_plainly(bar.ax)
-        axes.set(title=title, xlabel="x", ylabel="y")
+        label_plainly(bar.ax)
+        axes.set(title=title, xlabel=f"x{length}", ylabel=f"y{length}")
         axes.locator_params(nbins=5)
 
-    row[2].plot(verdict.k, verdict.source_power, color="0.6", linewidth=4, label="original")
-    row[2].plot(verdict.k, verdict.store_power, "k--", linewidth=1, label="decoded")
-    row[2].set(title="power spectrum", xlabel=_WAVENUMBER, ylabel="P(k)", xscale="log")
+    row[2].plot(verdict.k, verdict.source_power, **ORIGINAL)
+    row[2].plot(verdict.k, verdict.store_power, **DECODED)
+    row[2].set(title="power spectrum", xlabel=wavenumber, ylabel=power, xscale="log")
     row[2].set_yscale("log" if max(verdict.source_power, default=0) > 0 else "linear")
     row[2].legend()
 
-    row[3].axhspan(1 - verdict.tolerance, 1 + verdict.tolerance, color="0.92")
-    for sign in (-1, 1):
-        row[3].axhline(1 + sign * verdict.tolerance, **LIMIT_LINE)
-    row[3].plot(verdict.k, 1 + np.array(verdict.deviation), ".-")
-    title = f"decoded / original\nlargest deviation {percent_text(verdict.max_deviation)}"
-    row[3].set(title=title, xlabel=_WAVENUMBER, ylabel="ratio of P(k)", xscale="log")
-    row[3].ticklabel_format(axis="y", useOffset=False)
+    _draw_deviation(verdict, row[3])
+    row[3].set(xlabel=wavenumber, xscale="log")
     for axes in row[2:]:
-        _label_plainly(axes)
+        label_plainly(axes)
 
 
-def _label_plainly(axes: Any) -> None:
+def _unit_labels(length: str | None) -> tuple[str, str, str]:
+    """The labels of k and P(k), and what follows that of a length."""
+    if length is None:
+        return "k (1 / the file's unit of length)", "P(k)", ""
+    name, over_h, _ = length.partition("/h")
+    inverse = f"{'h' if over_h else 1}/{name if name.isalpha() else f'({name})'}"
+    return f"k ({inverse})", f"P(k), in ({length})³", f" ({length})"
+
+
+def _draw_deviation(verdict: SpectrumVerdict, axes: Any) -> None:
+    """Scale the axis to the deviation. The tolerance shows only if the deviation comes near it."""
+    deviation, allowed = 100 * np.array(verdict.deviation), 100 * verdict.tolerance
+    axes.axhspan(-allowed, allowed, color="0.92")
+    for edge in (-allowed, allowed):
+        axes.axhline(edge, **LIMIT_LINE)
+    axes.axhline(0, color="0.6", linewidth=1)
+    axes.plot(verdict.k, deviation, ".-")
+    reach = 1.3 * (np.abs(deviation[np.isfinite(deviation)]).max(initial=0) or allowed)
+    largest, tolerance = map(percent_text, (verdict.max_deviation, verdict.tolerance))
+    title = f"decoded / original - 1\nlargest {largest}, allowed {tolerance}"
+    axes.set(title=title, ylabel="change of P(k) (%)", ylim=(-reach, reach))
+    axes.yaxis.set_major_formatter("{x:.3g}")
+
+
+def label_plainly(axes: Any) -> None:
     """Label logarithmic axes with plain numbers.
 
     Logarithmic ticks are typeset as mathematics, which is off, as names may look like it.

@@ -56,7 +56,9 @@ def rounding_warnings(store: Source) -> list[str]:
 
 def _bound(kind: Kind, array: SourceArray, box: layout.Box | None) -> dict[str, Any]:
     if kind is Kind.POSITION:
-        return _position_bound(array.dtype, box) if box else {"range_error": POSITION_ERROR}
+        if box is None:
+            return {"range_error": POSITION_ERROR}
+        return position_bound(array.dtype, box, POSITION_ERROR * min(box.sides))
     if kind is Kind.VELOCITY:
         # A grid of velocities gets both promises, given values of either sign.
         return {"pointwise_error" if len(array.shape) == 3 else "range_error": VELOCITY_ERROR}
@@ -65,14 +67,13 @@ def _bound(kind: Kind, array: SourceArray, box: layout.Box | None) -> dict[str, 
     return {"lossless": True}
 
 
-def _position_bound(dtype: DType, box: layout.Box) -> dict[str, Any]:
-    """Return a bound for positions under which no particle leaves the box.
+def position_bound(dtype: DType, box: layout.Box, loosest: float) -> dict[str, Any]:
+    """Return a bound of `loosest`, or just less, under which no particle leaves the box.
 
     Limits guard only the longest side. For the others, a grid is found that rounds inwards.
 
     Rounding keeps the order of values, so it is enough to try the outermost along each axis.
     """
-    loosest = POSITION_ERROR * min(box.sides)
     if len(set(box.origin)) == len(set(box.ends)) == 1:
         return {"abs_error": loosest}
     origin, ends = np.array(box.origin), np.array(box.ends)

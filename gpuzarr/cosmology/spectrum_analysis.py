@@ -11,12 +11,15 @@ from typing import Any, Self
 
 from gpuzarr.cosmology.evidence import CELLS, TOLERANCE, Request, compare_spectra, subjects_of
 from gpuzarr.cosmology.plot import draw_evidence
+from gpuzarr.cosmology.scales.units import unit_name
 from gpuzarr.errors import UsageError
 from gpuzarr.messages import Remedy, Setting, must_be
+from gpuzarr.pipelines.planning.quantities import Dimension
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.verification.analysis import AnalysisResult
 from gpuzarr.pipelines.verification.pair import Pair
 from gpuzarr.sources.core.protocol import Source, SourceArray
+from gpuzarr.sources.snapshots import layout
 
 
 @dataclass
@@ -60,8 +63,15 @@ class PowerSpectrumAnalysis:
             AnalysisResult(
                 evidence.verdict,
                 evidence.warnings,
-                partial(draw_evidence, evidence),
+                partial(draw_evidence, evidence, _length_unit(source, pair)),
                 evidence.verdict.max_deviation / evidence.verdict.tolerance,
             )
-            for evidence in compared
+            for pair, evidence in zip(subjects, compared, strict=True)
         ]
+
+
+def _length_unit(source: Source, pair: Pair) -> str | None:
+    """The name of the unit that the spectrum's box is measured in, if that is known."""
+    if len(pair.stored.shape) == 2:
+        return unit_name(source, Dimension.LENGTH, pair.original)
+    return unit_name(source, Dimension.LENGTH) if layout.box_of(source) else "cell"

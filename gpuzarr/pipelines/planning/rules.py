@@ -13,8 +13,9 @@ from typing import Any
 
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Settings, check_settings
-from gpuzarr.messages import reworded
+from gpuzarr.messages import Remedy, Setting, reworded
 from gpuzarr.pipelines.planning.layout import check_lengths
+from gpuzarr.pipelines.planning.quantities import Quantity, has_unit, parse_quantity
 from gpuzarr.pipelines.planning.ready_recipes import find_recipe
 from gpuzarr.sources.core.attributes import as_text
 from gpuzarr.storage.locations import Location
@@ -39,6 +40,8 @@ class Rule:
     """What a plan calls it."""
     earlier: Mapping[str, Any] | None = None
     """The preset's looser bound in version 0.1.0, if a job begun under that may be finished."""
+    quantity: Quantity | None = None
+    """Its `abs_error`, if that has a unit. `Rules.converted` then has each field's own number."""
 
     @property
     def has_bound(self) -> bool:
@@ -67,6 +70,8 @@ class Rules:
     preset: Mapping[str, Rule] = field(default_factory=dict)
     """A bound for each field, by its name, which all the rest overrides."""
     defaults_label: str = _GENERAL
+    converted: Mapping[str, float] | None = None
+    """The `abs_error` of each field whose bound has a unit, once the source is known."""
 
     def check_matches(self, paths: Sequence[str]) -> None:
         """Raise UsageError if a rule that is not optional matches none of these fields."""
@@ -84,8 +89,11 @@ class Rules:
         given = _overridden(self.preset[path].given if path in self.preset else {}, self.defaults)
         for rule in self.rules:
             if rule.matches(path):
+                if rule.quantity and self.converted is None:
+                    raise UsageError(f"the bound {rule.quantity.text} cannot have a unit here")
                 given = _overridden(given, rule.given)
-        return given
+        converted = self.converted or {}
+        return given | {"abs_error": converted[path]} if path in converted else given
 
     def label_for(self, path: str) -> str | None:
         """Return the name of the rule that gives the field its bound, if any does."""
@@ -119,9 +127,13 @@ def settings_of(given: Mapping[str, Any]) -> Settings:
     return check_settings(**{key: value for key, value in given.items() if key not in _LAYOUT})
 
 
-def gather_rules(defaults: Mapping[str, Any], recipe: Location | None, fields: Any) -> Rules:
+def gather_rules(
+    defaults: Mapping[str, Any], recipe: Location | Rules | None, fields: Any
+) -> Rules:
     """Merge a recipe with the caller's settings, which override it. The `fields` come last."""
-    rules = Rules() if recipe is None else read_recipe(find_recipe(recipe))
+    rules = Rules() if recipe is None else recipe
+    if not isinstance(rules, Rules):
+        rules = read_recipe(find_recipe(rules))
     own = _checked(defaults)
     return Rules(
         _overridden(rules.defaults, own),
@@ -172,7 +184,12 @@ def _rules(fields: Any, origin: str) -> Iterable[Rule]:
             if not isinstance(optional, bool):
                 raise UsageError(f"optional must be true or false, not {optional!r}")
             rest = {key: value for key, value in given.items() if key != "optional"}
-            yield Rule(pattern, _checked(rest, also=["optional"]), optional, f"{origin}: {pattern}")
+            label, quantity = f"{origin}: {pattern}", None
+            if has_unit(rest.get("abs_error")):
+                quantity = parse_quantity(rest["abs_error"])
+                rest["abs_error"], label = quantity.number, f"{label}, {quantity.text}"
+            checked = _checked(rest, also=["optional"])
+            yield Rule(pattern, checked, optional, label, quantity=quantity)
         except UsageError as error:
             raise UsageError(f"for the field {pattern!r}, {_with_keys(error)}") from error
 
@@ -201,6 +218,11 @@ def _checked(given: Mapping[str, Any], also: Sequence[str] = ()) -> dict[str, An
     """Check settings, and return them without those that are unset."""
     if unknown := [key for key in given if key not in _KEYS]:
         raise UsageError(f"there is no setting {unknown[0]!r}, only {', '.join([*_KEYS, *also])}")
+    if has_unit(bound := given.get("abs_error")):
+        raise UsageError(
+            f"a bound with a unit, such as {bound}, cannot suit all fields",
+            Remedy("name those that it is for with {}", Setting("fields")),
+        )
     kept = {k: folded(v) if k == "mode" else v for k, v in given.items() if v is not None}
     settings = settings_of(kept)
     checked = {

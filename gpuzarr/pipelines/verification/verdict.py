@@ -53,8 +53,11 @@ class AnalysisVerdict(Protocol):
     def problem(self) -> str | None:
         """Return the words that say why the array fails, or None if it passes."""
 
-    def table_row(self) -> dict[str, str]:
-        """Return the cells of the array's row in the analysis's table, by their columns' heads."""
+    def table_row(self) -> dict[str, str] | list[dict[str, str]]:
+        """Return the cells of the array's row in the analysis's table, by their columns' heads.
+
+        If it has a list of rows, each has its own "result".
+        """
 
 
 @dataclass(frozen=True)
@@ -157,7 +160,10 @@ class Verdict(text.Tabular):
 
     def _analysis_tables(self) -> Iterator[str]:
         verdicts: list[AnalysisVerdict] = [*self.spectra, *self.analyses]
-        rows = [v.table_row() | {"result": "FAILED" if v.problem() else "ok"} for v in verdicts]
+        rows = []
+        for verdict in verdicts:
+            cells, result = verdict.table_row(), "FAILED" if verdict.problem() else "ok"
+            rows += cells if isinstance(cells, list) else [cells | {"result": result}]
         for heads, alike in groupby(rows, list):
             yield text.table(heads, (list(row.values()) for row in alike))
 
