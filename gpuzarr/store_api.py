@@ -14,6 +14,7 @@ from gpuzarr.cosmology.spectrum_analysis import PowerSpectrumAnalysis
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import Keep, Limits
 from gpuzarr.messages import Remedy, Setting
+from gpuzarr.pipelines.planning.named_lengths import Lengths
 from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.planning.rules import folded, gather_rules
 from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
@@ -31,6 +32,8 @@ from gpuzarr.pipelines.writing.target import Target
 from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_file
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.snapshots.rereading import old_store_warnings
+from gpuzarr.sources.views.request import Patterns, Slices, check_selection
+from gpuzarr.sources.views.selection import select, select_as_for
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 
 ANALYSES: tuple[type[Analysis], ...] = (PowerSpectrumAnalysis, HaloAnalysis)
@@ -51,8 +54,11 @@ def compress_store(
     limits: Limits = None,
     fields: Mapping[str, Mapping[str, Any]] | None = None,
     recipe: Location | None = None,
-    chunks: Sequence[int] | None = None,
-    shards: Sequence[int] | None = None,
+    only: Patterns = None,
+    drop: Patterns = None,
+    slices: Slices = None,
+    chunks: Lengths = None,
+    shards: Lengths = None,
     zarr_format: int = 3,
     shape: Sequence[int] | None = None,
     dtype: Any = None,
@@ -84,7 +90,11 @@ def compress_store(
         fields: Settings by pattern, such as `{"T*": {"abs_error": 0.01}}`. Later ones win.
             For a snapshot, an `abs_error` may have a unit, such as "1kpc/h" or "0.1softening".
         recipe: A TOML file of settings, which those given here override.
-        chunks: What a reader decodes at once, for arrays of that rank. By default, up to 4 MiB.
+        only: Patterns for the arrays or groups to take. Each brings its coordinates.
+        drop: Patterns for those to leave out.
+        slices: The indices to take of some dimensions, such as `{"time": slice(0, 120)}`.
+        chunks: What a reader decodes at once: a shape, for arrays of that rank, or lengths by
+            name, such as `{"time": 1, "lat": 96}`. By default, up to 4 MiB.
         shards: What is stored as one object. By default, about 64 MiB.
         zarr_format: 3, or 2, which has no shards.
         shape: With `dtype`, describes a raw file, in C order.
@@ -111,12 +121,14 @@ def compress_store(
     rules = gather_rules(bounds | others, recipe, fields)
     preset, device = folded(preset), folded(device)
     check_preset(preset, rules)
+    selection = check_selection(only, drop, slices)
     folder = folder_at(target, "target", storage_options)
     if not dry_run:
         require_device(device, client)
     opened = open_source(
         source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
     )
+    opened = select(opened, selection)
     rules = rules_for(opened, rules, preset)
     plan = make_plan(opened, rules, zarr_format)
     if not overwrite:
@@ -202,6 +214,7 @@ def verify_store(
             for_store=check.store,
             storage_options=storage_options,
         )
+        origin = select_as_for(origin, check.store)
         check.compare_with(origin, analyses)
         check.warnings += old_store_warnings(origin)
         check.warnings += rounding_warnings(check.store) if origin.is_for_old_store else []

@@ -72,15 +72,15 @@ def add_layout(store: Any) -> None:
     """Add the flags for the chunks, the shards and the format of Zarr."""
     store.add_argument(
         "--chunks",
-        type=options.lengths,
+        type=options.named_lengths,
         metavar="A,B,C",
-        help="what a reader decodes at once (default: up to 4 MiB)",
+        help="what a reader decodes at once, by axis or as in time=1,lat=96 (default: up to 4 MiB)",
     )
     store.add_argument(
         "--shards",
-        type=options.lengths,
+        type=options.named_lengths,
         metavar="A,B,C",
-        help="what one object holds (default: about 64 MiB)",
+        help="what one object holds, in the same way (default: about 64 MiB)",
     )
     options.add_zarr_format(store)
 

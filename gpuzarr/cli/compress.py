@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("target", metavar="TARGET", help="the new store: a folder or an s3:// URL")
 
     bounds.add_bounds(parser)
+    options.add_selection(parser)
 
     store = parser.add_argument_group("store")
     bounds.add_layout(store)
@@ -49,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Compress the source, print the report, and return the exit status."""
-    settings = bounds.settings_of(arguments)
+    settings = bounds.settings_of(arguments) | options.selection_of(arguments)
     if arguments.target.lower().endswith(_FILE_SUFFIXES) and not Path(arguments.target).is_dir():
         raise UsageError(
             f"the target {arguments.target} is named like a file, but compress writes a Zarr "

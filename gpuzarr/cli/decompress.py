@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--overwrite", action="store_true", help="replace a store or a file of the same format"
     )
+    options.add_selection(parser)
     running = parser.add_argument_group("running")
     options.add_device(running)
     options.add_cluster(running)
@@ -51,6 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
             workers=arguments.workers,
             overwrite=arguments.overwrite,
             progress=True,
+            **options.selection_of(arguments),
         )
     options.show(report, arguments)
     return 0

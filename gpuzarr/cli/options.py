@@ -29,6 +29,47 @@ def lengths(text: str) -> tuple[int, ...]:
         ) from None
 
 
+def named_lengths(text: str) -> tuple[int, ...] | dict[str, int]:
+    """Parse a flag's value such as 64,64,64 or time=1,lat=96."""
+    if "=" not in text:
+        return lengths(text)
+    items = [item.rpartition("=") for item in text.rstrip(", ").split(",")]
+    with contextlib.suppress(ValueError):
+        named = {name.strip(): int(length) for name, _, length in items}
+        if all(named) and len(named) == len(items):
+            return named
+    raise argparse.ArgumentTypeError(
+        f"expected each dimension once with a whole number, such as time=1,lat=96, not {text!r}"
+    )
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that select some arrays, and slices of them."""
+    group = parser.add_argument_group("selection (each flag may be repeated)")
+    group.add_argument(
+        "--only",
+        action="append",
+        metavar="PATTERN",
+        help="take only the arrays or groups that match, with their coordinates",
+    )
+    group.add_argument(
+        "--drop", action="append", metavar="PATTERN", help="leave out those that match"
+    )
+    group.add_argument(
+        "--slice",
+        action="append",
+        dest="slices",
+        metavar="DIM=START:STOP",
+        help="take these indices of a dimension, as in Python: time=0:120, time=-12: or lat=::2; "
+        "an axis without a name goes by its number",
+    )
+
+
+def selection_of(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the flags of `add_selection` as Python's arguments."""
+    return {name: getattr(arguments, name) for name in ("only", "drop", "slices")}
+
+
 def add_raw(parser: argparse.ArgumentParser) -> None:
     """Add the flags that describe a raw source."""
     group = parser.add_argument_group("a raw source")

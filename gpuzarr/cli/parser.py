@@ -19,6 +19,7 @@ _RENAMED = {
     "client": "--scheduler",
     "fields": "--field",
     "file_format": "--format",
+    "slices": "--slice",
     "source": "--against",
 }
 

@@ -23,6 +23,13 @@ Details = dict[str, dict[str, Any]]
 """JSON for each node by its path, under the name of the format that it is for, or under `DATA`."""
 DATA = "data"
 """The key of those details that are no mere form: without them, the source is not fully held."""
+SELECTIONS = "selections"
+"""The key, at the root, of the record of which part of its source a store holds."""
+
+
+def selections_in(details: Details) -> list[Any]:
+    """Return each selection that the arrays have been through, in turn."""
+    return list(details.get("", {}).get(SELECTIONS, ()))
 
 
 def details_objects(details: Details, arrays: Iterable[str]) -> dict[str, bytes]:

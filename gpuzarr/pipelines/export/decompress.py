@@ -24,6 +24,8 @@ from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report
 from gpuzarr.pipelines.writing.target import Target
 from gpuzarr.sources.opening import open_source
+from gpuzarr.sources.views.request import Patterns, Slices, check_selection
+from gpuzarr.sources.views.selection import select
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 
 _FORMATS_BY_SUFFIX = {
@@ -39,6 +41,9 @@ def decompress_store(
     target: Location,
     *,
     file_format: str | None = None,
+    only: Patterns = None,
+    drop: Patterns = None,
+    slices: Slices = None,
     zarr_format: int = 3,
     deflate: int | None = None,
     storage_options: StorageOptions = None,
@@ -57,6 +62,8 @@ def decompress_store(
         target: The path or S3 URL of the result.
         file_format: "zarr", "hdf5", "netcdf", "npy" or "raw". By default the target's suffix
             decides, and one that is not known means Zarr.
+        only: With `drop` and `slices`, selects a part, as for `compress_store`. A .npy or raw file
+            takes no coordinates.
         deflate: For HDF5 and NetCDF, a level of compression from 1 to 9, with shuffle.
         overwrite: Replace a store, or a file of the same format.
         client: For a Zarr target alone. This and the rest are as for `compress_store`.
@@ -72,9 +79,11 @@ def decompress_store(
             "one file cannot safely be written from several machines",
             Remedy("give no {}", Setting("client")),
         )
+    selection = check_selection(only, drop, slices)
     require_device(device, client)
     folder = folder_at(target, "target", storage_options)
     opened = open_source(source, storage_options=storage_options)
+    opened = select(opened, selection, with_coordinates=file_format not in ("npy", "raw"))
     plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
     plan = with_bounds_recorded(plan, file_format)
     team = Workers(

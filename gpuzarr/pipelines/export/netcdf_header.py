@@ -113,6 +113,10 @@ def typed_attributes(
     is_text = dtype is not None and dtype.kind in "SUTO"
     if is_text and FILL in recorded and "missing_value" not in recorded:
         values.pop("missing_value", None)  # the store's form of that `_FillValue`
+    own = details_of(plan.source, path).get("type")
+    if dtype is not None and dtype.kind == "f" and own and own[0] in "iu":  # it was unpacked
+        recorded |= {name: {} for name in IN_VARIABLES_TYPE if name in recorded}
+        own = None
     if dtype is not None and dtype.kind in "iuf":
         values = with_usable_fill(values, dtype)
         values |= {FILL: mask_value(values)} if FILL in values else {}
@@ -126,7 +130,6 @@ def typed_attributes(
         if name in values:
             kind = entry.get("type")
             if dtype is not None and name in IN_VARIABLES_TYPE and (name == FILL or not kind):
-                own = details_of(plan.source, path).get("type")
                 kind = own or (dtype.str[1:] if dtype.kind in "iuf" else None)
             rounds = not entry.get("type") or name == FILL
             found = _in_type(values[name], kind, rounds=rounds) if kind else None

@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
-from gpuzarr.sources.core.attributes import MASKS, numbers_in
+from gpuzarr.sources.core.attributes import MASKS, named_paths, numbers_in
 from gpuzarr.sources.core.columns import column_paths
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
@@ -39,7 +37,7 @@ def exact_fields(source: Source) -> dict[str, str]:
             ("climatology", "bounds"),
             ("formula_terms", "coordinate"),
         ):
-            for path in _named(attributes.get(key), group, arrays):
+            for path in named_paths(attributes.get(key), group, arrays):
                 # A formula's terms include whole fields, such as the surface pressure.
                 if key != "formula_terms" or len(arrays[path].shape) < 2:
                     reasons.setdefault(path, reason)
@@ -66,17 +64,6 @@ def _own_reason(array: SourceArray) -> str | None:
     if "flag_values" in attributes or "flag_masks" in attributes:
         return "flags"
     return None if array.shape else "scalar"
-
-
-def _named(names: Any, group: str, arrays: Mapping[str, SourceArray]) -> Iterator[str]:
-    """Yield the paths of the arrays that an attribute names, in its group or else one above it."""
-    words = names if isinstance(names, list) else str(names or "").replace(",", " ").split()
-    parts = group.split("/")
-    for word in map(str, words):
-        places = (posixpath.join("/", *parts[:n], word) for n in range(len(parts), -1, -1))
-        paths = (posixpath.normpath(place).lstrip("/") for place in places)
-        if found := next((path for path in paths if path in arrays), None):
-            yield found
 
 
 def missing_values(array: SourceArray) -> tuple[float, ...]:

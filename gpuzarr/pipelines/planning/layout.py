@@ -10,6 +10,7 @@ import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from gpuzarr.errors import UsageError
 from gpuzarr.format.capacity import MAX_PIECE_BYTES, over_limit
@@ -34,6 +35,9 @@ _WHOLE_ROW = 2048
 _THINNEST_SLAB = 16
 # An axis that can only be cut into more parts than this is the last to be cut.
 _GENTLE_CUT = 7
+
+OpenShape = tuple[int | None, ...]
+"""A shape with None for each length that the user has left open."""
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,27 @@ def plan_layout(
     most = max(_values(array, _ALIGNED_BYTES), math.prod(native) * 9 // 8)
     block = _aligned(batch, native, shape, most)
     return Layout(array.shape, chunks, batch if sharded else None, block)
+
+
+def completed(
+    array: SourceArray, chunks: OpenShape | None, shards: OpenShape | None
+) -> tuple[Shape | None, Shape | None]:
+    """Choose the lengths that are left open: each axis whole, as far as the default sizes allow."""
+    if None not in (*(chunks or ()), *(shards or ())):
+        return cast(tuple[Shape | None, Shape | None], (chunks, shards))
+    shape, blank = tuple(max(n, 1) for n in array.shape), (None,) * len(array.shape)
+    given, outer = chunks or blank, shards or blank
+    room = _values(array, _CHUNK_BYTES) // math.prod(filter(None, given))
+    spans = tuple(1 if c else s or n for c, s, n in zip(given, outer, shape, strict=True))
+    chosen = _split(spans, max(room, 1), [shard is not None for shard in outer])
+    unit = tuple(length or own for length, own in zip(given, chosen, strict=True))
+    if shards is None:
+        return unit, None
+    block = [length or step for length, step in zip(shards, unit, strict=True)]
+    most = min(_values(array, _SHARD_BYTES), _MAX_SHARD_CHUNKS * math.prod(unit))
+    for axis in (axis for axis in reversed(range(len(shape))) if shards[axis] is None):
+        block[axis] *= _even_share(-(-shape[axis] // block[axis]), max(most // math.prod(block), 1))
+    return unit, tuple(block)
 
 
 def default_block(array: SourceArray, unit: Shape) -> Shape:

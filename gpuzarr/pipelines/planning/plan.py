@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -19,7 +21,8 @@ from gpuzarr.format.settings import Settings, check_settings
 from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.measures.masks import Mask, mask_for_array, with_mask_kept
 from gpuzarr.pipelines.planning import conventions
-from gpuzarr.pipelines.planning.layout import Layout, plan_layout, rereads
+from gpuzarr.pipelines.planning.layout import Layout, completed, plan_layout, rereads
+from gpuzarr.pipelines.planning.named_lengths import check_names, lengths_for
 from gpuzarr.pipelines.planning.rules import Rules, settings_of
 from gpuzarr.pipelines.planning.summed_bounds import summed_bound_warning
 from gpuzarr.sources.core.attributes import DIMENSIONS, FILL, mask_for
@@ -28,6 +31,8 @@ from gpuzarr.sources.core.columns import stored_dtype
 from gpuzarr.sources.core.fills import unusable_fill_warning, with_usable_fill
 from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
 from gpuzarr.sources.snapshots.dimensions import with_named_axes
+from gpuzarr.sources.views.unpacking import is_packed, packing_of, unpacked
+from gpuzarr.storage.details import selections_in
 
 _MANY_REREADS = 3
 
@@ -94,7 +99,7 @@ class Plan:
             )
             for array in self.arrays
         }
-        return digest(self.zarr_format, arrays)
+        return digest(self.zarr_format, arrays, *selections_in(self.source.details))
 
 
 def digest(*facts: Any) -> str:
@@ -122,11 +127,13 @@ def make_plan(
     strings = {} if plain or as_first_release else joined_strings(source)  # which may warn
     plan = Plan(source, [], zarr_format, list(source.warnings), list(source.not_carried))
     plan = replace(plan, as_first_release=as_first_release)
-    rules.check_matches([field_name(source, array) for array in source.arrays])
+    rules.check_matches([field_name(source, array) for array in source.arrays], source.unselected)
     _check_layout_rank(source, rules)
     exact = conventions.exact_fields(source)
     for array in with_named_axes(source):
         array = strings.get(array.path, array)
+        if is_packed(array) and not (plain or as_first_release):
+            array = _unpacked_if_named(plan, array, rules)
         if (dtype := stored_dtype(array.dtype)) is not None:
             plan.arrays.append(_plan_array(plan, array, dtype, rules, exact.get(array.path), plain))
         elif array.path:
@@ -144,14 +151,40 @@ def field_name(source: Source, array: SourceArray) -> str:
 
 
 def _check_layout_rank(source: Source, rules: Rules) -> None:
-    """Refuse general chunks or shards if no array has that many axes. They apply to no others."""
+    """Refuse general chunks or shards that suit no array, by their rank or by their names."""
     ranks = {len(array.shape) for array in source.arrays}
     for key in ("chunks", "shards"):
-        if ranks and (lengths := rules.defaults.get(key)) and len(lengths) not in ranks:
+        for rule in rules.rules:
+            if isinstance(rule.given.get(key), Mapping) and not rule.optional:
+                own = [a for a in with_named_axes(source) if rule.matches(field_name(source, a))]
+                check_names(key, rule.given[key] if own else {}, own)
+        if isinstance(lengths := rules.defaults.get(key), Mapping):
+            check_names(key, lengths, with_named_axes(source))
+        elif ranks and lengths and len(lengths) not in ranks:
             largest = max(source.arrays, key=lambda array: array.nbytes)
             raise UsageError(
                 must_be(key, f"one positive whole number for each axis of {largest.shape}", lengths)
             )
+
+
+def _unpacked_if_named(plan: Plan, array: SourceArray, rules: Rules) -> SourceArray:
+    """Return packed integers as floats, if a rule gives them a bound by name and that can gain."""
+    name = field_name(plan.source, array)
+    settings = settings_of(rules.for_field(name))
+    if not (rules.bounds_by_name(name) and settings.is_lossy):
+        return array
+    packing = packing_of(plan.source, array)
+    if not settings.pointwise_error and (settings.abs_error or math.inf) <= abs(packing.scale) / 2:
+        plan.warnings.append(
+            f"{name} stays packed and exact, which is smaller: its bound is at most half of its "
+            f"step of {abs(packing.scale):.6g}"
+        )
+        return array
+    plan.warnings.append(
+        f"{name} is unpacked from {array.dtype.name} to {packing.floats.name}, so its bound is in "
+        "physical units, and its size and ratio count those floats"
+    )
+    return unpacked(array, packing)
 
 
 def _plan_array(
@@ -167,8 +200,7 @@ def _plan_array(
         settings, exact = None, None if plain else "text" if dtype.kind in "SUTO" else dtype.name
     elif not is_float(dtype):
         settings = Settings(mode=settings_of(given).mode)
-        is_packed = "scale_factor" in attributes or "add_offset" in attributes
-        exact = "packed integers" if is_packed else "integers"
+        exact = "packed integers" if is_packed(array) else "integers"
     elif exact and not rules.bounds_by_name(name):
         settings = Settings(lossless=True, mode=settings_of(given).mode)
     else:
@@ -177,7 +209,7 @@ def _plan_array(
             settings = settings.with_fill_value(next(iter(mask.fills), None))
         settings = with_mask_kept(settings, mask, dtype)
         plan.warnings.extend(_bound_warnings(name, array, settings))
-    if exact and rules.bounds_by_name(name) and "lossless" not in given:
+    if exact and rules.bounds_by_name(name) and "lossless" not in given and not is_packed(array):
         plan.warnings.append(f"{name} stays exact in spite of its bound, as it holds {exact}")
     if exact:
         rule = f"{'convention' if is_float(dtype) else 'type'}: {exact}"
@@ -189,9 +221,10 @@ def _plan_array(
 def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any]) -> Layout:
     name, lengths = field_name(plan.source, array), {}
     for key in ("chunks", "shards"):
-        if key in given and len(given[key]) == len(array.shape):
-            lengths[key] = given[key]
-        elif rules.sets(name, key):
+        is_general = not rules.sets(name, key)
+        if key in given and (own := lengths_for(given[key], array, is_general=is_general)):
+            lengths[key] = own
+        elif not (is_general or isinstance(given[key], Mapping)):
             raise UsageError(f"{key} of {given[key]} do not suit {name}, of shape {array.shape}")
     if plan.zarr_format == 2 and "shards" in lengths:
         raise UsageError(
@@ -204,7 +237,9 @@ def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any])
         and bool(array.shape)
         and (is_element(array.dtype) or array.dtype.kind in "mM")
     )
-    layout = plan_layout(array, lengths.get("chunks"), lengths.get("shards"), sharded=sharded)
+    layout = plan_layout(
+        array, *completed(array, lengths.get("chunks"), lengths.get("shards")), sharded=sharded
+    )
     if (count := rereads(array, layout.block)) > _MANY_REREADS:
         plan.warnings.append(
             f"each chunk of {name} will be read {count:.0f} times, as its {array.chunks} cut "

@@ -14,7 +14,7 @@ from typing import Any
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS, Settings, check_settings
 from gpuzarr.messages import Remedy, Setting, reworded
-from gpuzarr.pipelines.planning.layout import check_lengths
+from gpuzarr.pipelines.planning.named_lengths import check_layout
 from gpuzarr.pipelines.planning.quantities import Quantity, has_unit, parse_quantity
 from gpuzarr.pipelines.planning.ready_recipes import find_recipe
 from gpuzarr.sources.core.attributes import as_text
@@ -73,10 +73,10 @@ class Rules:
     converted: Mapping[str, float] | None = None
     """The `abs_error` of each field whose bound has a unit, once the source is known."""
 
-    def check_matches(self, paths: Sequence[str]) -> None:
+    def check_matches(self, paths: Sequence[str], unselected: Sequence[str] = ()) -> None:
         """Raise UsageError if a rule that is not optional matches none of these fields."""
         for rule in self.rules:
-            if not rule.optional and not any(map(rule.matches, paths)):
+            if not rule.optional and not any(map(rule.matches, [*paths, *unselected])):
                 near = difflib.get_close_matches(rule.pattern, paths, 6, 0.4) or paths[:6]
                 raise UsageError(
                     f"the field pattern {rule.pattern!r} matches nothing: the source has "
@@ -226,7 +226,7 @@ def _checked(given: Mapping[str, Any], also: Sequence[str] = ()) -> dict[str, An
     kept = {k: folded(v) if k == "mode" else v for k, v in given.items() if v is not None}
     settings = settings_of(kept)
     checked = {
-        key: check_lengths(key, value) if key in _LAYOUT else getattr(settings, key)
+        key: check_layout(key, value) if key in _LAYOUT else getattr(settings, key)
         for key, value in kept.items()
     }
     return {key: value for key, value in checked.items() if value}

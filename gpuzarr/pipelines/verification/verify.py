@@ -37,6 +37,7 @@ from gpuzarr.pipelines.verification.verdict import ArrayVerdict, SpectrumVerdict
 from gpuzarr.sources.core.characters import joined_strings
 from gpuzarr.sources.core.columns import stored_dtype
 from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
+from gpuzarr.sources.views.unpacking import is_packed, packing_of, unpacked
 from gpuzarr.sources.zarr.metadata import StoredArray
 
 
@@ -165,7 +166,10 @@ def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, Sour
     for array in origin.arrays:
         if array.path in strings and getattr(stored.get(array.path), "shape", None) != array.shape:
             array = strings[array.path]  # 0.1.0 and plain copies keep the characters apart
-        dtype, twin = stored_dtype(array.dtype), stored.pop(array.path, None)
+        twin = stored.pop(array.path, None)
+        if is_packed(array) and twin and twin.dtype.kind == "f":
+            array = unpacked(array, packing_of(origin, array, twin.dtype))
+        dtype = stored_dtype(array.dtype)
         if dtype is None:
             origin.leave_out(f"the array {array.path}", f"Zarr has no type like {array.dtype}")
             continue

@@ -24,12 +24,24 @@ def resumable_plan(plan: Plan, rules: Rules, target: Target) -> Plan:
         if earlier or plan.source.corrections:
             target.check_place(plan.source.places)
         with contextlib.suppress(OtherContentError):
-            if earlier and (target.journal(earlier) or target.records(earlier)):
+            if earlier and (target.journal(earlier) or _has_finished(target, earlier, plan)):
                 earlier.warnings.append(_warning(earlier))
                 return earlier
         if plan.source.corrections:
             _refuse_wrong_work(plan, target)
     return plan
+
+
+def _has_finished(target: Target, earlier: Plan, plan: Plan) -> bool:
+    """Return whether the target is the result of the earlier plan.
+
+    That keeps packed integers exact, and so does any later job that gives them no bound.
+    """
+    records = target.records(earlier) or {}
+    packed = {array.path for array in earlier.arrays if array.exact_because == "packed integers"}
+    unpacked = (array.path for array in plan.arrays if array.dtype.kind == "f")
+    is_later = any(record.metadata for record in records.values())
+    return bool(records) and not (is_later and packed.intersection(unpacked))
 
 
 def _earlier_plan(plan: Plan, rules: Rules) -> Plan | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import base64
+import posixpath
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -147,6 +148,17 @@ def _decoded(value: Any) -> tuple[float, ...]:
         return struct.unpack("<d", base64.b64decode(value, validate=True))
     except (TypeError, ValueError, struct.error):
         return ()
+
+
+def named_paths(names: Any, group: str, arrays: Container[str]) -> Iterator[str]:
+    """Yield the paths of the arrays that an attribute names, in its group or else one above it."""
+    words = names if isinstance(names, list) else str(names or "").replace(",", " ").split()
+    parts = group.split("/")
+    for word in map(str, words):
+        places = (posixpath.join("/", *parts[:n], word) for n in range(len(parts), -1, -1))
+        paths = (posixpath.normpath(place).lstrip("/") for place in places)
+        if found := next((path for path in paths if path in arrays), None):
+            yield found
 
 
 def rounding_mark(attributes: Mapping[str, Any]) -> str | None:

@@ -135,6 +135,8 @@ class Source:
     """A note on each thing that a store of it lacks."""
     not_held: list[str] = field(default_factory=list)
     """Those of the notes that are about data. `leave_out` adds one."""
+    unselected: list[str] = field(default_factory=list, kw_only=True)
+    """The paths of the arrays that a selection has left out. Rules may still name them."""
     warnings: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list, kw_only=True)
     """Those of the warnings that `verify` repeats, as they bear on what may be deleted."""
