@@ -13,6 +13,7 @@ if _TYPE_CHECKING:
     from gpuzarr.compressed_array import CompressedArray
     from gpuzarr.pipelines.export.decompress import decompress_store
     from gpuzarr.pipelines.inspection.info import describe_store
+    from gpuzarr.runs.api import compress_run, verify_run
     from gpuzarr.store_api import compress_store, verify_store
 
 __version__ = "0.1.0"
@@ -24,18 +25,21 @@ __all__ = [
     "GPUZarrCodec",
     "GPUZarrError",
     "compress",
+    "compress_run",
     "compress_store",
     "decompress",
     "decompress_store",
     "describe_store",
     "inspect",
     "read",
+    "verify_run",
     "verify_store",
 ]
 
 # The codec does without Zarr and Dask, and the program starts before NumPy is there.
 _LAZY = {
     **dict.fromkeys(("compress", "decompress", "inspect"), "gpuzarr.api"),
+    **dict.fromkeys(("compress_run", "verify_run"), "gpuzarr.runs.api"),
     "CompressedArray": "gpuzarr.compressed_array",
     "GPUZarr": "gpuzarr.codecs.zarr2",
     "GPUZarrCodec": "gpuzarr.codecs.zarr3",

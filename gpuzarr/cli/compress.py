@@ -21,6 +21,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
     parser.add_argument("target", metavar="TARGET", help="the new store: a folder or an s3:// URL")
 
+    parser.add_argument(
+        "--each",
+        action="store_true",
+        help="SOURCE is the folder of a simulation's run: give each snapshot and catalogue in it a "
+        "store of its own, in the folder TARGET",
+    )
+
     bounds.add_bounds(parser)
     options.add_selection(parser)
 
@@ -57,6 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
             "store: give the source first and then a name such as out.zarr, or to write a file, "
             "use `gpuzarr decompress`"
         )
+    from gpuzarr.runs.api import compress_run
     from gpuzarr.store_api import compress_store
 
     same_name = "shape dtype blocks device workers dashboard profile overwrite dry_run"
@@ -64,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.launch is not None:
         settings["dashboard"] = None  # that of the launched scheduler
     with options.client_of(arguments) as client:
-        report = compress_store(
+        report = (compress_run if arguments.each else compress_store)(
             arguments.source,
             arguments.target,
             client=client,
@@ -72,4 +80,4 @@ def run(arguments: argparse.Namespace) -> int:
             **settings,
         )
     options.show(report, arguments)
-    return 0
+    return int(not report)

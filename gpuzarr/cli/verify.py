@@ -17,6 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("store", metavar="STORE", help="a Zarr store")
     parser.add_argument("--against", metavar="SOURCE", help=options.SOURCE_HELP)
     parser.add_argument(
+        "--each",
+        action="store_true",
+        help="STORE is the folder that `compress --each` wrote, and SOURCE is the run's",
+    )
+    parser.add_argument(
         "--plot", metavar="FILE.png", help="draw a slice of both, the error and its histogram"
     )
     spectrum = parser.add_argument_group("power spectrum")
@@ -71,10 +76,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Verify the store, print the verdict, and return 1 if it has any problem."""
+    from gpuzarr.runs.api import verify_run
     from gpuzarr.store_api import verify_store
 
     with options.client_of(arguments) as client:
-        verdict = verify_store(
+        verdict = (verify_run if arguments.each else verify_store)(
             arguments.store,
             arguments.against,
             plot=arguments.plot,

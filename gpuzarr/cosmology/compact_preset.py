@@ -8,7 +8,7 @@ from dataclasses import replace
 from gpuzarr.cosmology import preset
 from gpuzarr.cosmology.evidence import VELOCITY_NAMES, particle_positions
 from gpuzarr.cosmology.scales import lengths
-from gpuzarr.cosmology.scales.units import UnknownScaleError
+from gpuzarr.cosmology.scales.units import UnknownScaleError, stated
 from gpuzarr.pipelines.planning.rules import Rule
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
@@ -20,22 +20,28 @@ VELOCITY_ERROR = 0.25
 """Of the velocities' range, over the particles along a side of the box. The range is set by the
 largest halo, and the dispersion of the smallest falls with the mean spacing."""
 MOST_VELOCITY_ERROR = 3e-3
+LATEST_START = 20
+"""A snapshot above this redshift is like initial conditions, of which halos show nothing."""
 
 
 def compact_bounds(source: Source) -> dict[str, Rule]:
     """Return the rules of the preset "cosmology", but looser for the particles' phase space."""
     rules = {n: replace(rule, earlier=None) for n, rule in preset.cosmology_bounds(source).items()}
-    box = layout.box_of(source)
-    for array in particle_positions(source):
+    positions = [
+        array
+        for array in particle_positions(source)
+        if layout.particle_type(array.path) is not None and array.path in rules
+    ]
+    box, is_early = layout.box_of(source), (stated(source, "Redshift") or 0) > LATEST_START
+    if box is None or is_early:
+        cause = "there is no box size, and so no mean spacing"
+        if is_early:
+            cause = f"above a redshift of {LATEST_START} the particles have hardly moved"
+        warning = f"{cause}, so the bounds are the tighter ones of the preset cosmology"
+        source.warnings += [warning] * bool(positions)
+        return rules
+    for array in positions:
         group = array.path.rpartition("/")[0]
-        if layout.particle_type(array.path) is None or array.path not in rules:
-            continue
-        if box is None:
-            source.warnings.append(
-                f"with no box size there is no mean spacing, so {group} has the tighter bounds "
-                "of the preset cosmology"
-            )
-            continue
         spacing = lengths.mean_spacing(source, array)
         rules[array.path] = _position_rule(source, array, box, spacing)
         share = min(VELOCITY_ERROR * spacing / min(box.sides), MOST_VELOCITY_ERROR)

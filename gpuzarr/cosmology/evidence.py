@@ -63,11 +63,8 @@ class Evidence(NamedTuple):
 
 
 def subjects_of(source: Source) -> list[SourceArray]:
-    """Return the positions of each type of particle, and the density grids.
-
-    Raises UsageError if the source has neither.
-    """
-    subjects = [a for a in source.arrays if _is_subject(field_name(source, a), a)]
+    """Return the arrays that have a power spectrum, or raise UsageError if there are none."""
+    subjects = spectrum_subjects(source)
     if not subjects:
         raise UsageError(
             f"{source.name} has nothing to take a power spectrum of: that needs N x 3 "
@@ -76,9 +73,14 @@ def subjects_of(source: Source) -> list[SourceArray]:
     return subjects
 
 
+def spectrum_subjects(source: Source) -> list[SourceArray]:
+    """Return the positions of each type of particle, and the density grids."""
+    return [array for array in source.arrays if _is_subject(field_name(source, array), array)]
+
+
 def particle_positions(source: Source) -> list[SourceArray]:
     """Return the positions of each type of particle."""
-    return [a for a in source.arrays if len(a.shape) == 2 and _is_subject(field_name(source, a), a)]
+    return [array for array in spectrum_subjects(source) if len(array.shape) == 2]
 
 
 def _is_subject(name: str, array: SourceArray) -> bool:

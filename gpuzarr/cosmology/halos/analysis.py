@@ -80,7 +80,14 @@ class HaloAnalysis:
     def run(
         self, runner: Runner, source: Source, pairs: Mapping[str, Pair], subjects: Sequence[Pair]
     ) -> list[AnalysisResult]:
-        return [self._result(runner, source, pairs, pair) for pair in subjects]
+        results, said = [], set[str]()
+        for pair in subjects:  # what holds for all types is said once
+            result = self._result(runner, source, pairs, pair)
+            results.append(
+                result._replace(warnings=tuple(w for w in result.warnings if w not in said))
+            )
+            said.update(result.warnings)
+        return results
 
     def _result(
         self, runner: Runner, source: Source, pairs: Mapping[str, Pair], pair: Pair
@@ -105,7 +112,7 @@ class HaloAnalysis:
         verdict = evidence.verdict
         warnings = list(_coverage_warnings(verdict, len(evidence.matched)))
         if softening is None:
-            warnings.append(_assumed_softening(source, assumed))
+            warnings.append(_assumed_softening(assumed))
         if box is None:
             warnings.append(
                 f"there is no box size, so the linking length of /{array.path}, "
@@ -156,11 +163,10 @@ def _length(given: Any) -> float | Quantity:
     raise UsageError(must_be("softening", "a positive length, such as 0.01 or 5kpc/h", given))
 
 
-def _assumed_softening(source: Source, length: float) -> str:
+def _assumed_softening(length: float) -> str:
     return Message(
-        "{} does not state its softening length, so pairs were counted down to {:.3g}, which is "
+        "no softening length is stated, so pairs were counted down to {:.3g}, which is "
         "1/{:g} of the mean spacing: if it is less, give {}",
-        source.name,
         length,
         1 / lengths.USUAL_SOFTENING,
         Setting("softening", ...),

@@ -52,7 +52,7 @@ def _draw_mass_function(verdict: HaloVerdict, axes: Any) -> None:
 def _draw_matched(matched: Array, tolerance: float, axes: Any) -> None:
     lost = np.count_nonzero(~np.isfinite(matched[:, 1]))
     axes.set_title(
-        f"{len(matched) - lost:,} matched halos" + f"\n{lost:,} not matched" * bool(lost)
+        f"matched halos: {len(matched) - lost:,}" + f"\nnot matched: {lost:,}" * bool(lost)
     )
     if not len(matched):
         return

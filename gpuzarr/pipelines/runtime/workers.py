@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +20,7 @@ from gpuzarr.cluster.clients import (
     thread_counts,
 )
 from gpuzarr.cluster.launchers.gpus import GpuCluster, has_dask_cuda
+from gpuzarr.cluster.launchers.kept import kept_cluster
 from gpuzarr.cluster.launchers.local import LocalCluster, check_dashboard
 from gpuzarr.cluster.launchers.protocol import Cluster, announce_dashboard
 from gpuzarr.cluster.launchers.scheduler import GPU_TASKS
@@ -77,7 +79,8 @@ class Workers:
                         all_of(["workers", "dashboard"]),
                     )
                 )
-        if dashboard is not None:
+        self._kept = kept_cluster.get()
+        if dashboard is not None and not (self._kept and self._kept.is_running):
             check_dashboard(dashboard)
         arrays = sources[0].arrays
         if client is None and any(isinstance(array.reader, DaskReader) for array in arrays):
@@ -195,21 +198,28 @@ class Workers:
             check_connected(self.client)
 
     def close(self) -> None:
-        """Stop the cluster, if this job started it."""
-        if self._cluster:
+        """Stop the cluster, if this job started it and no later job is to have it."""
+        if self._cluster and not self._kept:
             self._cluster.close()
 
     def _start_cluster(self) -> None:
         gpus = self._devices.cluster_gpus or []
+        if self._kept:
+            start = partial(self._new_cluster, gpus)
+            self._cluster, self.client = self._kept.cluster_for((self._count, *gpus), start)
+        else:
+            self.client = self._new_cluster(gpus).client()
+
+    def _new_cluster(self, gpus: list[str]) -> Cluster:
         count = self._count or len(gpus)
         if gpus and count <= len(gpus) and has_dask_cuda():
             self._cluster = GpuCluster(count, self._dashboard)
         else:
             self._cluster = LocalCluster(count, self._preload, self._dashboard, gpus)
         import_module("zarr")  # every job will need it, and there is time to spare now
-        self.client = self._cluster.client()
         if self._dashboard is not None:
             announce_dashboard(self._cluster)
+        return self._cluster
 
     def _wait_for_any(self) -> None:
         while not self._count_threads():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gpuzarr.errors import JobError, UsageError
+from gpuzarr.messages import Remedy
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.core.source_format import Content, SourceFormat, first_match
 from gpuzarr.sources.snapshots import sets
@@ -62,7 +63,11 @@ def _add_first(
         elif source.files:
             raise UsageError(
                 f"{source.name} has more than one snapshot, such as {source.files[0].name} and "
-                f"{name}: name a file of the one that you mean"
+                f"{name}",
+                Remedy(
+                    "name a file of the one that you mean, or for all, use "
+                    "`gpuzarr compress --each` or compress_run"
+                ),
             )
         else:
             add_set(source, found, file)

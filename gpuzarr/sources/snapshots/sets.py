@@ -82,16 +82,16 @@ def files_of_set(source: Source, file: File, count: int) -> list[File]:
     return [found[number] for number in numbers]
 
 
-def note_stranger(source: Source, file: File, reason: str) -> None:
+def note_stranger(source: Source, file: File, reason: str, name: str | None = None) -> None:
     """Records a file that lies with a snapshot and is not stored. Any but a short note is data."""
     size, start = file.size, b""
     if 0 < size <= _MOST_NOTE_BYTES:
         with file.open() as stream:
             start = stream.read(_SAMPLED_BYTES)
     if size > _MOST_NOTE_BYTES or b"\0" in start or start.lstrip()[:1].isdigit():
-        source.leave_out(file.name, reason)
+        source.leave_out(name or file.name, reason)
     else:
-        source.not_carried.append(f"{file.name}: {reason}")
+        source.not_carried.append(f"{name or file.name}: {reason}")
 
 
 def missing(file: File, name: str, count: int, absent: int) -> JobError:
