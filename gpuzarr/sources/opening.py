@@ -78,7 +78,8 @@ def open_source(
     for array in source.arrays:
         whole_chunks = None if array.splits_chunks else array.chunks
         check_array(source.label(array.path), array.shape, array.dtype.itemsize, whole_chunks)
-    restate_for_zarr(source)
+    with source.restating():
+        restate_for_zarr(source)
     if not tolerate_faults:
         if source.faults:
             raise JobError(source.faults[0])

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import cast
 
@@ -49,6 +49,8 @@ class Layout:
     shards: Shape | None
     block: Shape
     """What a worker reads at once: whole objects, so that each object has one writer."""
+    has_given_chunks: bool = field(default=False, kw_only=True, compare=False)
+    """Whether the chunks were asked for, and not chosen by default."""
 
     @cached_property
     def objects(self) -> RegularGrid:
@@ -82,7 +84,12 @@ def check_lengths(name: str, lengths: Sequence[int] | None) -> Shape | None:
 
 
 def plan_layout(
-    array: SourceArray, chunks: Shape | None, shards: Shape | None, *, sharded: bool
+    array: SourceArray,
+    chunks: Shape | None,
+    shards: Shape | None,
+    *,
+    sharded: bool,
+    chunk_bytes: int = _CHUNK_BYTES,
 ) -> Layout:
     """Return an array's layout, with defaults for the chunks and shards that are not given."""
     shape, native = tuple(max(n, 1) for n in array.shape), _native_chunks(array)
@@ -97,8 +104,9 @@ def plan_layout(
                 ),
                 Remedy("use smaller ones"),
             )
+    is_given = chunks is not None
     if chunks is None:
-        chunks = _default_chunks(array, shards)
+        chunks = _default_chunks(array, shards, chunk_bytes)
     if shards and any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
         raise UsageError(
             Message(
@@ -113,7 +121,7 @@ def plan_layout(
     # One source chunk has to fit in memory anyway.
     most = max(_values(array, _ALIGNED_BYTES), math.prod(native) * 9 // 8)
     block = _aligned(batch, native, shape, most)
-    return Layout(array.shape, chunks, batch if sharded else None, block)
+    return Layout(array.shape, chunks, batch if sharded else None, block, has_given_chunks=is_given)
 
 
 def completed(
@@ -174,8 +182,8 @@ def _native_chunks(array: SourceArray) -> Shape:
     return (1,) * len(array.shape) if is_moot or not native else native
 
 
-def _default_chunks(array: SourceArray, shards: Shape | None) -> Shape:
-    shape, most = tuple(max(n, 1) for n in array.shape), _values(array, _CHUNK_BYTES)
+def _default_chunks(array: SourceArray, shards: Shape | None, chunk_bytes: int) -> Shape:
+    shape, most = tuple(max(n, 1) for n in array.shape), _values(array, chunk_bytes)
     native = _native_chunks(array)
     if shards:
         return _split(shards, most, [True] * len(shape))

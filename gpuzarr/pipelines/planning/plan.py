@@ -21,15 +21,22 @@ from gpuzarr.format.settings import Settings, check_settings
 from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.measures.masks import Mask, mask_for_array, with_mask_kept
 from gpuzarr.pipelines.planning import conventions
+from gpuzarr.pipelines.planning.kept_values import (
+    asks_for_no_change,
+    copyable_chunks,
+    kept_settings,
+)
 from gpuzarr.pipelines.planning.layout import Layout, completed, plan_layout, rereads
 from gpuzarr.pipelines.planning.named_lengths import check_names, lengths_for
 from gpuzarr.pipelines.planning.rules import Rules, settings_of
 from gpuzarr.pipelines.planning.summed_bounds import summed_bound_warning
 from gpuzarr.sources.core.attributes import DIMENSIONS, FILL, mask_for
+from gpuzarr.sources.core.bound_marks import marks_for
 from gpuzarr.sources.core.characters import joined_strings
 from gpuzarr.sources.core.columns import stored_dtype
 from gpuzarr.sources.core.fills import unusable_fill_warning, with_usable_fill
 from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
+from gpuzarr.sources.hdf5.arrays import Hdf5Array
 from gpuzarr.sources.snapshots.dimensions import with_named_axes
 from gpuzarr.sources.views.unpacking import is_packed, packing_of, unpacked
 from gpuzarr.storage.details import selections_in
@@ -53,6 +60,10 @@ class ArrayPlan:
     mask: Mask = field(default_factory=Mask, kw_only=True)
     rule: str = field(default="", kw_only=True)
     """The name of what decided its bound."""
+    rounds: bool = field(default=True, kw_only=True)
+    """If not, its values were rounded before, and each is stored as it is."""
+    copies_streams: bool = field(default=False, kw_only=True)
+    """Whether its chunks are the source's own streams, and not encoded again."""
 
     @property
     def path(self) -> str:
@@ -114,10 +125,12 @@ def make_plan(
     *,
     plain: bool = False,
     as_first_release: bool = False,
+    keeps_values: bool = False,
 ) -> Plan:
     """Apply the rules to each array of a source, and return the plan. No value is read.
 
-    A `plain` store is one that any reader opens: all in it is exact, and stored by zstd.
+    A `plain` store is one that any reader opens: all in it is exact, and stored by zstd. With
+    `keeps_values`, or if the source has the HDF5 filter, no value changes unless a rule asks.
     """
     if zarr_format not in (2, 3):
         raise UsageError(must_be("zarr_format", "2 or 3", zarr_format))
@@ -130,12 +143,15 @@ def make_plan(
     rules.check_matches([field_name(source, array) for array in source.arrays], source.unselected)
     _check_layout_rank(source, rules)
     exact = conventions.exact_fields(source)
+    keeps_values |= any(isinstance(a, Hdf5Array) and a.has_filter for a in source.arrays)
     for array in with_named_axes(source):
         array = strings.get(array.path, array)
         if is_packed(array) and not (plain or as_first_release):
             array = _unpacked_if_named(plan, array, rules)
         if (dtype := stored_dtype(array.dtype)) is not None:
-            plan.arrays.append(_plan_array(plan, array, dtype, rules, exact.get(array.path), plain))
+            why = exact.get(array.path)
+            kept = keeps_values and not plain and _plan_kept(plan, array, dtype, rules, why)
+            plan.arrays.append(kept or _plan_array(plan, array, dtype, rules, why, plain))
         elif array.path:
             plan.not_carried.append(f"the array {array.path}: Zarr has no type like {array.dtype}")
     if source.arrays and not plan.arrays:
@@ -216,6 +232,39 @@ def _plan_array(
     else:
         rule = rules.label_for(name) or "as in the source"
     return ArrayPlan(array, layout, dtype, settings, exact, fill, attributes, mask=mask, rule=rule)
+
+
+def _plan_kept(
+    plan: Plan, array: SourceArray, dtype: DType, rules: Rules, exact: str | None
+) -> ArrayPlan | None:
+    """Plan an array so that no value changes. Returns None if the rules ask for other settings."""
+    given = rules.for_field(field_name(plan.source, array))
+    if not (is_element(dtype) and asks_for_no_change(array, given)):
+        return None
+    chunks = copyable_chunks(array)
+    own = {"chunks": chunks} if chunks and "shards" not in given else {}
+    layout = _layout(plan, array, rules, own | given)
+    copies = layout.chunks == chunks
+    layout = replace(layout, has_given_chunks=layout.has_given_chunks and "chunks" in given)
+    settings = kept_settings(array, copies_streams=copies)
+    if array.codec_settings and is_float(dtype) and not settings.is_lossy:
+        marks = marks_for(array.attributes, array.codec_settings)  # the codec will state no bound
+    else:
+        marks = {}
+    fill, attributes = _fill_and_attributes(plan, array, dtype)
+    why = None if settings.is_lossy else exact if is_float(dtype) else "integers"
+    return ArrayPlan(
+        array,
+        layout,
+        dtype,
+        settings,
+        why,
+        fill,
+        attributes | marks,
+        rule="as in the source",
+        rounds=False,
+        copies_streams=copies,
+    )
 
 
 def _layout(plan: Plan, array: SourceArray, rules: Rules, given: dict[str, Any]) -> Layout:

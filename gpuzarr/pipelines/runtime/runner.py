@@ -79,25 +79,52 @@ class Runner:
             pool.shutdown(cancel_futures=True)
 
     def run_blocks(
-        self, label: str, assignments: Sequence[Assignment], *, minor: bool = False
+        self,
+        label: str,
+        assignments: Sequence[Assignment],
+        *,
+        minor: bool = False,
+        most_tasks: int | None = None,
     ) -> Iterator[tuple[tuple[Any, RangeSet], Any]]:
         """Run assignments in ranges, and yield ((tag, blocks), result) for each, in any order."""
         total = sum(a.blocks.count * a.block_reader.block_bytes for a in assignments)
         self.workers.choose_gpus()
         if any(a.blocks and not a.block_reader.is_held for a in assignments):
             self.workers.start()
+        tasks = self._ranges(assignments, total)
+        yield from self.run_pass(label, tasks, total, minor=minor, most_tasks=most_tasks)
+
+    def run_pass(
+        self,
+        label: str,
+        tasks: Iterable[Task],
+        total: int,
+        *,
+        minor: bool = False,
+        most_tasks: int | None = None,
+    ) -> Iterator[tuple[Any, Any]]:
+        """Run tasks as `run` does, as one pass of the job's profile."""
         self._pass = Pass(self._profiler, label, self.workers.known) if self._profiler else None
         try:
-            yield from self.run(label, self._ranges(assignments, total), total, minor=minor)
+            yield from self.run(label, tasks, total, minor=minor, most_tasks=most_tasks)
         finally:
             if self._pass:
                 self._pass.end()
             self._pass = None
 
     def run(
-        self, label: str, tasks: Iterable[Task], total: int, *, minor: bool = False
+        self,
+        label: str,
+        tasks: Iterable[Task],
+        total: int,
+        *,
+        minor: bool = False,
+        most_tasks: int | None = None,
     ) -> Iterator[tuple[Any, Any]]:
-        """Run tasks, and yield (tag, result) for each, in any order. `total` sums their weights."""
+        """Run tasks, and yield (tag, result) for each, in any order. `total` sums their weights.
+
+        No more than `most_tasks` are under way at once, which bounds the memory of large results.
+        """
         waiting, prefix = iter(tasks), f"gpuzarr-{label.lower()}-{uuid.uuid4().hex}"
         numbers = itertools.count()
         pending: dict[Any, Task] = {}
@@ -107,7 +134,8 @@ class Runner:
         bar = progress_of(label, total, minor=minor) if shown else contextlib.nullcontext()
         with bar as advance, self._cancelling(pending):
             while True:
-                while not failure and len(pending) < _TASKS_A_THREAD * self.workers.thread_count():
+                window = _TASKS_A_THREAD * self.workers.thread_count()
+                while not failure and len(pending) < min(window, most_tasks or window):
                     if (task := next(waiting, None)) is None:
                         break
                     future = self._submit(task, (prefix, next(numbers)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +20,7 @@ from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region, RegularGrid
 from gpuzarr.pipelines.planning.layout import Layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.workspace import Stream, Workspace, chunks_of
 from gpuzarr.profiling.profile import ENCODE
 from gpuzarr.sources.core.protocol import fill_of
@@ -44,12 +45,24 @@ class BlockEncoder:
     fill_value: Any
     may_step: bool = True
     """If not, data that was rounded before gets the bytes that version 0.1.0 gave it."""
+    rounds: bool = field(default=True, kw_only=True)
+    copies_streams: bool = field(default=False, kw_only=True)
+    """These two are as in the array's plan."""
 
     @classmethod
     def of(cls, array: ArrayPlan, zarr_format: int) -> BlockEncoder:
         """Make the encoder for an array of a plan."""
         keys = Keys(array.layout.objects, "c" if zarr_format == 3 else "", "/")
-        return cls(array.path, keys, array.layout, array.dtype, array.settings, array.fill_value)
+        return cls(
+            array.path,
+            keys,
+            array.layout,
+            array.dtype,
+            array.settings,
+            array.fill_value,
+            rounds=array.rounds,
+            copies_streams=array.copies_streams,
+        )
 
     @cached_property
     def shard_chunks(self) -> RegularGrid | None:
@@ -77,6 +90,18 @@ class BlockEncoder:
                 with workspace.coding(ENCODE, values):
                     coded = [self._zstd(c) for c in chunks_of(values, self.layout.chunks, fill)]
             streams.update(zip(self._chunk_positions(region), coded, strict=True))
+        return {number: self._object(number, streams) for number in self.objects_in(block)}
+
+    def copy(self, block_reader: BlockReader, block: int) -> dict[int, Sequence[Stream]]:
+        """Take one block's streams from the source, and return what `encode` would."""
+        assert block_reader.streams
+        region = self.layout.blocks.region(block)
+        with block_reader.reading(region):
+            found = block_reader.streams.checked_streams(region)
+        absent = b""
+        if None in found.values():
+            absent = replace(self, fill_value=block_reader.fill_value)._empty
+        streams: dict[Shape, Stream] = {at: stream or absent for at, stream in found.items()}
         return {number: self._object(number, streams) for number in self.objects_in(block)}
 
     def _chunk_positions(self, region: Region) -> Iterator[Shape]:
@@ -108,7 +133,13 @@ class BlockEncoder:
     def _header(self) -> Header:
         assert self.settings
         settings = self.settings.with_fill_value(self.fill_value)
-        return make_header(self.layout.chunks, self.dtype, settings, may_step=self.may_step)
+        return make_header(
+            self.layout.chunks,
+            self.dtype,
+            settings,
+            rounds=self.rounds or self.copies_streams,
+            may_step=self.may_step,
+        )
 
     def _zstd(self, chunk: Array) -> bytes:
         import numcodecs

@@ -123,21 +123,21 @@ class Report(text.Tabular):
             ("target", f"{self.target}, {self.format}{size}"),
             ("status", self._status_text),
         ]
-        if only and self._is_zarr:
+        if only and self._has_layout:
             shards = f", shards {only.shards}" if only.shards else ""
             rows.append(("layout", f"chunks {only.chunks}{shards}"))
         if only and self._has_bounds:
             rows.append(("bound", only._bound_text))
         if only and is_plan:
             rows.append(("rule", only.rule))
-        if not is_plan and self._is_zarr and self.arrays:
+        if not is_plan and self._has_layout and self.arrays:
             rows.append(("ratio", self._ratio_text))
         if self.gb_per_second:
             rows.append(("speed", f"{self.gb_per_second:.3g} GB/s ({self.seconds:.2f} s)"))
         if self.backends:
             rows.append(("back end", ", ".join(self.backends)))
         rows += text.listed("warning", self.warnings) + text.listed("not carried", self.not_carried)
-        has_table = self.arrays and not only and self._is_zarr
+        has_table = self.arrays and not only and self._has_layout
         parts = [has_table and self._table, text.facts(rows), self.profile]
         return "\n\n".join(map(str, filter(None, parts)))
 
@@ -149,6 +149,11 @@ class Report(text.Tabular):
     @property
     def _is_zarr(self) -> bool:
         return self.format.startswith("zarr")
+
+    @property
+    def _has_layout(self) -> bool:
+        """Whether it has chunks and a ratio to show, which a file of plain values has not."""
+        return self._is_zarr or self._has_bounds
 
     @property
     def _has_bounds(self) -> bool:
@@ -170,10 +175,11 @@ class Report(text.Tabular):
     def _status_text(self) -> str:
         total = sum(array.objects for array in self.arrays)
         written = sum(array.objects_written for array in self.arrays)
+        unit = "object" if self._is_zarr else "chunk"
         return {
-            "planned": f"planned: up to {text.counted(total, 'object')}; nothing was written",
+            "planned": f"planned: up to {text.counted(total, unit)}; nothing was written",
             "written": "written" + f" in {total} objects" * (self._is_zarr and total > 1),
-            "resumed": f"resumed: {total - written} of {total} objects were there",
+            "resumed": f"resumed: {total - written} of {total} {unit}s were there",
             "already finished": "already finished; nothing was written",
         }[self.status]
 

@@ -17,7 +17,7 @@ from gpuzarr.pipelines.runtime.survey import Survey, bucket_of
 from gpuzarr.pipelines.runtime.workspace import Extremes, extremes_of, widest
 from gpuzarr.pipelines.writing import tasks
 from gpuzarr.pipelines.writing.journal import ArrayJournal, Journal
-from gpuzarr.pipelines.writing.tasks import ArrayWriter
+from gpuzarr.pipelines.writing.tasks import ArrayWriter, Written
 from gpuzarr.sources.core.protocol import fill_of
 from gpuzarr.storage.record import Record
 
@@ -93,6 +93,13 @@ class ArrayState:
             is_resuming=self.found_objects > 0,
         )
 
+    def count(self, written: Written) -> None:
+        """Take in what a task has written."""
+        self.written_objects += written.objects
+        self.nbytes += written.nbytes
+        self.seen = widest([self.seen, written.extremes])
+        self.backends.update(filter(None, [written.backend]))
+
     def source_digest(self, journal: Journal) -> str:
         """Return a hash of the source's metadata and stamps, for the array's record."""
         return digest(journal.source, journal.files, self.survey.stamps)
@@ -136,7 +143,4 @@ def write_blocks(runner: Runner, arrays: Sequence[ArrayState], label: str) -> No
     """Encode and write the blocks that are not done yet."""
     assignments = [Assignment(a, a.writer.write, a.block_reader, a.needed - a.done) for a in arrays]
     for (array, _), written in runner.run_blocks(label, assignments):
-        array.written_objects += written.objects
-        array.nbytes += written.nbytes
-        array.seen = widest([array.seen, written.extremes])
-        array.backends.update(filter(None, [written.backend]))
+        array.count(written)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -17,9 +17,9 @@ from gpuzarr.pipelines.measures.masks import Mask, unmasked_extremes
 from gpuzarr.pipelines.measures.outliers import sample_of
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.overlap import Step, gpu_for, run_overlapped
-from gpuzarr.pipelines.runtime.workspace import Extremes, Workspace, extremes_of, widest
+from gpuzarr.pipelines.runtime.workspace import Extremes, Stream, Workspace, extremes_of, widest
 from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
-from gpuzarr.profiling.profile import WRITE
+from gpuzarr.profiling.profile import READ, WRITE
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.shards import index_bytes, index_fault
 
@@ -68,6 +68,20 @@ def measure(
     return run_overlapped(step, blocks, block_reader.block_bytes, gpu_for(block_reader))
 
 
+def _objects(
+    encoder: BlockEncoder,
+    workspace: Workspace,
+    block_reader: BlockReader,
+    block: int,
+    strips: Callable[[], Iterator[tuple[Region, Array]]],
+) -> dict[int, Sequence[Stream]]:
+    """Return the parts of a block's objects, from the source's own streams or from its values."""
+    if not encoder.copies_streams:
+        return encoder.encode(workspace, block, strips())
+    with workspace.timed(READ, block_reader.block_bytes):
+        return encoder.copy(block_reader, block)
+
+
 @dataclass(frozen=True)
 class ArrayWriter:
     """Writes the objects of one array, and finds those that an earlier run has written."""
@@ -80,7 +94,8 @@ class ArrayWriter:
 
     def _run(self, step: Step[Result], block_reader: BlockReader, blocks: RangeSet) -> list[Result]:
         """Run a step for each block. A GPU takes part if there are streams to encode or decode."""
-        gpu = gpu_for(block_reader) if self.encoder.settings or block_reader.streams else None
+        codes = (self.encoder.settings or block_reader.streams) and not self.encoder.copies_streams
+        gpu = gpu_for(block_reader) if codes else None
         return run_overlapped(step, blocks, block_reader.block_bytes, gpu)
 
     def _strips(
@@ -105,10 +120,12 @@ class ArrayWriter:
         """Return the key of an object that is not what the source gives now. Writes nothing."""
 
         def differing(encoder: BlockEncoder, workspace: Workspace, block: int) -> list[str]:
-            strips = self._strips(workspace, block_reader, block)
+            strips = partial(self._strips, workspace, block_reader, block)
             return [
                 encoder.key(number)
-                for number, parts in encoder.encode(workspace, block, strips).items()
+                for number, parts in _objects(
+                    encoder, workspace, block_reader, block, strips
+                ).items()
                 if self._size_if_whole(number)
                 and self.target.read(encoder.key(number)) != b"".join(parts)
             ]
@@ -135,13 +152,13 @@ class ArrayWriter:
 
         def step(workspace: Workspace, block: int) -> tuple[int, int, str | None]:
             sizes = []
-            for number, parts in self.encoder.encode(
-                workspace, block, watched(workspace, block)
-            ).items():
+            strips = partial(watched, workspace, block)
+            objects = _objects(self.encoder, workspace, block_reader, block, strips)
+            for number, parts in objects.items():
                 if not (self.is_resuming and self._size_if_whole(number)):
                     sizes.append(sum(map(len, parts)))
                     with workspace.timed(WRITE, sizes[-1]):
-                        self.target.write(self.encoder.key(number), parts, self.permit)
+                        self.store(number, parts)
             return len(sizes), sum(sizes), workspace.backend_name if is_coded else None
 
         with os_errors(f"cannot write {self.target.location}"):
@@ -155,6 +172,10 @@ class ArrayWriter:
             f"a worker cannot see this job's lock in {self.target.location}: "
             "use storage that all workers share, and run one job at a time"
         )
+
+    def store(self, number: int, parts: Sequence[Stream]) -> None:
+        """Put one object into the target."""
+        self.target.write(self.encoder.key(number), parts, self.permit)
 
     def _size_if_whole(self, number: int) -> int | None:
         key, chunks = self.encoder.key(number), self.encoder.shard_chunks

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from gpuzarr.api import compress, decompress
+from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.codecs.configuration import codec_settings
 from gpuzarr.format.header import Header, make_header
@@ -13,6 +18,7 @@ from gpuzarr.indexing.regular_grid import Region
 
 if TYPE_CHECKING:
     from gpuzarr.codecs.batched.chunked_array import ChunkedArray
+    from gpuzarr.codecs.batched.fetching import Stream
 
 
 class CodedReader:
@@ -35,7 +41,7 @@ class CodedReader:
     @property
     def can_be_copied(self) -> bool:
         """Whether the streams would serve as they are in any other array with these chunks."""
-        return not self.chunked.layout.transposed
+        return not (self.chunked.layout.transposed or self.chunked.layout.has_slabs)
 
     def checked_streams(self, region: Region) -> dict[Shape, bytes | None]:
         """Return the stream of each chunk in a region of whole chunks, by the chunk's position.
@@ -49,9 +55,15 @@ class CodedReader:
         for part, stream in zip(batch.parts, batch.streams, strict=True):
             axes = zip(region, part.place, self.chunks, strict=True)
             position = tuple((outer.start + inner.start) // step for outer, inner, step in axes)
-            streams[position] = (
-                batch.stored[stream.start - len(stream.header.encoded) : stream.stop].tobytes()
-                if stream
-                else None
-            )
+            streams[position] = stream and _plain(stream, batch.stored)
         return streams
+
+
+def _plain(stream: Stream, stored: Array) -> bytes:
+    """Return a stream that decodes in native byte order and C order, as any array can take it."""
+    header, body = stream.header, stored[stream.start : stream.stop].tobytes()
+    if not header.transposed:
+        return (replace(header, big_endian=False) if header.big_endian else header).encoded + body
+    values = decompress(header.encoded + body, device="cpu", threads=1)
+    values = np.ascontiguousarray(values, header.element.dtype)
+    return bytes(compress(values, lossless=True, device="cpu", threads=1))

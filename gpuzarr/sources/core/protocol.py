@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -140,6 +141,8 @@ class Source:
     warnings: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list, kw_only=True)
     """Those of the warnings that `verify` repeats, as they bear on what may be deleted."""
+    restated: list[str] = field(default_factory=list, kw_only=True)
+    """Those of the warnings and notes that are only about Zarr's form for what HDF5 holds."""
     faults: list[str] = field(default_factory=list)
     """Nodes that do not open. Only `verify` goes on in spite of them."""
     bare_groups: list[str] = field(default_factory=list)
@@ -177,6 +180,13 @@ class Source:
         note = f"{what}: {reason}"
         self.not_carried.append(note)
         self.not_held.append(note)
+
+    @contextlib.contextmanager
+    def restating(self) -> Iterator[None]:
+        """Count each warning and note that the block adds as one of `restated`."""
+        warnings, notes = len(self.warnings), len(self.not_carried)
+        yield
+        self.restated += [*self.warnings[warnings:], *self.not_carried[notes:]]
 
     def path_for(self, parent: str, name: str) -> str:
         """Reserve and return the path of a new member of the group at `parent`.

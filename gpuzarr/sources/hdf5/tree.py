@@ -48,6 +48,7 @@ from gpuzarr.storage.locations import File
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _NO_FAULT_OF_THE_FILE = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT, errno.ESTALE)
+_UNREACHED = _IN_A_BUCKET, _DANGLING = "HDF5 follows none in a bucket", "it leads nowhere"
 _LOSSY_FILTERS = {
     6: "scale-offset",
     32013: "zfp",
@@ -124,7 +125,7 @@ def opened_source(name: str, file: File) -> Iterator[Any]:
 
 def add_hdf5(source: Source, file: File, *, with_details: bool = False) -> None:
     """Adds the file's nodes. A snapshot has links and types among the root's attributes too."""
-    with opened_source(source.name, file) as root:
+    with opened_source(source.name, file) as root, source.restating():
         links: dict[str, str] = {}
         source.hdf5_files.append(file)
         nodes = _add_tree(source, file, root, links)
@@ -138,6 +139,8 @@ def add_hdf5(source: Source, file: File, *, with_details: bool = False) -> None:
                 f"only `decompress` gives back the link {link} to {target}"
                 for link, target in links.items()
             ]
+    # No copy of the file holds what an external link fails to reach.
+    source.restated[:] = (note for note in source.restated if not note.endswith(_UNREACHED))
 
 
 def _types(node: Any) -> dict[str, str]:
@@ -259,7 +262,7 @@ def _members(
             continue
         # Through a file object, HDF5 takes any other file for this one.
         if kind == h5l.TYPE_EXTERNAL and file.local_path is None:
-            source.leave_out(f"the link {shown} to another file", "HDF5 follows none in a bucket")
+            source.leave_out(f"the link {shown} to another file", _IN_A_BUCKET)
             continue
         try:
             node = group[name]
@@ -267,7 +270,7 @@ def _members(
             if kind != h5l.TYPE_EXTERNAL:
                 raise
             target = ":".join(map(as_text, group.id.links.get_val(name)))
-            source.leave_out(f"the link {shown} to {target}", "it leads nowhere")
+            source.leave_out(f"the link {shown} to {target}", _DANGLING)
             continue
         yield _Member(inner, node, group, places[name], is_link=node in seen)
         if node in seen:

@@ -172,6 +172,7 @@ def _take_metadata(source: Source, parts: Sequence[_Part]) -> None:
         source.warnings += content.warnings
         source.not_carried += content.not_carried
         source.not_held += content.not_held
+        source.restated += content.restated
         source.details = content.details | source.details
         source.groups |= {p: dict(a) for p, a in content.groups.items() if p not in source.groups}
     for index, part in enumerate(parts):

@@ -139,7 +139,7 @@ def test_what_swift_has_rounded_already_is_named(tmp_path, target):
 
 def test_no_thread_collects_garbage_while_hdf5_waits_for_a_remote_file(tmp_path):
     [path] = write_hdf5(tmp_path / "snap", particles())
-    remote = SimpleNamespace(folder=None, location="", open=lambda: io.BytesIO(path.read_bytes()))
+    remote = SimpleNamespace(local_path=None, open=lambda: io.BytesIO(path.read_bytes()))
     with opened(remote) as root:
         assert ("Header" in root, gc.isenabled()) == (True, False)
     assert gc.isenabled()
