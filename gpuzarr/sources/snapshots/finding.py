@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.messages import Remedy
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.core.source_format import Content, SourceFormat, first_match
-from gpuzarr.sources.snapshots import sets
+from gpuzarr.sources.snapshots import layout, sets
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.protocol import Folder
 
 _HDF5_SUFFIXES = ("", ".hdf5", ".h5")
 # A folder of very many files of no known kind is something else, such as Zarr's chunks.
 _MOST_UNKNOWN_FILES = 1000
+_MOST_SUBFOLDERS = 16
 
 
 def add_from_folder(
@@ -29,7 +31,27 @@ def add_from_folder(
         wanted = [found for found in formats if found.content is content]
         if _add_first(source, folder, names, wanted, is_whole_folder=stem is None):
             return True
+    return stem is None and _add_from_subfolders(source, folder, formats)
+
+
+def _add_from_subfolders(source: Source, folder: Folder, formats: Sequence[SourceFormat]) -> bool:
+    """Add a snapshot whose folder has only folders, such as `Header`, or `1` with `1/Position`."""
+    names = _subfolders(folder)
+    inner = (f"{n}/{sub}" for n in names[:6] if n.isdigit() for sub in _subfolders(folder.child(n)))
+    for name in itertools.chain(names, inner):
+        for found in (found for found in formats if found.subfolder_file):
+            file = File(folder, f"{name}/{found.subfolder_file}")
+            if first_match([found], file, file.location):
+                add_set(source, found, file)
+                return True
     return False
+
+
+def _subfolders(folder: Folder) -> list[str]:
+    """Return the names of the first few, with `Header` first."""
+    children = itertools.islice(folder.children(), _MOST_UNKNOWN_FILES)
+    names = [name for name, is_folder in children if is_folder and not name.startswith(".")]
+    return sorted(names, key=lambda name: (name != layout.HEADER, name))[:_MOST_SUBFOLDERS]
 
 
 def add_set(source: Source, found: SourceFormat, file: File) -> None:

@@ -1,0 +1,4 @@
+"""Reads AMReX's plotfiles, such as Nyx writes: a folder of text headers and binary data.
+
+Start at `plotfile`. `headers` parses the text, and `grids` and `particles` read the values.
+"""
