@@ -88,7 +88,8 @@ def _is_subject(name: str, array: SourceArray) -> bool:
         return False
     if len(array.shape) == 3:
         is_density = not array.path or not _DENSITY_WORDS.isdisjoint(layout.words_of(name))
-        return is_density and min(array.shape) > 1
+        # A refined level covers only a part of the box.
+        return is_density and min(array.shape) > 1 and not layout.level_of(array.path)
     is_main = len(layout.words_of(name)) == 1 and layout.is_position(name, array)
     return array.shape[1:] == (3,) and is_float(array.dtype) and (is_main or not array.path)
 

@@ -85,7 +85,8 @@ def kind_of(name: str, array: SourceArray) -> Kind:
         return Kind.QUANTITY if _NOT_BY_RATIO.isdisjoint(words) else Kind.UNKNOWN
     if not _LABELS.isdisjoint(words):
         return Kind.LABEL
-    return Kind.GRID if _is_grid(array) else Kind.UNKNOWN
+    is_logarithm = "logden" in words  # Nyx's
+    return Kind.GRID if _is_grid(array) and not is_logarithm else Kind.UNKNOWN
 
 
 def _singular(word: str) -> str:

@@ -9,6 +9,9 @@ from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.core.source_format import Content, SourceFormat, first_match, starts_with
 from gpuzarr.sources.flat import netcdf3, npy
 from gpuzarr.sources.hdf5 import tree as hdf5
+from gpuzarr.sources.snapshots.amrex import plotfile
+from gpuzarr.sources.snapshots.bigfile import blocks as bigfile_blocks
+from gpuzarr.sources.snapshots.bigfile.snapshot import add_bigfile, is_block_header
 from gpuzarr.sources.snapshots.gadget import binary as gadget
 from gpuzarr.sources.snapshots.gadget import catalogues
 from gpuzarr.sources.snapshots.gadget import hdf5 as gadget_hdf5
@@ -55,6 +58,14 @@ FORMATS: list[SourceFormat] = [
     HDF5,
     SourceFormat(
         "GenericIO", starts_with(*genericio_header.MAGICS), add_genericio, Content.SNAPSHOT
+    ),
+    SourceFormat("AMReX", plotfile.is_header, plotfile.add_plotfile, Content.SNAPSHOT),
+    SourceFormat(
+        "bigfile",
+        is_block_header,
+        add_bigfile,
+        Content.SNAPSHOT,
+        subfolder_file=bigfile_blocks.HEADER,
     ),
     SourceFormat("Tipsy", lambda probe: is_tipsy(probe.start), add_tipsy, Content.SNAPSHOT),
     SourceFormat(

@@ -56,7 +56,12 @@ def state_units(plan: Plan, root: Any) -> None:
         else:
             _state_tipsy_units(plan, root, header, groups.get(UNITS, {}))
         _note_box(plan, root)
-    elif is_gadget4(header):
+    elif scaled := [a.path for a in plan.arrays if "a_scaling" in a.attributes]:
+        plan.warnings.append(
+            f"yt assumes Gadget's units and powers of a and h, where {scaled[0]} states its own "
+            "in a_scaling and h_scaling: give it unit_base"
+        )
+    elif is_gadget4(header) and _LENGTH not in header:
         plan.warnings.append(
             "Gadget-4's binary header has no units and no cosmology, so yt assumes kpc, km/s and "
             "1e10 solar masses, with no factors of a or h: give it unit_base"

@@ -24,7 +24,8 @@ def exact_fields(source: Source) -> dict[str, str]:
     arrays = {array.path: array for array in source.arrays if array.path}
     reasons = {path: why for path, array in arrays.items() if (why := _own_reason(array))}
     if layout.HEADER in source.groups and layout.has_particles(source):
-        reasons |= {path: "metadata" for path in arrays if layout.particle_type(path) is None}
+        others = (path for path in arrays if layout.particle_type(path) is None)
+        reasons |= {path: "metadata" for path in others if layout.level_of(path) is None}
     reasons |= dict.fromkeys(column_paths(source), "table")
     owners = [
         *source.groups.items(),

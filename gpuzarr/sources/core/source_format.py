@@ -55,6 +55,8 @@ class SourceFormat:
     """The general format that this is a use of, such as HDF5. Only its files reach `matches`."""
     note_siblings: Callable[[Source, File], None] | None = None
     """Runs after `add`, to warn if the file is one of a set that is not joined."""
+    subfolder_file: str | None = None
+    """For a snapshot whose folder has only folders, the name of the file in each that `matches`."""
 
     def recognises(self, probe: Probe) -> bool:
         """Return whether the file is in this format, and in its container's."""

@@ -19,6 +19,7 @@ UNRECOGNISED = "Unrecognised"
 NYX_GROUPS = ("domain", "native_fields")
 
 _PARTICLE_GROUP = re.compile(r"PartType(\d{1,2})(/|$)")
+_LEVEL_GROUP = re.compile(r"Level_(\d+)(/|$)")
 _WORD = re.compile(r"[A-Z]+s?(?![a-z])|[A-Z]?[a-z]+")
 _BOX_SIZES = ((HEADER, BOX_SIZE), ("Parameters", BOX_SIZE), ("domain", "size"))
 _POSITION_WORDS = {"coordinates", "coords", "pos", "position", "positions"}
@@ -44,6 +45,17 @@ def particle_group(number: int) -> str:
 def particle_type(path: str) -> int | None:
     """Return the type of particle whose group has that path or contains it, or else None."""
     found = _PARTICLE_GROUP.match(path)
+    return int(found[1]) if found else None
+
+
+def level_group(number: int) -> str:
+    """Return the name of the group for one level of an adaptive mesh."""
+    return f"Level_{number}"
+
+
+def level_of(path: str) -> int | None:
+    """Return the level whose group has that path or contains it, or else None."""
+    found = _LEVEL_GROUP.match(path)
     return int(found[1]) if found else None
 
 

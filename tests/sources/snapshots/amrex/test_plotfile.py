@@ -67,7 +67,7 @@ def edit(path, old, new):
 @pytest.mark.parametrize("options", [{}, {"zarr_format": 2, "chunks": (5, 7, 13)}])
 def test_every_level_and_particle_is_stored(plotfile, target, options):
     report = gpuzarr.compress_store(plotfile, target, lossless=True, **options)
-    assert not (open_source(plotfile).warnings or report.not_carried)
+    assert [*open_source(plotfile).warnings, *report.not_carried] == []
     root = zarr.open_group(target)
     assert_levels(root)
     assert_particles(root)
