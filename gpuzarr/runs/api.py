@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from gpuzarr.cluster.launchers.kept import one_cluster
 from gpuzarr.cosmology.rules import check_preset
-from gpuzarr.errors import GPUZarrError, UsageError
+from gpuzarr.errors import GPUZarrError, JobError, UsageError
 from gpuzarr.format.settings import BOUNDS
 from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
@@ -20,7 +20,9 @@ from gpuzarr.pipelines.runtime.devices import require_device
 from gpuzarr.pipelines.verification.plot import check_plot
 from gpuzarr.runs.members import Member, Run, find_run
 from gpuzarr.runs.results import MemberReport, MemberVerdict, RunReport, RunVerdict
-from gpuzarr.storage.locations import Location, file_at, folder_at
+from gpuzarr.sources.views.choosing import checked_patterns, matches_any
+from gpuzarr.sources.views.request import Selection, check_selection
+from gpuzarr.storage.locations import Location, exists, file_at, folder_at
 from gpuzarr.storage.protocol import Folder, join
 from gpuzarr.storage.record import JOURNAL, is_node
 from gpuzarr.store_api import ANALYSES, compress_store, verify_store
@@ -28,7 +30,7 @@ from gpuzarr.text import printable
 
 _T = TypeVar("_T")
 
-_FOR_ONE_SOURCE = ("shape", "dtype", "profile")
+_FOR_ONE_SOURCE = ("shape", "dtype", "slices", "profile")
 _SPECTRUM = ("power_spectrum", "spectrum_tolerance", "spectrum_mesh")
 _HALOS = ("halos", "halo_tolerance", "halo_boxes", "softening")
 
@@ -52,16 +54,20 @@ def compress_run(source: Location, target: Location, **settings: Any) -> RunRepo
         require_device(folded(given["device"]), given["client"])
     run, stores = _open(source, target, given)
     shared = settings | {"recipe": _optional(rules, run.members), "fields": None}
+    selection = _parted(check_selection(given["only"], given["drop"]), run.members)
+    chosen = [member for member in run.members if member.error or _is_selected(member, selection)]
+    skipped = [f"{member.name}: not selected" for member in run.members if member not in chosen]
 
     def compress(member: Member) -> Any:
         own = _for_member(member, shared)
+        own["only"], own["drop"] = (_found_in(member, p) for p in (selection.only, selection.drop))
         return compress_store(member.location, _store_of(member, stores), **own)
 
     members = tuple(
         MemberReport(member.name, member.kind, member.files, member.redshift, report, error)
-        for member, report, error in _each(run.members, compress, given["progress"])
+        for member, report, error in _each(chosen, compress, given["progress"])
     )
-    return RunReport(os.fspath(source), os.fspath(target), members, tuple(run.not_carried))
+    return RunReport(os.fspath(source), os.fspath(target), members, (*skipped, *run.not_carried))
 
 
 def verify_run(target: Location, source: Location, **settings: Any) -> RunVerdict:
@@ -96,7 +102,10 @@ def verify_run(target: Location, source: Location, **settings: Any) -> RunVerdic
         if given["plot"] is not None:
             plot = Path(given["plot"])
             own["plot"] = plot.with_stem(f"{plot.stem}-{member.name.replace('/', '-')}")
-        return verify_store(_store_of(member, stores), member.location, **own)
+        store = _store_of(member, stores)
+        if not exists(folder_at(store, "target", given["storage_options"])):
+            raise JobError(f"it has no store, as {store} does not exist")
+        return verify_store(store, member.location, **own)
 
     members = tuple(
         MemberVerdict(member.name, member.kind, verdict, error)
@@ -141,6 +150,26 @@ def _optional(rules: Rules, members: Sequence[Member]) -> Rules:
     if fields := list(dict.fromkeys(name for member in members for name in member.fields)):
         rules.check_matches(fields)
     return replace(rules, rules=[replace(rule, optional=True) for rule in rules.rules])
+
+
+def _parted(selection: Selection, members: Sequence[Member]) -> Selection:
+    """Check that each pattern of a selection matches somewhere in the run."""
+    nodes = list(dict.fromkeys(path for m in members for path in (*m.fields, *m.groups)))
+    only = checked_patterns("only", selection.only, nodes)
+    return Selection(tuple(only), tuple(checked_patterns("drop", selection.drop, nodes)))
+
+
+def _is_selected(member: Member, selection: Selection) -> bool:
+    """Whether a selection leaves any of a member's arrays. One that has none counts as kept."""
+    wanted = [path for path in member.fields if not matches_any(selection.drop, path)]
+    if selection.only:
+        return any(matches_any(selection.only, path) for path in wanted)
+    return bool(wanted) or not member.fields
+
+
+def _found_in(member: Member, patterns: Sequence[str]) -> list[str] | None:
+    nodes = (*member.fields, *member.groups)
+    return [p for p in patterns if any(matches_any([p], path) for path in nodes)] or None
 
 
 def _for_member(member: Member, settings: dict[str, Any]) -> dict[str, Any]:

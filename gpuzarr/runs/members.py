@@ -39,6 +39,7 @@ class Member:
     files: int = 1
     redshift: float | None = None
     fields: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
     takes_blocks: bool = False
     has_particles: bool = False
     has_spectrum: bool = False
@@ -160,6 +161,7 @@ class _Finder:
             len(source.files),
             stated(source, "Redshift"),
             tuple(field_name(source, array) for array in source.arrays),
+            tuple(filter(None, source.groups)),
             takes_blocks,
             layout.has_particles(source) and bool(particle_positions(source)),
             kind == "snapshot" and bool(spectrum_subjects(source)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -24,6 +24,7 @@ from gpuzarr.cosmology.scales.units import UnknownScaleError, unit_name
 from gpuzarr.errors import UsageError, import_extra
 from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.planning.quantities import Dimension, Quantity, has_unit, parse_quantity
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.verification.analysis import AnalysisResult
 from gpuzarr.pipelines.verification.pair import Pair
@@ -102,7 +103,7 @@ class HaloAnalysis:
         masses = masses_of(pair.stored, pairs)
         mass = lengths.table_mass(source, layout.particle_type(array.path))
         original, decoded = (
-            Readers(of(pair), velocities and of(velocities), masses and of(masses), mass or 1.0)
+            Readers(of(pair), _with(of, velocities), _with(of, masses), mass or 1.0)
             for of in map(attrgetter, ("block_reader", "checker.decoded"))
         )
         assumed = lengths.USUAL_SOFTENING * spacing
@@ -147,6 +148,10 @@ class HaloAnalysis:
                 Remedy("give {} in the units of the positions", Setting("softening")),
             )
         return length
+
+
+def _with(reader_of: Callable[[Pair], BlockReader], pair: Pair | None) -> BlockReader | None:
+    return reader_of(pair) if pair else None
 
 
 def _length(given: Any) -> float | Quantity:

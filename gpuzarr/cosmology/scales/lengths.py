@@ -63,6 +63,7 @@ def mean_spacing(source: Source, field: SourceArray, box: layout.Box | None = No
     In a zoom or a cut-out, it is the spacing that the usual particle would have if such particles
     filled the box. `box` stands in if the snapshot has none.
     """
+    source = source.selected_from or source
     box = layout.box_of(source) or box
     if box is None:
         raise UnknownScaleError(f"{source.name} has no box size, and so no mean spacing")
@@ -141,7 +142,7 @@ def softening_length(source: Source, field: SourceArray) -> float:
 
     Gas whose softening adapts has none of its own, and gets that of the dark matter.
     """
-    own = layout.particle_type(field.path)
+    source, own = source.selected_from or source, layout.particle_type(field.path)
     for number in dict.fromkeys([_DARK_MATTER if own is None else own, _DARK_MATTER]):
         if length := next(filter(None, map(positive, _softenings(source, number))), None):
             return rounded(length)

@@ -138,6 +138,8 @@ class Source:
     """Those of the notes that are about data. `leave_out` adds one."""
     unselected: list[str] = field(default_factory=list, kw_only=True)
     """The paths of the arrays that a selection has left out. Rules may still name them."""
+    selected_from: Source | None = field(default=None, kw_only=True)
+    """The whole of which it is a selection. A snapshot's mean spacing is that of the whole."""
     warnings: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list, kw_only=True)
     """Those of the warnings that `verify` repeats, as they bear on what may be deleted."""

@@ -48,11 +48,14 @@ def left_out_nodes(
         flag = Setting("only" if selection.only else "drop")
         raise UsageError(Message("{} is one array, so {} has none to choose", source.name, flag))
     nodes = [*arrays, *filter(None, source.groups), *others]
-    only, drop = _checked("only", selection.only, nodes), _checked("drop", selection.drop, nodes)
+    only, drop = (
+        checked_patterns("only", selection.only, nodes),
+        checked_patterns("drop", selection.drop, nodes),
+    )
     wanted = {
         path
         for path in (*arrays, *others)
-        if (not only or _matches(only, path)) and not _matches(drop, path)
+        if (not only or matches_any(only, path)) and not matches_any(drop, path)
     }
     waiting = [path for path in wanted if path in arrays]
     if not waiting:
@@ -70,7 +73,7 @@ def left_out_nodes(
         path
         for path in nodes
         if path not in needed
-        and (path in others or _matches(drop, path) or emptied & {*lineage(path)})
+        and (path in others or matches_any(drop, path) or emptied & {*lineage(path)})
     } | (arrays.keys() - wanted)
 
 
@@ -84,7 +87,7 @@ def _names(pattern: str, path: str) -> bool:
     return pattern.strip("/") == path or pattern == posixpath.basename(path)
 
 
-def _matches(patterns: Sequence[str], path: str) -> bool:
+def matches_any(patterns: Sequence[str], path: str) -> bool:
     """Return whether a pattern matches the node or a group above it, by its path or its name."""
     return any(
         _names(pattern, node)
@@ -95,11 +98,11 @@ def _matches(patterns: Sequence[str], path: str) -> bool:
     )
 
 
-def _checked(setting: str, patterns: Sequence[str], nodes: Sequence[str]) -> list[str]:
+def checked_patterns(setting: str, patterns: Sequence[str], nodes: Sequence[str]) -> list[str]:
     """Return the patterns, each of which matches a node. Commas part those that do not whole."""
 
     def is_found(pattern: str) -> bool:
-        return any(_matches([pattern], path) for path in nodes)
+        return any(matches_any([pattern], path) for path in nodes)
 
     parted = [
         part

@@ -174,6 +174,7 @@ def _applied(source: Source, entry: Entry) -> Source:
         not_held=without_left_out(source.not_held),
         warnings=without_left_out(source.warnings),
         cautions=without_left_out(source.cautions),
+        selected_from=source.selected_from or source,
         unselected=[*source.unselected, *(a.path for a in source.arrays if a.path in left_out)],
     )
     part.details.setdefault("", {})[SELECTIONS] = [*selections_in(source.details), entry]
