@@ -14,6 +14,8 @@ from gpuzarr.cosmology.spectrum_analysis import PowerSpectrumAnalysis
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import Keep, Limits
 from gpuzarr.messages import Remedy, Setting
+from gpuzarr.pipelines.hdf5_targets.job import FileJob
+from gpuzarr.pipelines.hdf5_targets.naming import file_target, refuse_zarr_settings, target_format
 from gpuzarr.pipelines.planning.named_lengths import Lengths
 from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.planning.rules import folded, gather_rules
@@ -59,6 +61,7 @@ def compress_store(
     slices: Slices = None,
     chunks: Lengths = None,
     shards: Lengths = None,
+    file_format: str | None = None,
     zarr_format: int = 3,
     shape: Sequence[int] | None = None,
     dtype: Any = None,
@@ -73,7 +76,7 @@ def compress_store(
     dry_run: bool = False,
     progress: bool = False,
 ) -> Report:
-    """Compress an array or a hierarchy of any size into a Zarr store, a shard at a time.
+    """Compress an array or a hierarchy of any size into a Zarr store, or HDF5 or NetCDF files.
 
     The bounds, `mode`, `keep` and `limits` are as for `gpuzarr.compress`. A `range_error`
     costs one more read of the source, and becomes one `abs_error` for each array. Coordinates,
@@ -96,6 +99,9 @@ def compress_store(
         chunks: What a reader decodes at once: a shape, for arrays of that rank, or lengths by
             name, such as `{"time": 1, "lat": 96}`. By default, up to 4 MiB.
         shards: What is stored as one object. By default, about 64 MiB.
+        file_format: "zarr", "hdf5" or "netcdf". By default a target named like *.hdf5 or *.nc is
+            one such file, and any other is a Zarr store. With "hdf5", a folder gets a copy of each
+            of the source's HDF5 files, in which the datasets have the gpuzarr filter.
         zarr_format: 3, or 2, which has no shards.
         shape: With `dtype`, describes a raw file, in C order.
         blocks: The labels of all blocks of a snapshot in Gadget's format 1, in their order, such as
@@ -107,7 +113,7 @@ def compress_store(
         workers: How many processes that cluster has. By default, one for each GPU or core.
         dashboard: The port, on loopback, of that cluster's dashboard. 0 takes any that is free.
         profile: A file for a trace that Perfetto opens. The report then names the limiting stage.
-        overwrite: Replace a Zarr store at the target, unless it is this same job, unfinished.
+        overwrite: Replace what is at the target, unless it is this same job, unfinished.
         dry_run: Only plan, which reads no values and writes nothing.
         progress: Show progress on standard error.
     """
@@ -123,6 +129,9 @@ def compress_store(
     check_preset(preset, rules)
     selection = check_selection(only, drop, slices)
     folder = folder_at(target, "target", storage_options)
+    file_format = target_format(folded(file_format), os.fspath(target), folder)
+    if file_format != "zarr":
+        refuse_zarr_settings(file_format, shards=shards, zarr_format=zarr_format != 3)
     if not dry_run:
         require_device(device, client)
     opened = open_source(
@@ -131,7 +140,7 @@ def compress_store(
     opened = select(opened, selection)
     rules = rules_for(opened, rules, preset)
     plan = make_plan(opened, rules, zarr_format)
-    if not overwrite:
+    if file_format == "zarr" and not overwrite:
         plan = resumable_plan(plan, rules, Target(folder))
     headers = kernel_headers(plan)
     team = Workers(
@@ -148,8 +157,12 @@ def compress_store(
         check_profile_file(profile, [*opened.places, folder.location])
         profiler = DenseProfiler() if any(h.mode != "fast" for h in headers) else Profiler()
     with Runner(team, progress=progress, profiler=profiler) as runner:
-        job = Job(plan, Target(folder), runner, overwrite)
-        run = partial(run_job, job, os.fspath(target), "Compressing", dry_run=dry_run)
+        if file_format == "zarr":
+            job = Job(plan, Target(folder), runner, overwrite)
+            run = partial(run_job, job, os.fspath(target), "Compressing", dry_run=dry_run)
+        else:
+            files = file_target(plan, file_format, os.fspath(target), folder)
+            run = partial(FileJob(plan, files, runner, overwrite).run, dry_run=dry_run)
         return profiled(run, profiler, profile) if profiler and profile and not dry_run else run()
 
 
@@ -179,7 +192,7 @@ def verify_store(
     Nothing is raised for damage: look at `ok`, `problems`, `arrays` and `spectra` in the result.
 
     Args:
-        target: A Zarr store. One that is unfinished, or is none, is an error.
+        target: A Zarr store, or HDF5 files with the filter. Anything unfinished is an error.
         source: Anything that `compress_store` takes. Every value is measured against it.
         plot: An image file for a slice of the source and of the store, the errors, and spectra.
         power_spectrum: Also compare P(k), for each type of particle and each density grid.

@@ -1,4 +1,4 @@
-"""Compress an array or a hierarchy into a Zarr store. Run it again to resume it.
+"""Compress an array or a hierarchy into Zarr, HDF5 or NetCDF. Run it again to resume it.
 
 Floats need a bound. Coordinates, their bounds, times, integers and text stay exact.
 """
@@ -11,15 +11,13 @@ from pathlib import Path
 from gpuzarr.cli import bounds, options
 from gpuzarr.errors import UsageError
 
-SUMMARY = "compress a file or a store into a Zarr store"
-
-_FILE_SUFFIXES = (".nc", ".nc4", ".h5", ".hdf5", ".npy")
+SUMMARY = "compress a file or a store into Zarr, HDF5 or NetCDF"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `gpuzarr compress` to its parser."""
     parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
-    parser.add_argument("target", metavar="TARGET", help="the new store: a folder or an s3:// URL")
+    parser.add_argument("target", metavar="TARGET", help="the new store or file: a path or a URL")
 
     parser.add_argument(
         "--each",
@@ -32,8 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_selection(parser)
 
     store = parser.add_argument_group("store")
+    store.add_argument(
+        "--format",
+        dest="file_format",
+        type=str.lower,
+        choices=("zarr", "hdf5", "netcdf"),
+        help="by default, that of TARGET's suffix, such as .hdf5 or .nc; or else zarr. With hdf5, "
+        "the folder TARGET gets a compressed copy of each file of the source",
+    )
     bounds.add_layout(store)
-    store.add_argument("--overwrite", action="store_true", help="replace a Zarr store at TARGET")
+    store.add_argument(
+        "--overwrite", action="store_true", help="replace a Zarr store or HDF5 files at TARGET"
+    )
     options.add_raw(parser)
     options.add_blocks(parser)
 
@@ -58,16 +66,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Compress the source, print the report, and return the exit status."""
     settings = bounds.settings_of(arguments) | options.selection_of(arguments)
-    if arguments.target.lower().endswith(_FILE_SUFFIXES) and not Path(arguments.target).is_dir():
+    if arguments.target.lower().endswith(".npy") and not Path(arguments.target).is_dir():
         raise UsageError(
-            f"the target {arguments.target} is named like a file, but compress writes a Zarr "
-            "store: give the source first and then a name such as out.zarr, or to write a file, "
+            f"the target {arguments.target} is named like a file, but compress writes no .npy "
+            "file: give the source first and then a name such as out.zarr, or to write one, "
             "use `gpuzarr decompress`"
         )
     from gpuzarr.runs.api import compress_run
     from gpuzarr.store_api import compress_store
 
-    same_name = "shape dtype blocks device workers dashboard profile overwrite dry_run"
+    same_name = "file_format shape dtype blocks device workers dashboard profile overwrite dry_run"
     settings |= {name: getattr(arguments, name) for name in same_name.split()}
     if arguments.launch is not None:
         settings["dashboard"] = None  # that of the launched scheduler

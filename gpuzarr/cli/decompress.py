@@ -11,7 +11,11 @@ SUMMARY = "write a store out in a form that needs no gpuzarr"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `gpuzarr decompress` to its parser."""
-    parser.add_argument("store", metavar="STORE", help="a store, or one array in it")
+    parser.add_argument(
+        "store",
+        metavar="STORE",
+        help="a store, one array in it, or a compressed HDF5 or NetCDF file",
+    )
     parser.add_argument("target", metavar="TARGET", help="a path or an s3:// URL")
     parser.add_argument(
         "--format",
@@ -25,6 +29,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         metavar="LEVEL",
         help="compress an HDF5 or NetCDF file with shuffle and deflate, at a level from 1 to 9",
+    )
+    parser.add_argument(
+        "--keep-compressed",
+        action="store_true",
+        help="copy the streams into an HDF5 or NetCDF file, which then needs the gpuzarr filter",
     )
     parser.add_argument(
         "--overwrite", action="store_true", help="replace a store or a file of the same format"
@@ -47,6 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
             file_format=arguments.format,
             zarr_format=arguments.zarr_format,
             deflate=arguments.deflate,
+            keep_compressed=arguments.keep_compressed,
             device=arguments.device,
             client=client,
             workers=arguments.workers,

@@ -14,7 +14,9 @@ SUMMARY = "check a store, and measure it against its source"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `gpuzarr verify` to its parser."""
-    parser.add_argument("store", metavar="STORE", help="a Zarr store")
+    parser.add_argument(
+        "store", metavar="STORE", help="a Zarr store, or compressed HDF5 or NetCDF files"
+    )
     parser.add_argument("--against", metavar="SOURCE", help=options.SOURCE_HELP)
     parser.add_argument(
         "--each",

@@ -20,6 +20,7 @@ from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import cut, whole, within
 from gpuzarr.messages import Message, Setting, must_be
+from gpuzarr.pipelines.export.hdf5_filtering import room_for_chunks, set_filter
 from gpuzarr.pipelines.planning.plan import ArrayPlan
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.overlap import gpu_for, run_overlapped
@@ -45,12 +46,19 @@ def check_deflate(level: Any, file_format: str) -> int:
 
 def chunk_shape(array: ArrayPlan) -> Shape:
     """Returns the shape of chunks that the array's blocks are made of."""
+    if array.settings:
+        return array.layout.chunks
     return tuple(max(min(n), 1) for n in zip(array.layout.chunks, array.layout.shape, strict=True))
 
 
 def chunk_options(array: ArrayPlan, unlimited: list[bool], deflate: int) -> dict[str, Any]:
     """Returns h5py's options for a dataset that needs chunks, or none for one that does not."""
     shape = array.layout.shape
+    if array.settings:
+        set_filter(properties := import_h5py().h5p.create(import_h5py().h5p.DATASET_CREATE), array)
+        most = zip(unlimited, room_for_chunks(shape, array), strict=True)
+        maxshape = tuple(None if grows else n for grows, n in most)
+        return {"chunks": chunk_shape(array), "maxshape": maxshape, "dcpl": properties}
     deflate = deflate if shape and not array.dtype.hasobject else 0
     if not any(unlimited) and not (deflate and all(shape)):
         return {}

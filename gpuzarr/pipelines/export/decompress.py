@@ -13,7 +13,8 @@ from gpuzarr.errors import UsageError
 from gpuzarr.messages import Remedy, Setting, must_be
 from gpuzarr.pipelines.export.bound_attributes import with_bounds_recorded
 from gpuzarr.pipelines.export.chunked_output import check_deflate
-from gpuzarr.pipelines.export.files import write_file
+from gpuzarr.pipelines.export.files import FORMATS_BY_SUFFIX, write_file
+from gpuzarr.pipelines.export.hdf5_filtering import check_keep_compressed, with_streams_kept
 from gpuzarr.pipelines.planning.plan import Plan, make_plan
 from gpuzarr.pipelines.planning.rules import folded, gather_rules
 from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
@@ -28,13 +29,6 @@ from gpuzarr.sources.views.request import Patterns, Slices, check_selection
 from gpuzarr.sources.views.selection import select
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 
-_FORMATS_BY_SUFFIX = {
-    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "hdf5"),
-    **dict.fromkeys((".nc", ".nc4"), "netcdf"),
-    **dict.fromkeys((".raw", ".bin", ".dat", ".f32", ".f64", ".d64"), "raw"),
-    ".npy": "npy",
-}
-
 
 def decompress_store(
     source: Location,
@@ -46,6 +40,7 @@ def decompress_store(
     slices: Slices = None,
     zarr_format: int = 3,
     deflate: int | None = None,
+    keep_compressed: bool = False,
     storage_options: StorageOptions = None,
     device: str | None = None,
     client: Any = None,
@@ -65,15 +60,18 @@ def decompress_store(
         only: With `drop` and `slices`, selects a part, as for `compress_store`. A .npy or raw file
             takes no coordinates.
         deflate: For HDF5 and NetCDF, a level of compression from 1 to 9, with shuffle.
+        keep_compressed: For HDF5 and NetCDF, copy the streams into datasets with the gpuzarr
+            filter. No value changes, and the file is as small as the store.
         overwrite: Replace a store, or a file of the same format.
         client: For a Zarr target alone. This and the rest are as for `compress_store`.
     """
     name = os.fspath(target)
     file_format, device = folded(file_format), folded(device)
-    file_format = file_format or _FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower(), "zarr")
-    if file_format not in (formats := sorted({"zarr", *_FORMATS_BY_SUFFIX.values()})):
+    file_format = file_format or FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower(), "zarr")
+    if file_format not in (formats := sorted({"zarr", *FORMATS_BY_SUFFIX.values()})):
         raise UsageError(must_be("file_format", f"one of {', '.join(formats)}", file_format))
     level = check_deflate(deflate, file_format)
+    check_keep_compressed(keep_compressed, file_format)
     if file_format != "zarr" and client is not None:
         raise UsageError(
             "one file cannot safely be written from several machines",
@@ -84,8 +82,11 @@ def decompress_store(
     folder = folder_at(target, "target", storage_options)
     opened = open_source(source, storage_options=storage_options)
     opened = select(opened, selection, with_coordinates=file_format not in ("npy", "raw"))
-    plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
-    plan = with_bounds_recorded(plan, file_format)
+    if keep_compressed:
+        plan = with_streams_kept(opened, file_format)
+    else:
+        plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
+        plan = with_bounds_recorded(plan, file_format)
     team = Workers(
         [opened],
         client=client,

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,16 +18,19 @@ from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import whole
 from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.export.chunked_output import ChunkWriter, Place
+from gpuzarr.pipelines.export.hdf5_filtering import versions_for
 from gpuzarr.pipelines.export.hdf5_output import lay_out_hdf5
+from gpuzarr.pipelines.export.hdf5_streams import Filling, fill_by_workers
 from gpuzarr.pipelines.export.netcdf_output import lay_out_netcdf, within_netcdf
 from gpuzarr.pipelines.export.tables import with_tables_joined
-from gpuzarr.pipelines.planning.plan import Plan
+from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.overlap import gpu_for, run_overlapped
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
 from gpuzarr.pipelines.runtime.survey import Survey, survey_arrays
 from gpuzarr.pipelines.runtime.workspace import Workspace
-from gpuzarr.pipelines.writing.report import Report, planned
+from gpuzarr.pipelines.writing.report import ArrayReport, Report, planned
+from gpuzarr.pipelines.writing.tasks import Written
 from gpuzarr.sources.core.protocol import fill_of
 from gpuzarr.sources.core.strided import c_strides
 from gpuzarr.sources.flat.npy import header_for
@@ -35,6 +39,12 @@ from gpuzarr.sources.hdf5.files import import_h5py
 from gpuzarr.storage.locations import check_apart, exists, file_at
 from gpuzarr.storage.protocol import Folder
 
+FORMATS_BY_SUFFIX = {
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "hdf5"),
+    **dict.fromkeys((".nc", ".nc4"), "netcdf"),
+    **dict.fromkeys((".raw", ".bin", ".dat", ".f32", ".f64", ".d64"), "raw"),
+    ".npy": "npy",
+}
 # What a file may be, if one of each format is to replace it. None stands for no known format.
 _REPLACEABLE = {"raw": (None,), "npy": (NPY,), "hdf5": (HDF5,), "netcdf": (HDF5, NETCDF3)}
 
@@ -79,14 +89,19 @@ def write_file(
     file_format: str,
     overwrite: bool,
     deflate: int = 0,
+    label: str = "Restoring",
+    finish: Callable[[Path, dict[str, Written]], None] | None = None,
 ) -> Report:
-    """Writes the plan's arrays into one file, which takes its name once it is whole."""
+    """Writes the plan's arrays into one file, which takes its name once it is whole.
+
+    Just before that, `finish` gets the file and what each array has in it, by the array's path.
+    """
     plan = within_netcdf(plan) if file_format == "netcdf" else plan
     source, start = plan.source, time.perf_counter()
     with os_errors(f"cannot write {name}"):
         is_single = file_format in ("npy", "raw")
         joined = with_tables_joined(plan) if is_single else plan
-        _check_target(joined, place, file_format, overwrite)
+        check_file_target(joined, place, file_format, overwrite)
         blocks = [(array.source, array.layout.blocks) for array in plan.arrays]
         surveys = survey_arrays(runner, source, blocks, strict=True)
         check_apart(place.location, (link for survey in surveys for link in survey.links))
@@ -103,16 +118,18 @@ def write_file(
                 else lay_out(plan, draft, deflate)
             )
             backends = _write_values(plan, runner, draft, places, surveys)
+            written = {a.path: Written(1, a.source.nbytes, None, None) for a in plan.arrays}
+            written |= _write_streams(plan, runner, label, place, draft, places, surveys)
+            backends.update(filter(None, (part.backend for part in written.values())))
+            if finish:
+                finish(draft, written)
             size = draft.stat().st_size
     report = planned(plan, name)
     return replace(
         report,
         status="written",
         format=file_format,
-        arrays=tuple(
-            replace(a, chunks=a.shape, shards=None, objects=1, objects_written=1)
-            for a in report.arrays
-        ),
+        arrays=tuple(_as_written(array, written[array.path]) for array in report.arrays),
         warnings=(*report.warnings, *runner.workers.warnings),
         backends=tuple(sorted(backends)),
         compressed_nbytes=size,
@@ -120,26 +137,72 @@ def write_file(
     )
 
 
+def _as_written(array: ArrayReport, written: Written) -> ArrayReport:
+    array = replace(array, shards=None, objects=written.objects, objects_written=written.objects)
+    if array.mode is None:
+        return replace(array, chunks=array.shape)
+    return replace(array, compressed_nbytes=written.nbytes)
+
+
+@contextlib.contextmanager
+def _reopened(plan: Plan, draft: Path) -> Iterator[Any]:
+    """Open a laid-out HDF5 file, unbuffered, as workers write to other parts of it meanwhile."""
+    with (
+        draft.open("r+b", buffering=0) as file,
+        import_h5py().File(file, "r+", libver=versions_for(plan)) as root,
+    ):
+        yield root
+
+
+def _needed(array: ArrayPlan, survey: Survey, blank: Any) -> RangeSet:
+    """Return the blocks to write, if what is not written reads as `blank` and takes no room."""
+    fills = {fill_of(f, array.dtype).tobytes() for f in (blank, array.source.fill_value)}
+    return survey.occupied if len(fills) == 1 else RangeSet.span(0, array.layout.blocks.count)
+
+
+def _block_reader(plan: Plan, array: ArrayPlan, survey: Survey) -> BlockReader:
+    label = plan.source.label(array.path)
+    return BlockReader.of(label, array.source, array.layout.blocks, survey.stored)
+
+
+def _write_streams(
+    plan: Plan,
+    runner: Runner,
+    label: str,
+    place: Folder,
+    draft: Path,
+    places: Mapping[str, Place],
+    surveys: list[Survey],
+) -> dict[str, Written]:
+    """Fill the datasets that have the gpuzarr filter. Returns what each got, by its path."""
+    filtered = [pair for pair in zip(plan.arrays, surveys, strict=True) if pair[0].settings]
+    if not filtered:
+        return {}
+    with _reopened(plan, draft) as root:
+        fillings = []
+        for array, survey in filtered:
+            dataset, native = root[places[array.path]], array.dtype.newbyteorder("=")
+            blocks = _needed(array, survey, dataset.fillvalue)
+            block_reader = _block_reader(plan, array, survey)
+            fillings.append(Filling(replace(array, dtype=native), dataset, block_reader, blocks))
+        results = fill_by_workers(runner, label, place, fillings)
+    return {array.path: written for (array, _), written in zip(filtered, results, strict=True)}
+
+
 def _write_values(
     plan: Plan, runner: Runner, draft: Path, places: Mapping[str, Place], surveys: list[Survey]
 ) -> set[str]:
-    """Decode every array into its place in the file. Returns the names of the back ends used."""
+    """Decode each unfiltered array into its place. Returns the names of the back ends used."""
     assignments = []
     with contextlib.ExitStack() as stack:
         if any(isinstance(place, bytes) for place in places.values()):
-            # Unbuffered, as workers write to other parts of the file meanwhile.
-            file = stack.enter_context(draft.open("r+b", buffering=0))
-            root = stack.enter_context(import_h5py().File(file, "r+"))
+            root = stack.enter_context(_reopened(plan, draft))
         for array, survey in zip(plan.arrays, surveys, strict=True):
-            if (place := places.get(array.path)) is None:
+            if (place := places.get(array.path)) is None or array.settings:
                 continue
-            label = plan.source.label(array.path)
-            block_reader = BlockReader.of(label, array.source, array.layout.blocks, survey.stored)
-            # What is not written reads as this, and takes no room.
-            blank = root[place].fillvalue if isinstance(place, bytes) else None
-            fills = {fill_of(f, array.dtype).tobytes() for f in (blank, array.source.fill_value)}
-            needed = (
-                survey.occupied if len(fills) == 1 else RangeSet.span(0, block_reader.blocks.count)
+            block_reader = _block_reader(plan, array, survey)
+            needed = _needed(
+                array, survey, root[place].fillvalue if isinstance(place, bytes) else None
             )
             if isinstance(place, bytes):
                 write = ChunkWriter(root[place], array.dtype).write
@@ -149,10 +212,13 @@ def _write_values(
             else:
                 write = _ContiguousWriter(draft, place, array.dtype).write
             assignments.append(Assignment(None, write, block_reader, needed))
-        return {name for _, names in runner.run_blocks("Restoring", assignments) for name in names}
+        is_minor = any(array.settings for array in plan.arrays)  # those are the most of it
+        results = runner.run_blocks("Restoring", assignments, minor=is_minor)
+        return {name for _, names in results for name in names}
 
 
-def _check_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) -> None:
+def check_file_target(plan: Plan, place: Folder, file_format: str, overwrite: bool) -> None:
+    """Refuse a file that cannot hold the plan, or whose writing would destroy something."""
     check_apart(place.location, plan.source.places)
     if file_format in ("npy", "raw"):
         if not plan.arrays:

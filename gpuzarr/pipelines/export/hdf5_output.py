@@ -16,6 +16,7 @@ from gpuzarr.errors import JobError
 from gpuzarr.format.elements import DType
 from gpuzarr.indexing.regular_grid import RegularGrid, shape_of, whole
 from gpuzarr.pipelines.export.chunked_output import Place, chunk_options, chunk_shape, place_of
+from gpuzarr.pipelines.export.hdf5_filtering import room_for_chunks, set_filter, versions_for
 from gpuzarr.pipelines.export.hdf5_restoring import (
     original_properties,
     original_type,
@@ -51,7 +52,8 @@ def lay_out_hdf5(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
     try:
         # Through a file object, as HDF5 would want the lock that the job holds.
         with draft.open("r+b") as file:
-            with import_h5py().File(file, "w", track_order=True, userblock_size=size) as root:
+            options = {"track_order": True, "userblock_size": size, "libver": versions_for(plan)}
+            with import_h5py().File(file, "w", **options) as root:
                 slots = _lay_out(plan, root, deflate)
             if size:
                 restore_userblock(plan, file)
@@ -119,7 +121,11 @@ def _original_dataset(
     space, properties = original_properties(array, kind, details)
     properties.set_attr_creation_order(h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED)
     properties.set_obj_track_times(False)
-    if space.shape and chunk_options(array, [False] * len(array.layout.shape), deflate):
+    if array.settings:
+        set_filter(properties, array)
+        most = room_for_chunks(space.get_simple_extent_dims(True), array)
+        space = h5py.h5s.create_simple(space.shape, most)
+    elif space.shape and chunk_options(array, [False] * len(array.layout.shape), deflate):
         if properties.get_layout() != h5py.h5d.CHUNKED:
             properties.set_chunk(chunk_shape(array)[: len(space.shape)])
         properties.set_shuffle()

@@ -46,7 +46,7 @@ def original_type(array: ArrayPlan, details: Mapping[str, Any]) -> Any:
     if element.dtype.kind in "iu" and not further and kind.get_size() != element.itemsize:
         # h5py cannot index integers of 48 bits, and so neither can yt or pynbody.
         return import_h5py().h5t.py_create(element.dtype)
-    if is_float(array.dtype) and array.source.lossy_step and not further:
+    if is_float(array.dtype) and (array.source.lossy_step or array.settings) and not further:
         # A float of fewer bits would round decoded values once more.
         return kind if kind == import_h5py().h5t.py_create(element.dtype) else None
     return kind

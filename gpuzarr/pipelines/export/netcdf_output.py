@@ -13,6 +13,7 @@ import numpy as np
 from gpuzarr.errors import JobError
 from gpuzarr.format.elements import DType
 from gpuzarr.pipelines.export.chunked_output import Place, chunk_options, place_of
+from gpuzarr.pipelines.export.hdf5_filtering import versions_for
 from gpuzarr.pipelines.export.hdf5_output import copy_through_hdf5, time_units
 from gpuzarr.pipelines.export.netcdf_header import (
     Attribute,
@@ -95,7 +96,8 @@ def lay_out_netcdf(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
     """
     try:
         # Through a file object, as HDF5 would want the lock that the job holds.
-        with draft.open("r+b") as file, import_h5py().File(file, "w", track_order=True) as root:
+        options = {"track_order": True, "libver": versions_for(plan)}
+        with draft.open("r+b") as file, import_h5py().File(file, "w", **options) as root:
             return _Writer(plan, deflate).write(root)
     except _LAYOUT_ERRORS as error:
         raise JobError(f"NetCDF cannot hold {plan.source.name}: {error}") from error

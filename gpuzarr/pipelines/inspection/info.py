@@ -10,6 +10,7 @@ from gpuzarr import text
 from gpuzarr.errors import os_errors
 from gpuzarr.format.elements import is_float
 from gpuzarr.sources.core.protocol import Source, SourceArray
+from gpuzarr.sources.hdf5.arrays import Hdf5Array
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.zarr.metadata import StoredArray
 from gpuzarr.storage.locations import StorageOptions
@@ -21,7 +22,10 @@ _UNLISTED_CODECS = ("sharding_indexed", "bytes", "vlen-utf8", "vlen-bytes")
 
 @dataclass(frozen=True)
 class ArrayInfo:
-    """The description of one array. The fields from `zarr_format` on are for Zarr stores."""
+    """The description of one array.
+
+    The fields from `zarr_format` on are for Zarr stores, and most for the HDF5 filter too.
+    """
 
     path: str
     shape: tuple[int, ...]
@@ -127,17 +131,28 @@ def _store_info(source: Source) -> StoreInfo:
     return StoreInfo(source.name, source.groups, arrays, stored)
 
 
+def _coding(array: SourceArray) -> dict[str, Any]:
+    settings = array.codec_settings
+    return {
+        "mode": settings.get("mode"),
+        **{key: settings.get(key) for key in _BOUNDS if is_float(array.dtype)},
+        "keep": tuple(settings.get("keep", ())),
+    }
+
+
 def _array_info(array: SourceArray) -> ArrayInfo:
     of_a_store: dict[str, Any] = {}
-    if isinstance(array, StoredArray):
-        settings = array.codec_settings
-        of_a_store = {
+    if isinstance(array, Hdf5Array) and array.has_filter:
+        of_a_store = _coding(array) | {
+            "codecs": tuple(dict.fromkeys(name for h in array.holders for name in h.filters)),
+            "objects": sum(holder.stored_chunks for holder in array.holders),
+            "compressed_nbytes": sum(holder.stored_nbytes for holder in array.holders),
+        }
+    elif isinstance(array, StoredArray):
+        of_a_store = _coding(array) | {
             "zarr_format": array.zarr_format,
             "shards": array.shards,
             "codecs": tuple(step.name for step in array.steps if step.name not in _UNLISTED_CODECS),
-            "mode": settings.get("mode"),
-            **{key: settings.get(key) for key in _BOUNDS if is_float(array.dtype)},
-            "keep": tuple(settings.get("keep", ())),
         }
         if array.inventory:
             count = nbytes = 0

@@ -8,14 +8,13 @@ from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.verification.tasks import Checker, Findings
 from gpuzarr.sources.core.protocol import SourceArray
-from gpuzarr.sources.zarr.metadata import StoredArray
 
 
 @dataclass
 class Pair:
     """An array of the store, the source's array that it is compared with, and what was found."""
 
-    stored: StoredArray
+    stored: SourceArray
     original: SourceArray | None
     checker: Checker
     """Its `decoded` reads the store's values."""

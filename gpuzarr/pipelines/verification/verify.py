@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gpuzarr.errors import JobError, UsageError
@@ -24,6 +25,13 @@ from gpuzarr.pipelines.runtime.survey import survey_arrays
 from gpuzarr.pipelines.verification.analysis import Analysis, AnalysisResult
 from gpuzarr.pipelines.verification.details import compare_details
 from gpuzarr.pipelines.verification.growth import examine_growth
+from gpuzarr.pipelines.verification.hdf5_files import (
+    ChunkChecker,
+    as_in_files,
+    datasets_in,
+    is_compressed_hdf5,
+    unchecked_datasets,
+)
 from gpuzarr.pipelines.verification.metadata import (
     Change,
     changes_from_copy,
@@ -51,8 +59,11 @@ class Verification:
         self.store = store
         self._stored = [array for array in store.arrays if isinstance(array, StoredArray)]
         is_blank = store.is_blank or not (store.arrays or store.folders)
-        if len(self._stored) < len(store.arrays) or (is_blank and not (store.faults or store.lost)):
-            raise JobError(f"{store.name} is no Zarr store with arrays in it")
+        self._is_hdf5 = is_compressed_hdf5(store)
+        is_foreign = len(self._stored) < len(store.arrays) and not self._is_hdf5
+        if is_foreign or (is_blank and not (self._is_hdf5 or store.faults or store.lost)):
+            other = ", and no HDF5 file with the gpuzarr filter" * bool(store.hdf5_files)
+            raise JobError(f"{store.name} is no Zarr store with arrays in it{other}")
         self._origin: Source | None = None
         self._originals: dict[str, SourceArray] = {}
         self._problems = [*store.faults, *(f"{path} is missing" for path in store.lost)]
@@ -80,9 +91,11 @@ class Verification:
                 f"the source {origin.name} is the store itself, which proves nothing: "
                 "name what the store was made from"
             )
+        origin = as_in_files(origin, self.store) if self._is_hdf5 else origin
         self._origin, self._originals = origin, _match(origin, self.store, self._problems)
         self._note(changes_from_source(origin, self.store, self._originals))
-        self.warnings += [*origin.cautions, *compare_details(origin, self.store)]
+        of_form = compare_details(origin, self.store)  # an HDF5 file's layout is meant to differ
+        self.warnings += [*origin.cautions, *(() if self._is_hdf5 else of_form)]
         self._analyses = [(analysis, analysis.subjects(origin)) for analysis in analyses]
 
     def _note(self, changes: Iterable[Change]) -> None:
@@ -93,7 +106,7 @@ class Verification:
         """Decode every object, measure it against the source if there is one, and analyse both."""
         self.pairs = [
             _pair(self.store, array, self._origin, self._originals.get(array.path), with_histograms)
-            for array in self._stored
+            for array in self.store.arrays
         ]
         _choose_blocks(runner, self.store, self._origin, self.pairs)
         assignments = [
@@ -115,6 +128,8 @@ class Verification:
             self.warnings += _outlier_warnings(self.store, pair)
         if self._origin:
             self._analyse(runner, self._origin)
+        else:
+            self.warnings += unchecked_datasets(self.store)
 
     def _analyse(self, runner: Runner, origin: Source) -> None:
         sound = {pair.stored.path: pair for pair in self.pairs if pair.original and pair.is_sound}
@@ -197,12 +212,14 @@ def _not_fully_held(notes: Sequence[str]) -> str:
 
 def _pair(
     store: Source,
-    stored: StoredArray,
+    stored: SourceArray,
     origin: Source | None,
     original: SourceArray | None,
     with_histogram: bool,
 ) -> Pair:
-    layout = plan_layout(original or stored, stored.chunks, stored.shards, sharded=False)
+    of_zarr = stored if isinstance(stored, StoredArray) else None
+    shards = of_zarr.shards if of_zarr else None
+    layout = plan_layout(original or stored, stored.chunks, shards, sharded=False)
     decoded = block_reader = BlockReader.of(store.label(stored.path), stored, layout.blocks)
     mask = mask_for_array(original or stored)
     keep = [*stored.codec_settings.get("keep", ()), *missing_values(stored), *mask.fills]
@@ -210,16 +227,19 @@ def _pair(
         block_reader = BlockReader.of(origin.label(original.path), original, layout.blocks)
         keep += missing_values(original)
     settings = stored.codec_settings if is_float(stored.dtype) else {}
-    if is_float(stored.dtype) and stored.zarr_format == 3:
+    if is_float(stored.dtype) and of_zarr and of_zarr.zarr_format == 3:
         keep += Settings().with_fill_value(stored.fill_value).keep
     if is_float(stored.dtype):
         keep = [round_nearest(value, element_of(stored.dtype).stored) for value in keep]
-    checker = Checker(
+    make: Callable[..., Checker] = (
+        Checker if of_zarr else partial(ChunkChecker, datasets=datasets_in(stored))
+    )
+    checker = make(
         stored.path,
         decoded,
         portion(stored, layout.chunks, layout.shards or layout.block),
-        stored.inventory,
-        stored.shard_chunks,
+        of_zarr.inventory if of_zarr else None,
+        of_zarr.shard_chunks if of_zarr else None,
         settings.get("pointwise_error") or settings.get("abs_error"),
         tuple(set(keep)),
         with_histogram,
@@ -288,7 +308,8 @@ def _problems(pair: Pair) -> Iterator[str]:
 def _outlier_warnings(store: Source, pair: Pair) -> Iterator[str]:
     checker, stats = pair.checker, pair.findings.stats
     name, extremes = field_name(store, pair.stored), (stats.least, stats.most)
-    samples = pair.findings.samples if pair.stored.is_bound_from_range else []
+    is_from_range = isinstance(pair.stored, StoredArray) and pair.stored.is_bound_from_range
+    samples = pair.findings.samples if is_from_range else []
     return outlier_warnings(name, samples, extremes, checker.bound, checker.keep, checker.mask)
 
 

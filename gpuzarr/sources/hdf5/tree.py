@@ -41,9 +41,11 @@ from gpuzarr.sources.hdf5.details import (
     relative,
 )
 from gpuzarr.sources.hdf5.files import NO_LOCK, files_of, import_h5py, opened
+from gpuzarr.sources.hdf5.job_record import read_job_record
 from gpuzarr.sources.hdf5.netcdf4 import Conventions
 from gpuzarr.sources.hdf5.netcdf4_details import add_netcdf_details
 from gpuzarr.sources.hdf5.types import dtype_of, type_text
+from gpuzarr.storage.details import SELECTIONS
 from gpuzarr.storage.locations import File
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -129,6 +131,8 @@ def add_hdf5(source: Source, file: File, *, with_details: bool = False) -> None:
         links: dict[str, str] = {}
         source.hdf5_files.append(file)
         nodes = _add_tree(source, file, root, links)
+        if (record := read_job_record(file)) and record.selections:
+            source.details.setdefault("", {})[SELECTIONS] = record.selections
         if root.userblock_size:
             note_userblock(source, file, root.userblock_size)
         if with_details:

@@ -1,0 +1,112 @@
+"""Decides from a target's name which format it has, and which files it will be."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from gpuzarr.errors import UsageError
+from gpuzarr.messages import Message, Remedy, Setting, must_be
+from gpuzarr.pipelines.export.files import FORMATS_BY_SUFFIX
+from gpuzarr.pipelines.planning.plan import Plan
+from gpuzarr.sources.core.netcdf_details import NETCDF
+from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.formats import HDF5, outer_format_of
+from gpuzarr.sources.snapshots import sets
+from gpuzarr.storage.details import selections_in
+from gpuzarr.storage.locations import File, exists, file_at
+from gpuzarr.storage.protocol import Folder
+
+_SUFFIXES = {"hdf5": ".hdf5", "netcdf": ".nc"}
+
+
+@dataclass(frozen=True)
+class FileTarget:
+    """The files that a job writes."""
+
+    name: str
+    """The target as the user gave it."""
+    file_format: str
+    folder: Folder | None
+    """The folder that the user named. None if the target is one file."""
+    places: list[Folder]
+    originals: list[File]
+    """The file that each is a copy of. Empty if the source is laid out anew, in one file."""
+
+
+def target_format(file_format: Any, name: str, place: Folder) -> str:
+    """Return "zarr", "hdf5" or "netcdf". A store that is named like a file stays a store."""
+    if file_format is None:
+        is_folder = exists(place) and file_at(place) is None
+        return (not is_folder and _format_of_suffix(name)) or "zarr"
+    if file_format not in ("zarr", *_SUFFIXES):
+        raise UsageError(must_be("file_format", "zarr, hdf5 or netcdf", file_format))
+    return str(file_format)
+
+
+def _format_of_suffix(name: str) -> str | None:
+    found = FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower())
+    return found if found in _SUFFIXES and not name.endswith("/") else None
+
+
+def refuse_zarr_settings(file_format: str, **given: Any) -> None:
+    """Refuse any of these settings that is given, as only a Zarr store has it."""
+    if name := next((name for name, value in given.items() if value), None):
+        raise UsageError(
+            Message("{} is for Zarr stores, not for {} files", Setting(name), file_format),
+            Remedy("leave it out, or write a Zarr store"),
+        )
+
+
+def file_target(plan: Plan, file_format: str, name: str, place: Folder) -> FileTarget:
+    """Return the files that a plan is to be written to."""
+    source, is_netcdf = plan.source, NETCDF in plan.source.details.get("", {})
+    is_copied = _is_unaltered(plan) and (is_netcdf or file_format == "hdf5")
+    originals = source.hdf5_files if is_copied else []
+    if _format_of_suffix(name):
+        return FileTarget(
+            name, file_format, None, [place], originals if len(originals) == 1 else []
+        )
+    if file_at(place):
+        raise UsageError(
+            f"the target {place.location} is a file, but only a name that ends in "
+            f"{_SUFFIXES[file_format]} gives one: choose another name"
+        )
+    if not originals:
+        own = _stem(source) + _SUFFIXES[file_format]
+        return FileTarget(name, file_format, place, [place.child(own)], [])
+    files = {_name_of(source, file): file for file in originals}
+    files = {file.name: file for file in _companions(source)} | files
+    return FileTarget(name, file_format, place, list(map(place.child, files)), list(files.values()))
+
+
+def _is_unaltered(plan: Plan) -> bool:
+    """Return whether the plan's arrays are all of the source's datasets, as its files have them."""
+    kinds = {array.path: array.dtype.kind for array in plan.source.arrays}
+    is_unpacked = any(kinds[a.path] in "iu" and a.dtype.kind == "f" for a in plan.arrays)
+    return not (is_unpacked or selections_in(plan.source.details))
+
+
+def _stem(source: Source) -> str:
+    if not source.files:
+        return "data" if source.name.startswith("<") else PurePosixPath(source.name).stem
+    pattern, _ = sets.split(source.files[0].name)
+    return pattern.stem if pattern else PurePosixPath(source.files[0].name).stem
+
+
+def _name_of(source: Source, file: File) -> str:
+    """Return a file's name as the user knows it, which may be that of a symbolic link."""
+    given = Path(source.name).expanduser()
+    return given.name if given.is_symlink() and given.resolve() == file.local_path else file.name
+
+
+def _companions(source: Source) -> list[File]:
+    """Return the HDF5 files beside the source's that it links to, and SWIFT's view of its set."""
+    first = source.hdf5_files[0]
+    pattern, _ = sets.split(first.name)
+    found = [file for file in source.files if file.folder.location == first.folder.location]
+    if pattern and pattern.suffix and len(source.hdf5_files) > 1:
+        found.append(File(first.folder, pattern.stem + pattern.suffix))
+    own = {file.location for file in source.hdf5_files}
+    return [file for file in found if file.location not in own and outer_format_of(file) is HDF5]

@@ -1,0 +1,51 @@
+"""The note by which a job knows a file that it has finished. It follows the HDF5 part of the file.
+
+HDF5 ignores bytes past the end that its superblock gives, so no reader sees the note. It cuts them
+off when it changes the file, so a note is true of the file that has it.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuzarr.storage.locations import File
+
+_MAGIC = b"gpuzarr1"
+_END = struct.Struct("<II8s")
+"""The length and the CRC-32 of the JSON, and then the magic."""
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    """What a job did in one file. The names of the attributes are a stored format."""
+
+    source: str
+    """A digest of the source's metadata and stamps. It is empty if a change would not show."""
+    settings: str
+    bounds: dict[str, float]
+    """What each `range_error` came to, by the array's path. Zero if the array is exact."""
+    sizes: dict[str, list[int]]
+    """The number of chunks and of bytes that each array has in this file."""
+    selections: list[Any]
+    """Which part of its source the file holds, as in a store's details."""
+
+    def append_to(self, draft: Path) -> None:
+        """Add the record to a file that HDF5 has closed."""
+        content = json.dumps(vars(self)).encode()
+        with draft.open("ab") as file:
+            file.write(content + _END.pack(len(content), zlib.crc32(content), _MAGIC))
+
+
+def read_job_record(file: File) -> JobRecord | None:
+    """Return a file's record, or None if it has no whole one."""
+    end = file.folder.read(file.name, last=_END.size) or b""
+    if len(end) < _END.size or not end.endswith(_MAGIC):
+        return None
+    length, checksum, _ = _END.unpack(end)
+    content = (file.folder.read(file.name, last=length + _END.size) or b"")[: -_END.size]
+    return JobRecord(**json.loads(content)) if zlib.crc32(content) == checksum else None
