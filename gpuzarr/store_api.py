@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,6 +17,8 @@ from gpuzarr.format.settings import Keep, Limits
 from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.hdf5_targets.job import FileJob
 from gpuzarr.pipelines.hdf5_targets.naming import file_target, refuse_zarr_settings, target_format
+from gpuzarr.pipelines.particles.matching import sorted_as
+from gpuzarr.pipelines.particles.ordered_job import OrderedJob, check_order
 from gpuzarr.pipelines.planning.named_lengths import Lengths
 from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.planning.rules import folded, gather_rules
@@ -59,6 +62,9 @@ def compress_store(
     only: Patterns = None,
     drop: Patterns = None,
     slices: Slices = None,
+    order: str | None = None,
+    keep_order: bool = False,
+    scratch: Location | None = None,
     chunks: Lengths = None,
     shards: Lengths = None,
     file_format: str | None = None,
@@ -96,6 +102,10 @@ def compress_store(
         only: Patterns for the arrays or groups to take. Each brings its coordinates.
         drop: Patterns for those to leave out.
         slices: The indices to take of some dimensions, such as `{"time": slice(0, 120)}`.
+        order: Sorts a snapshot's particles: by "ids", which makes the store smaller, or along a
+            space-filling curve of "cells", so that `read_region` reads little of it.
+        keep_order: Also store each particle's original row, which `decompress_store` puts it in.
+        scratch: A folder for the sort's files, that all workers can reach. By default, the target.
         chunks: What a reader decodes at once: a shape, for arrays of that rank, or lengths by
             name, such as `{"time": 1, "lat": 96}`. By default, up to 4 MiB.
         shards: What is stored as one object. By default, about 64 MiB.
@@ -128,10 +138,11 @@ def compress_store(
     preset, device = folded(preset), folded(device)
     check_preset(preset, rules)
     selection = check_selection(only, drop, slices)
+    new_order = check_order(order, keep_order, scratch, storage_options)
     folder = folder_at(target, "target", storage_options)
     file_format = target_format(folded(file_format), os.fspath(target), folder)
     if file_format != "zarr":
-        refuse_zarr_settings(file_format, shards=shards, zarr_format=zarr_format != 3)
+        refuse_zarr_settings(file_format, order=order, shards=shards, zarr_format=zarr_format != 3)
     if not dry_run:
         require_device(device, client)
     opened = open_source(
@@ -139,8 +150,11 @@ def compress_store(
     )
     opened = select(opened, selection)
     rules = rules_for(opened, rules, preset)
-    plan = make_plan(opened, rules, zarr_format)
-    if file_format == "zarr" and not overwrite:
+    ordered = new_order and OrderedJob(opened, new_order, folder)
+    plan = make_plan(ordered.source if ordered else opened, rules, zarr_format)
+    if ordered:
+        plan = ordered.arranged(plan, rules)
+    elif file_format == "zarr" and not overwrite:
         plan = resumable_plan(plan, rules, Target(folder))
     headers = kernel_headers(plan)
     team = Workers(
@@ -159,7 +173,10 @@ def compress_store(
     with Runner(team, progress=progress, profiler=profiler) as runner:
         if file_format == "zarr":
             job = Job(plan, Target(folder), runner, overwrite)
-            run = partial(run_job, job, os.fspath(target), "Compressing", dry_run=dry_run)
+            write = partial(run_job, target=os.fspath(target), label="Compressing", dry_run=dry_run)
+            run = partial(write, job)
+            if ordered:
+                run = partial(ordered.run, job, write, dry_run=dry_run, progress=progress)
         else:
             files = file_target(plan, file_format, os.fspath(target), folder)
             run = partial(FileJob(plan, files, runner, overwrite).run, dry_run=dry_run)
@@ -178,6 +195,7 @@ def verify_store(
     halo_tolerance: float | None = None,
     halo_boxes: int | None = None,
     softening: float | str | None = None,
+    scratch: Location | None = None,
     shape: Sequence[int] | None = None,
     dtype: Any = None,
     blocks: Sequence[str] | str | None = None,
@@ -203,6 +221,8 @@ def verify_store(
         halo_boxes: The most sub-boxes to compare, of about a million particles. By default, 8.
         softening: The least separation of pairs, such as 0.01 or "5kpc/h". By default, the
             snapshot's softening length, or 1/40 of the mean spacing.
+        scratch: If the store's particles are sorted, a folder in which the source's are sorted to
+            match. By default, this machine's temporary folder.
         shape: With `dtype`, describes a raw source.
         blocks: By default, those that were listed when the store was made.
             The rest are as for `compress_store`.
@@ -217,7 +237,7 @@ def verify_store(
             raise UsageError(f"{names[0]} needs a source to verify against", remedy)
     require_device(device, client)
     check = Verification(open_source(target, storage_options=storage_options, tolerate_faults=True))
-    origin = None
+    origin = matched = None
     if source is not None:
         origin = open_source(
             source,
@@ -228,7 +248,9 @@ def verify_store(
             storage_options=storage_options,
         )
         origin = select_as_for(origin, check.store)
-        check.compare_with(origin, analyses)
+        room = None if scratch is None else folder_at(scratch, "scratch space", storage_options)
+        matched = sorted_as(origin, check.store, room)
+        check.compare_with(matched.source if matched else origin, analyses)
         check.warnings += old_store_warnings(origin)
         check.warnings += rounding_warnings(check.store) if origin.is_for_old_store else []
         if plot is not None:
@@ -245,9 +267,13 @@ def verify_store(
         has_other_gpu_work=any(analysis.uses_gpu for analysis in analyses),
         progress=progress,
     )
-    with Runner(team, progress=progress) as runner:
+    with contextlib.ExitStack() as stack:
+        runner = stack.enter_context(Runner(team, progress=progress))
+        if matched:
+            matched.check_space(runner, check.store.places)
+            stack.enter_context(matched.sorted(runner, progress=progress))
         check.run(runner, with_histograms=plot is not None)
-    check.warnings += team.warnings
-    if plot is not None:
-        check.warnings += draw(plot, check.pictures(), check.analysis_rows())
+        check.warnings += team.warnings
+        if plot is not None:
+            check.warnings += draw(plot, check.pictures(), check.analysis_rows())
     return check.verdict()

@@ -28,6 +28,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     bounds.add_bounds(parser)
     options.add_selection(parser)
+    particles = parser.add_argument_group("the order of a snapshot's particles")
+    particles.add_argument(
+        "--order",
+        type=str.lower,
+        choices=("ids", "cells"),
+        metavar="ids|cells",
+        help="sort by ID, for a smaller store, or along a space-filling curve, to read regions "
+        "(default: keep the source's order, which halo catalogues point into)",
+    )
+    particles.add_argument(
+        "--keep-order",
+        action="store_true",
+        help="also store each particle's original row, so that decompress restores the order",
+    )
+    options.add_scratch(particles, "sort", "inside TARGET")
 
     store = parser.add_argument_group("store")
     store.add_argument(
@@ -76,6 +91,7 @@ def run(arguments: argparse.Namespace) -> int:
     from gpuzarr.store_api import compress_store
 
     same_name = "file_format shape dtype blocks device workers dashboard profile overwrite dry_run"
+    same_name += " order keep_order scratch"
     settings |= {name: getattr(arguments, name) for name in same_name.split()}
     if arguments.launch is not None:
         settings["dashboard"] = None  # that of the launched scheduler

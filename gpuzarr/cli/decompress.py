@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 
 from gpuzarr.cli import options
 
@@ -39,6 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--overwrite", action="store_true", help="replace a store or a file of the same format"
     )
     options.add_selection(parser)
+    particles = parser.add_argument_group("a snapshot")
+    particles.add_argument(
+        "--box",
+        type=_box,
+        metavar="X0:X1,Y0:Y1,Z0:Z1",
+        help="write only the particles in this region, in the positions' units; it may cross a "
+        "face of the periodic box, and an end that is left out is open",
+    )
+    options.add_scratch(particles, "restore the order of --keep-order", "beside TARGET")
     running = parser.add_argument_group("running")
     options.add_device(running)
     options.add_cluster(running)
@@ -63,6 +73,20 @@ def run(arguments: argparse.Namespace) -> int:
             overwrite=arguments.overwrite,
             progress=True,
             **options.selection_of(arguments),
+            box=arguments.box,
+            scratch=arguments.scratch,
         )
     options.show(report, arguments)
     return 0
+
+
+def _box(text: str) -> list[tuple[float, float]]:
+    """Parse the value of --box into a pair of ends for each axis."""
+    try:
+        (x0, x1), (y0, y1), (z0, z1) = (axis.strip().split(":") for axis in text.split(","))
+        pairs = (x0, x1), (y0, y1), (z0, z1)
+        return [(float(low or -math.inf), float(high or math.inf)) for low, high in pairs]
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"expected a range for each of x, y and z, such as 0:10,20:30,-5:5, not {text!r}"
+        ) from None

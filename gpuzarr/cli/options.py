@@ -79,6 +79,15 @@ def add_raw(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_scratch(group: Any, purpose: str, default: str) -> None:
+    """Add the flag that names a folder for a sort's files."""
+    group.add_argument(
+        "--scratch",
+        metavar="FOLDER",
+        help=f"where to {purpose}, within reach of all workers (default: {default})",
+    )
+
+
 def add_blocks(parser: argparse.ArgumentParser) -> None:
     """Adds the flag that labels the blocks of a snapshot in Gadget's format 1."""
     parser.add_argument_group("a snapshot in Gadget's format 1").add_argument(

@@ -71,6 +71,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_raw(parser)
     options.add_blocks(parser)
     running = parser.add_argument_group("running")
+    options.add_scratch(running, "sort the source as the store is", "the temporary folder")
     options.add_device(running)
     options.add_cluster(running)
     options.add_json(running)
@@ -93,6 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
             halo_tolerance=arguments.halo_tolerance,
             halo_boxes=arguments.halo_boxes,
             softening=arguments.softening,
+            scratch=arguments.scratch,
             shape=arguments.shape,
             dtype=arguments.dtype,
             blocks=arguments.blocks,

@@ -52,16 +52,19 @@ def unfolded_shape(shape: Shape) -> Shape:
     return (math.prod(shape[:axes]), *shape[axes:]) if len(shape) >= _SLAB_AXES else shape
 
 
-def foldings(chunk: Array, side: int, settings: Settings) -> Iterator[tuple[Array, Settings]]:
+def foldings(
+    chunk: Array, side: int, settings: Settings, *, rounds: bool = True
+) -> Iterator[tuple[Array, Settings]]:
     """Yield each array that may stand for a chunk on the host, with the settings to code it by.
 
     The shortest of their streams is to be stored. Only the archive mode has more than one, because
-    its values lie on no grid, and so cannot be unwrapped.
+    its values lie on no grid, and so cannot be unwrapped. Unless the encoder `rounds`, every value
+    is to come back as it is.
     """
     slab = chunk.reshape(slab_shape(chunk.shape, side) or chunk.shape)
     is_absolute = slab.ndim == _UNWRAPPED_AXES - 1 and not settings.pointwise_error
     period = _Period.of(slab.dtype, settings.abs_error, settings.limits) if is_absolute else None
-    unwrapped = period.unwrapped(slab, settings) if period else None
+    unwrapped = period.unwrapped(slab, settings, rounds) if period else None
     if unwrapped is None or is_write_once(settings):
         yield slab, settings
     if unwrapped is not None:
@@ -112,7 +115,7 @@ class _Period:
         values[below] = self._moved(values[below], 1)
         values[above] = self._moved(values[above], -1)
 
-    def unwrapped(self, slab: Array, settings: Settings) -> Array | None:
+    def unwrapped(self, slab: Array, settings: Settings, rounds: bool) -> Array | None:
         """Return a copy of a slab whose positions lie beside their neighbours', if that is of use.
 
         A value is moved only after the very steps of decoding and wrapping have been tried on it,
@@ -128,7 +131,7 @@ class _Period:
         turns = turns[places]
         if not places.size or np.count_nonzero(np.abs(turns) > 1) > _MOST_STRAYS * flat.size:
             return None
-        plain = _round_trip(flat[places], settings)
+        plain = _round_trip(flat[places], settings) if rounds else flat[places]
         moved = self._moved(plain, np.sign(turns))
         restored = _round_trip(moved, settings)
         self.wrap(restored)

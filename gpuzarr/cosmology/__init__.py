@@ -5,6 +5,7 @@
 for those. It may import `pipelines` and all below it.
 """
 
+from gpuzarr.cosmology.regions import read_region
 from gpuzarr.cosmology.zeldovich import write_zeldovich_snapshot
 
-__all__ = ["write_zeldovich_snapshot"]
+__all__ = ["read_region", "write_zeldovich_snapshot"]

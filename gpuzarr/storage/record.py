@@ -17,6 +17,7 @@ from gpuzarr.errors import JobError
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import RegularGrid
+from gpuzarr.storage.boxes import BoundingBoxes
 from gpuzarr.storage.metadata import read_metadata
 from gpuzarr.storage.protocol import Folder, Listing
 
@@ -26,6 +27,8 @@ METADATA_FILES = (".zmetadata", *NODE_FILES, ".zattrs")
 WORK_FOLDER = ".gpuzarr-unfinished"
 JOURNAL = f"{WORK_FOLDER}/job.json"
 """A store is unfinished for as long as it has this object."""
+SORT_FOLDER = f"{WORK_FOLDER}/sort"
+"""The scratch space of a job that sorts, unless the user names another."""
 # In each array's folder, as Zarr warns of any unknown object in a group's.
 RECORD = ".gpuzarr.json"
 RECORD_VERSION = 1
@@ -48,10 +51,14 @@ class Record:
     """These two are digests, by which the same job knows its own result."""
     metadata: Mapping[str, Any] | None = None
     """The `structure_of` the array's metadata, as it was written. Version 0.1.0 kept none."""
+    boxes: BoundingBoxes | None = None
+    """For the positions of a snapshot's particles."""
 
     def to_bytes(self) -> bytes:
         """Return the JSON that is stored."""
         fields = {"version": RECORD_VERSION, **vars(self), "objects": self.objects.edges}
+        if boxes := fields.pop("boxes"):
+            fields["boxes"] = boxes.to_json()
         return json.dumps(fields).encode()
 
 
@@ -71,7 +78,8 @@ def read_record(array: Listing) -> Record | None:
         if (metadata := fields.get("metadata")) is not None:
             metadata = {**metadata, "shape": list(map(int, metadata["shape"]))}
         digests = fields["source"], fields["settings"]
-        return Record(grid, runs, fields["abs_error"], *digests, metadata)
+        boxes = BoundingBoxes.from_json(fields["boxes"]) if "boxes" in fields else None
+        return Record(grid, runs, fields["abs_error"], *digests, metadata, boxes)
     except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise JobError(f"{array.location}/{RECORD} is damaged: {error!r}") from error
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -15,6 +17,9 @@ from gpuzarr.pipelines.export.bound_attributes import with_bounds_recorded
 from gpuzarr.pipelines.export.chunked_output import check_deflate
 from gpuzarr.pipelines.export.files import FORMATS_BY_SUFFIX, write_file
 from gpuzarr.pipelines.export.hdf5_filtering import check_keep_compressed, with_streams_kept
+from gpuzarr.pipelines.particles.cut_out import check_box
+from gpuzarr.pipelines.particles.exporting import ParticleExport
+from gpuzarr.pipelines.particles.matching import part_warnings
 from gpuzarr.pipelines.planning.plan import Plan, make_plan
 from gpuzarr.pipelines.planning.rules import folded, gather_rules
 from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
@@ -38,6 +43,8 @@ def decompress_store(
     only: Patterns = None,
     drop: Patterns = None,
     slices: Slices = None,
+    box: Sequence[Sequence[float]] | None = None,
+    scratch: Location | None = None,
     zarr_format: int = 3,
     deflate: int | None = None,
     keep_compressed: bool = False,
@@ -50,7 +57,8 @@ def decompress_store(
 ) -> Report:
     """Write a store out as plain Zarr, or as one HDF5, NetCDF 4, .npy or raw file.
 
-    Each lossy array gets an attribute that gives its bound, if the format has attributes.
+    Each lossy array gets an attribute that gives its bound, if the format has attributes. Particles
+    that were sorted with `keep_order` come back in their original order.
 
     Args:
         source: The path or S3 URL of a store, or of a group or an array in it.
@@ -59,6 +67,9 @@ def decompress_store(
             decides, and one that is not known means Zarr.
         only: With `drop` and `slices`, selects a part, as for `compress_store`. A .npy or raw file
             takes no coordinates.
+        box: Takes only a snapshot's particles in this region, which has a pair (low, high) for each
+            of x, y and z. It may cross a face of the periodic box.
+        scratch: A folder for the sort that restores an order. By default, beside the target.
         deflate: For HDF5 and NetCDF, a level of compression from 1 to 9, with shuffle.
         keep_compressed: For HDF5 and NetCDF, copy the streams into datasets with the gpuzarr
             filter. No value changes, and the file is as small as the store.
@@ -77,16 +88,16 @@ def decompress_store(
             "one file cannot safely be written from several machines",
             Remedy("give no {}", Setting("client")),
         )
-    selection = check_selection(only, drop, slices)
+    selection, corners = check_selection(only, drop, slices), check_box(box)
+    room = None if scratch is None else folder_at(scratch, "scratch space", storage_options)
     require_device(device, client)
     folder = folder_at(target, "target", storage_options)
-    opened = open_source(source, storage_options=storage_options)
-    opened = select(opened, selection, with_coordinates=file_format not in ("npy", "raw"))
-    if keep_compressed:
-        plan = with_streams_kept(opened, file_format)
-    else:
-        plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
-        plan = with_bounds_recorded(plan, file_format)
+    store = open_source(source, storage_options=storage_options)
+    store.warnings += part_warnings(store)
+    part_of = partial(
+        select, selection=selection, with_coordinates=file_format not in ("npy", "raw")
+    )
+    opened = part_of(store)
     team = Workers(
         [opened],
         client=client,
@@ -96,10 +107,20 @@ def decompress_store(
         progress=progress,
     )
     with Runner(team, progress=progress) as runner:
+        particles = ParticleExport(
+            store, corners, runner, folder, room, is_file=file_format != "zarr", progress=progress
+        )
+        opened = opened if particles.source is store else part_of(particles.source)
+        if keep_compressed:
+            plan = with_streams_kept(opened, file_format)
+        else:
+            plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
+            plan = with_bounds_recorded(plan, file_format)
         if file_format != "zarr":
-            return write_file(plan, runner, folder, name, file_format, overwrite, level)
+            write = partial(write_file, plan, runner, folder, name, file_format, overwrite, level)
+            return particles.write_file(opened, write, overwrite=overwrite)
         job = Job(_with_strict_json(plan), Target(folder), runner, overwrite)
-        return run_job(job, name, "Restoring")
+        return particles.write_store(job, partial(run_job, target=name, label="Restoring"))
 
 
 def _with_strict_json(plan: Plan) -> Plan:

@@ -60,6 +60,8 @@ class ArrayPlan:
     mask: Mask = field(default_factory=Mask, kw_only=True)
     rule: str = field(default="", kw_only=True)
     """The name of what decided its bound."""
+    lattice: int | None = field(default=None, kw_only=True)
+    """The side of the lattice that its rows number. The source decides it, so no digest has it."""
     rounds: bool = field(default=True, kw_only=True)
     """If not, its values were rounded before, and each is stored as it is."""
     copies_streams: bool = field(default=False, kw_only=True)
@@ -87,6 +89,8 @@ class Plan:
     not_carried: list[str]
     as_first_release: bool = field(default=False, kw_only=True)
     """Whether it is the plan that 0.1.0 made, which knew fewer masks and kept characters apart."""
+    order: str | None = field(default=None, kw_only=True)
+    """What the job sorts a snapshot's particles by."""
 
     @cached_property
     def source_digest(self) -> str:
@@ -110,7 +114,8 @@ class Plan:
             )
             for array in self.arrays
         }
-        return digest(self.zarr_format, arrays, *selections_in(self.source.details))
+        order = filter(None, [self.order])
+        return digest(self.zarr_format, arrays, *selections_in(self.source.details), *order)
 
 
 def digest(*facts: Any) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.backends.cpu import CpuBackend
+from gpuzarr.codecs.lattice import foldings
 from gpuzarr.format.elements import DType
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
@@ -48,6 +49,7 @@ class BlockEncoder:
     rounds: bool = field(default=True, kw_only=True)
     copies_streams: bool = field(default=False, kw_only=True)
     """These two are as in the array's plan."""
+    lattice: int | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, array: ArrayPlan, zarr_format: int) -> BlockEncoder:
@@ -61,6 +63,7 @@ class BlockEncoder:
             array.settings,
             array.fill_value,
             rounds=array.rounds,
+            lattice=array.lattice,
             copies_streams=array.copies_streams,
         )
 
@@ -84,7 +87,10 @@ class BlockEncoder:
         fill = fill_of(self.fill_value, self.dtype)
         streams: dict[Shape, Stream] = {}
         for region, values in strips:
-            if self.settings:
+            if self.lattice:
+                chunks = chunks_of(to_host(values), self.layout.chunks, fill)
+                coded = [self._slab(workspace, chunk, fill) for chunk in chunks]
+            elif self.settings:
                 coded = workspace.encode(self._header, values, fill)
             else:
                 with workspace.coding(ENCODE, values):
@@ -103,6 +109,21 @@ class BlockEncoder:
             absent = replace(self, fill_value=block_reader.fill_value)._empty
         streams: dict[Shape, Stream] = {at: stream or absent for at, stream in found.items()}
         return {number: self._object(number, streams) for number in self.objects_in(block)}
+
+    def _slab(self, workspace: Workspace, chunk: Array, fill: Array) -> Stream:
+        """Encode one chunk as a slab of the lattice. It is folded and unwrapped on the host."""
+        assert self.settings
+        assert self.lattice
+        settings = self.settings.with_fill_value(self.fill_value)
+        with workspace.coding(ENCODE, chunk[:0]):
+            slabs = list(foldings(chunk, self.lattice, settings, rounds=self.rounds))
+        streams = (
+            workspace.encode(
+                make_header(slab.shape, self.dtype, own, rounds=self.rounds), slab, fill
+            )
+            for slab, own in slabs
+        )
+        return min((stream for [stream] in streams), key=len)
 
     def _chunk_positions(self, region: Region) -> Iterator[Shape]:
         axes = zip(region, self.layout.chunks, strict=True)

@@ -11,6 +11,7 @@ refused leaves no trace.
 from __future__ import annotations
 
 import contextlib
+import copy
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,12 +27,12 @@ from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.folder_sync import settle_objects
 from gpuzarr.pipelines.writing.journal import ArrayJournal, Journal
 from gpuzarr.pipelines.writing.resume import Earlier, resume_from
-from gpuzarr.pipelines.writing.state import ArrayState, measure_ranges, write_blocks
+from gpuzarr.pipelines.writing.state import ArrayState, complete_boxes, measure_ranges, write_blocks
 from gpuzarr.pipelines.writing.target import OtherContentError, Target
 from gpuzarr.pipelines.writing.tasks import ArrayWriter
 from gpuzarr.sources.core.protocol import Origin
 from gpuzarr.storage.locations import check_apart
-from gpuzarr.storage.protocol import join
+from gpuzarr.storage.protocol import Folder, join
 from gpuzarr.storage.record import RECORD, structure_of
 
 Status = Literal["written", "resumed", "already finished"]
@@ -65,7 +66,17 @@ class Job:
 
     def __init__(self, plan: Plan, target: Target, runner: Runner, overwrite: bool) -> None:
         self.plan, self.runner, self._target = plan, runner, target
-        self._overwrite = overwrite
+        self._overwrite, self._reads_source = overwrite, True
+
+    @property
+    def target(self) -> Folder:
+        return self._target.folder
+
+    def with_plan(self, plan: Plan, *, reads_source: bool = True) -> Job:
+        """Return this job with another plan. Unless it `reads_source`, it goes by stamps alone."""
+        job = copy.copy(self)
+        job.plan, job._reads_source = plan, reads_source
+        return job
 
     @property
     def _is_held(self) -> bool:
@@ -106,7 +117,9 @@ class Job:
         files, surveys = self._survey()
         if earlier is not None:
             work = self._fresh_work(files, surveys, state)
-            change = resume_from(self.runner, work.arrays, work.journal, earlier)
+            change = resume_from(
+                self.runner, work.arrays, work.journal, earlier, reads_source=self._reads_source
+            )
             if not change:
                 return replace(work, earlier=earlier)
             if not self._overwrite:
@@ -184,6 +197,8 @@ class Job:
                 array.journal.abs_error = array.measured_bound
             self._save(work)
             write_blocks(self.runner, work.arrays, label)
+            if not work.is_published:
+                complete_boxes(self.runner, work.arrays)
         except BaseException as error:
             work.journal.read_failed |= isinstance(error, UnreadableSourceError)
             with contextlib.suppress(OSError):  # the first failure is the one to report

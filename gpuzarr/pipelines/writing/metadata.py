@@ -43,7 +43,7 @@ def metadata_objects(plan: Plan, arrays: list[ArrayPlan]) -> dict[str, bytes]:
 
 
 def _options(array: ArrayPlan, version: int) -> dict[str, Any]:
-    settings = array.settings and to_json(array.settings)
+    settings = array.settings and to_json(array.settings, array.lattice)
     options: dict[str, Any] = {
         "zarr_format": version,
         "shape": array.layout.shape,

@@ -46,6 +46,8 @@ class ArrayReport:
     compressed_nbytes: int = 0
     rule: str = ""
     """What decided its bound, such as "general bound", "field: T*" or "preset: position"."""
+    lattice: int | None = None
+    """The side of the lattice whose slabs its chunks are, if its particles' IDs number one."""
 
     @property
     def ratio(self) -> float | None:
@@ -82,6 +84,10 @@ class Report(text.Tabular):
     profile: Profile | None = None
     source_nbytes_on_disk: int | None = None
     """The size of its files. None for values in memory, and for the plan of a Zarr source."""
+    order: str | None = None
+    """What the particles are sorted by: "ids" or "cells"."""
+    scratch_nbytes: int = 0
+    """The most scratch space that sorting them takes."""
 
     @property
     def nbytes(self) -> int:
@@ -128,6 +134,8 @@ class Report(text.Tabular):
             rows.append(("layout", f"chunks {only.chunks}{shards}"))
         if only and self._has_bounds:
             rows.append(("bound", only._bound_text))
+        if self.order:
+            rows.append(("order", self._order_text))
         if only and is_plan:
             rows.append(("rule", only.rule))
         if not is_plan and self._has_layout and self.arrays:
@@ -140,6 +148,14 @@ class Report(text.Tabular):
         has_table = self.arrays and not only and self._has_layout
         parts = [has_table and self._table, text.facts(rows), self.profile]
         return "\n\n".join(map(str, filter(None, parts)))
+
+    @property
+    def _order_text(self) -> str:
+        sides = {a.path.partition("/")[0]: a.lattice for a in self.arrays if a.lattice}
+        lattices = "".join(f", {group} as a lattice of {n}^3" for group, n in sides.items())
+        return (
+            f"{self.order}{lattices}; up to {text.size_text(self.scratch_nbytes)} of scratch space"
+        )
 
     @property
     def _source_size_text(self) -> str:
@@ -234,6 +250,7 @@ def planned_array(array: ArrayPlan) -> ArrayReport:
         nbytes=array.source.nbytes,
         objects=array.layout.objects.count,
         rule=array.rule,
+        lattice=array.lattice,
     )
 
 

@@ -28,7 +28,12 @@ _SPOT_CHECKS = {Origin.STAMPED: 2, Origin.UNSTAMPED: 8, Origin.HELD: 0}
 
 
 def resume_from(
-    runner: Runner, arrays: Sequence[ArrayState], journal: Journal, earlier: Earlier
+    runner: Runner,
+    arrays: Sequence[ArrayState],
+    journal: Journal,
+    earlier: Earlier,
+    *,
+    reads_source: bool = True,
 ) -> str | None:
     """Mark the blocks that an earlier run finished as done, and update the journal.
 
@@ -44,6 +49,9 @@ def resume_from(
         _forget_measures(array, doubtful)
         doubts.append((array, doubtful))
 
+    if not reads_source:
+        _find_written(runner, [(array, array.needed) for array in arrays])
+        return None
     settled = [a for a, doubtful in doubts if doubtful and a.journal.abs_error is not None]
     measure_ranges(runner, settled)
     if any(array.measured_bound != array.journal.abs_error for array in settled):

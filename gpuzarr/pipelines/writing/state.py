@@ -9,6 +9,7 @@ from functools import partial
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.pipelines.measures.bounding_boxes import gathered, has_boxes
 from gpuzarr.pipelines.measures.masks import unmasked_extremes, with_mask_kept
 from gpuzarr.pipelines.planning.plan import ArrayPlan, digest
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
@@ -41,6 +42,12 @@ class ArrayState:
     samples: list[Array] = field(default_factory=list)
     """A few values of the blocks that this run has measured."""
     backends: set[str] = field(default_factory=set)
+    corners: dict[int, Array] = field(default_factory=dict)
+    """The bounding box of each chunk that this run has seen, if it holds particles' positions."""
+
+    @property
+    def has_boxes(self) -> bool:
+        return has_boxes(self.plan.source, self.plan.layout.chunks)
 
     @property
     def needed(self) -> RangeSet:
@@ -90,6 +97,7 @@ class ArrayState:
             self.unsettled_writer,
             encoder=encoder,
             mask=self.plan.mask,
+            finds_boxes=self.has_boxes,
             is_resuming=self.found_objects > 0,
         )
 
@@ -99,6 +107,7 @@ class ArrayState:
         self.nbytes += written.nbytes
         self.seen = widest([self.seen, written.extremes])
         self.backends.update(filter(None, [written.backend]))
+        self.corners.update(written.corners)
 
     def source_digest(self, journal: Journal) -> str:
         """Return a hash of the source's metadata and stamps, for the array's record."""
@@ -109,7 +118,10 @@ class ArrayState:
         layout = self.plan.layout
         digests = self.source_digest(journal), journal.settings
         objects = layout.objects_in(self.needed)
-        return Record(layout.objects.counts, objects, self.journal.abs_error, *digests)
+        boxes = (
+            gathered(self.plan.source, layout.chunks[0], self.corners) if self.has_boxes else None
+        )
+        return Record(layout.objects.counts, objects, self.journal.abs_error, *digests, boxes=boxes)
 
 
 def measure_ranges(
@@ -137,6 +149,19 @@ def measure_ranges(
         if checkpoint and time.monotonic() > saved + _CHECKPOINT_SECONDS:
             checkpoint()
             saved = time.monotonic()
+
+
+def complete_boxes(runner: Runner, arrays: Sequence[ArrayState]) -> None:
+    """Find the bounding boxes that writing did not: an earlier run's, or copied streams'."""
+    assignments = []
+    for array in (array for array in arrays if array.has_boxes):
+        rows, blocks = array.plan.layout.chunks[0], array.block_reader.blocks
+        unseen = (b for b in array.needed if blocks.region(b)[0].start // rows not in array.corners)
+        work = partial(tasks.enclose, rows)
+        assignments.append(Assignment(array, work, array.block_reader, RangeSet.of(unseen)))
+    if any(assignment.blocks for assignment in assignments):
+        for (array, _), corners in runner.run_blocks("Indexing", assignments, minor=True):
+            array.corners.update(corners)
 
 
 def write_blocks(runner: Runner, arrays: Sequence[ArrayState], label: str) -> None:

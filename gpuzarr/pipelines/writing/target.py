@@ -27,6 +27,7 @@ from gpuzarr.storage.record import (
     METADATA_FILES,
     NODE_FILES,
     RECORD,
+    SORT_FOLDER,
     WORK_FOLDER,
     Record,
     is_node,
@@ -153,6 +154,7 @@ class Target:
                 keys = list(turn)
                 list(threads.map(write, keys))
                 self.folder.settle(*keys)
+        self.folder.delete(SORT_FOLDER)  # also if it is of a job that was given up
         self.folder.delete(JOURNAL)
         self.folder.settle(JOURNAL)
 

@@ -13,6 +13,7 @@ from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region
+from gpuzarr.pipelines.measures.bounding_boxes import chunk_corners
 from gpuzarr.pipelines.measures.masks import Mask, unmasked_extremes
 from gpuzarr.pipelines.measures.outliers import sample_of
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
@@ -43,6 +44,8 @@ class Written(NamedTuple):
     backend: str | None
     extremes: Extremes
     """The range of enough values to show that it is above the bound, or else of all."""
+    corners: tuple[tuple[int, Array], ...] = ()
+    """For particles' positions, each chunk's number and bounding box."""
 
 
 class Measured(NamedTuple):
@@ -68,6 +71,18 @@ def measure(
     return run_overlapped(step, blocks, block_reader.block_bytes, gpu_for(block_reader))
 
 
+def enclose(rows: int, block_reader: BlockReader, blocks: RangeSet) -> list[tuple[int, Array]]:
+    """Find the bounding box of each chunk of so many positions, in these blocks."""
+
+    def step(workspace: Workspace, block: int) -> list[tuple[int, Array]]:
+        strips = workspace.strips(block_reader, block, (rows, 3))
+        return [box for at, values in strips for box in chunk_corners(values, at[0].start, rows)]
+
+    return [
+        box for found in run_overlapped(step, blocks, block_reader.block_bytes) for box in found
+    ]
+
+
 def _objects(
     encoder: BlockEncoder,
     workspace: Workspace,
@@ -91,6 +106,7 @@ class ArrayWriter:
     permit: str = ""
     is_resuming: bool = False
     mask: Mask = field(default_factory=Mask)
+    finds_boxes: bool = False
 
     def _run(self, step: Step[Result], block_reader: BlockReader, blocks: RangeSet) -> list[Result]:
         """Run a step for each block. A GPU takes part if there are streams to encode or decode."""
@@ -143,11 +159,16 @@ class ArrayWriter:
     def write(self, block_reader: BlockReader, blocks: RangeSet) -> Written:
         """Encode and write these blocks. A resumed job leaves their whole objects as they are."""
         seen: list[Extremes] = []
+        corners: list[tuple[int, Array]] = []
         is_coded = bool(self.encoder.settings or block_reader.streams)
 
         def watched(workspace: Workspace, block: int) -> Iterator[tuple[Region, Array]]:
             for region, values in self._strips(workspace, block_reader, block):
                 seen.append(self._enough_extremes(values, widest(seen[-1:])))
+                if self.finds_boxes:
+                    corners.extend(
+                        chunk_corners(values, region[0].start, self.encoder.layout.chunks[0])
+                    )
                 yield region, values
 
         def step(workspace: Workspace, block: int) -> tuple[int, int, str | None]:
@@ -164,7 +185,7 @@ class ArrayWriter:
         with os_errors(f"cannot write {self.target.location}"):
             try:
                 objects, nbytes, names = zip(*self._run(step, block_reader, blocks), strict=True)
-                return Written(sum(objects), sum(nbytes), names[0], widest(seen))
+                return Written(sum(objects), sum(nbytes), names[0], widest(seen), tuple(corners))
             except FileNotFoundError:
                 if self.target.stat(self.permit):
                     raise

@@ -181,7 +181,7 @@ def _applied(source: Source, entry: Entry) -> Source:
     if tops := [path for path in sorted(left_out) if posixpath.dirname(path) not in left_out]:
         part.not_carried.append(f"{_listed(tops)}: not selected")
     _drop_links(part, left_out)
-    _count_particles(part, source)
+    count_particles(part, source)
     return part
 
 
@@ -216,7 +216,7 @@ def _snapshot_links(source: Source) -> Iterator[dict[str, Any]]:
         yield details["links"]
 
 
-def _count_particles(part: Source, whole: Source) -> None:
+def count_particles(part: Source, whole: Source) -> None:
     """Have a snapshot's header count the particles that are selected."""
     rows = tables.rows_of(part.arrays)
     if counts.IN_FILE not in part.groups.get(layout.HEADER, {}) or rows == tables.rows_of(

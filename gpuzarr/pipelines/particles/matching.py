@@ -1,0 +1,88 @@
+"""Puts a source in the order of its store for `verify`, and a store back in its source's order."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+
+from gpuzarr.errors import JobError
+from gpuzarr.messages import Message, Setting
+from gpuzarr.pipelines.particles import names
+from gpuzarr.pipelines.particles.sorted_snapshot import (
+    BY_ORIGINAL_ROW,
+    SortedSnapshot,
+    Sorting,
+    key_field,
+)
+from gpuzarr.pipelines.sorting.scratch import ScratchSpace
+from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.snapshots.gadget.swift_cells import CELLS
+from gpuzarr.storage.protocol import Folder
+from gpuzarr.storage.record import is_node
+
+_STAYS_SORTED = Message(
+    "the particles stay sorted: to restore their order, name the whole store and give {}",
+    Setting("only", ...),
+)
+
+
+def sorted_as(origin: Source, store: Source, scratch: Folder | None) -> SortedSnapshot | None:
+    """Return the source in the store's order, or None if it is in that order already.
+
+    The source is sorted afresh, so a stored permutation or index is checked and not trusted.
+    """
+    sortings = {}
+    for group in names.particle_rows(origin):
+        ours, theirs = names.orders_of(origin, group), names.orders_of(store, group)
+        if not theirs or ours == theirs:
+            continue
+        if theirs[-1] not in names.ORDERS:
+            raise JobError(f"{store.label(group)} is in the order {theirs[-1]!r}: upgrade gpuzarr")
+        if (key := key_field(origin, group, theirs[-1])) is None:
+            raise JobError(
+                f"{store.label(group)} is sorted by {theirs[-1]}, which {origin.label(group)} "
+                "lacks, so their particles cannot be matched"
+            )
+        has_rows = [bool(names.array_at(s, group, names.ORIGINAL_ROW)) for s in (origin, store)]
+        if key.shape[0]:
+            sortings[group] = Sorting(theirs[-1], has_rows == [False, True])
+    if not sortings:
+        return None
+    space = ScratchSpace.within(scratch, store.name) if scratch else ScratchSpace.temporary()
+    return SortedSnapshot(origin, sortings, space)
+
+
+def restorable(store: Source) -> list[str]:
+    """Return the groups of the sorted types whose permutation is stored."""
+    groups = (group for group in names.particle_rows(store) if names.orders_of(store, group))
+    return [group for group in groups if key_field(store, group, BY_ORIGINAL_ROW)]
+
+
+def restored(store: Source, space: ScratchSpace) -> SortedSnapshot | None:
+    """Return a store in its source's order, or None if it keeps no permutation."""
+    sortings = {group: Sorting(BY_ORIGINAL_ROW) for group in restorable(store)}
+    return SortedSnapshot(store, sortings, space) if sortings else None
+
+
+def without_stale_cells(source: Source) -> Source:
+    """Return a snapshot less SWIFT's index of cells, if its particles are in another order."""
+    if CELLS not in source.groups or not any(names.orders_of(source, g) for g in source.groups):
+        return source
+    source = names.without(source, lambda path: names.is_below(path, CELLS))
+    source.not_carried.append(f"SWIFT's {CELLS}: they point into the order before the sort")
+    return source
+
+
+def part_warnings(part: Source) -> list[str]:
+    """Warn if a group or an array, named alone, is of a store whose order could be restored."""
+    only = next((array for array in part.arrays if not array.path), None)
+    if only and only.sentinel and hasattr(folder := only.sentinel[0], "parents"):
+        with contextlib.suppress(OSError):  # the folder above may be out of reach
+            parents = itertools.islice(folder.parents(), 1)
+            if any(is_node(parent.child(names.ORIGINAL_ROW)) for parent in parents):
+                return [_STAYS_SORTED]
+    return (
+        [_STAYS_SORTED]
+        if names.orders_of(part, "") and names.array_at(part, names.ORIGINAL_ROW)
+        else []
+    )
