@@ -8,8 +8,8 @@ from dataclasses import replace
 from gpuzarr.cosmology import preset
 from gpuzarr.cosmology.evidence import VELOCITY_NAMES, particle_positions
 from gpuzarr.cosmology.scales import lengths
-from gpuzarr.cosmology.scales.units import UnknownScaleError, stated
 from gpuzarr.pipelines.planning.rules import Rule
+from gpuzarr.pipelines.planning.units import UnknownScaleError, stated
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
 

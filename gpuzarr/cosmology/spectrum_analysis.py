@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from gpuzarr.cosmology.evidence import CELLS, TOLERANCE, Request, compare_spectra, subjects_of
 from gpuzarr.cosmology.plot import draw_evidence
-from gpuzarr.cosmology.scales.units import unit_name
 from gpuzarr.errors import UsageError
 from gpuzarr.messages import Remedy, Setting, must_be
 from gpuzarr.pipelines.planning.quantities import Dimension
+from gpuzarr.pipelines.planning.units import unit_name
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.verification.analysis import AnalysisResult
 from gpuzarr.pipelines.verification.pair import Pair

@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gpuzarr.cosmology.evidence import particle_positions, spectrum_subjects
-from gpuzarr.cosmology.scales.units import stated
 from gpuzarr.errors import GPUZarrError, UsageError, os_errors
 from gpuzarr.messages import Remedy
 from gpuzarr.pipelines.planning.plan import field_name
+from gpuzarr.pipelines.planning.units import stated
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.core.source_format import Content, SourceFormat, first_match
 from gpuzarr.sources.formats import FORMATS

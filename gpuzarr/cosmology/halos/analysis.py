@@ -20,10 +20,10 @@ from gpuzarr.cosmology.halos.space import Space
 from gpuzarr.cosmology.halos.sub_boxes import Readers
 from gpuzarr.cosmology.halos.verdict import TOLERANCE, HaloVerdict
 from gpuzarr.cosmology.scales import lengths
-from gpuzarr.cosmology.scales.units import UnknownScaleError, unit_name
 from gpuzarr.errors import UsageError, import_extra
 from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.planning.quantities import Dimension, Quantity, has_unit, parse_quantity
+from gpuzarr.pipelines.planning.units import UnknownScaleError, unit_name
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.verification.analysis import AnalysisResult

@@ -1,4 +1,4 @@
-"""A snapshot's own scales: its units, its particles' mean spacing and their softening length.
+"""A snapshot's own scales: its particles' mean spacing and their softening length.
 
 `bounds` uses them to turn a bound such as `1kpc/h` into a number. Of `cosmology`, this package
 imports nothing.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpuzarr.cosmology.scales.lengths import in_units_of
-from gpuzarr.cosmology.scales.units import UnknownScaleError, dimension_of
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import is_float
 from gpuzarr.messages import Remedy
@@ -13,6 +12,7 @@ from gpuzarr.pipelines.planning.conventions import exact_fields
 from gpuzarr.pipelines.planning.plan import field_name
 from gpuzarr.pipelines.planning.quantities import Quantity
 from gpuzarr.pipelines.planning.rules import Rules
+from gpuzarr.pipelines.planning.units import UnknownScaleError, dimension_of
 from gpuzarr.sources.core.protocol import Source, SourceArray
 
 

@@ -15,10 +15,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuzarr.backends.arrays import Array, to_host
-from gpuzarr.cosmology.scales import units
-from gpuzarr.cosmology.scales.units import UnknownScaleError, number_in, positive, stated
 from gpuzarr.indexing.regular_grid import RegularGrid
+from gpuzarr.pipelines.planning import units
 from gpuzarr.pipelines.planning.quantities import Dimension, Quantity, Scale, Unit
+from gpuzarr.pipelines.planning.units import UnknownScaleError, number_in, positive, stated
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.sources.core.attributes import numbers_in
 from gpuzarr.sources.core.protocol import Source, SourceArray
