@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import posixpath
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -15,6 +16,8 @@ from gpuzarr.cosmology.rules import check_preset
 from gpuzarr.errors import GPUZarrError, JobError, UsageError
 from gpuzarr.format.settings import BOUNDS
 from gpuzarr.messages import Message, Remedy, Setting
+from gpuzarr.pipelines.export.files import FORMATS_BY_SUFFIX
+from gpuzarr.pipelines.hdf5_targets.naming import SUFFIXES
 from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
 from gpuzarr.pipelines.runtime.devices import require_device
 from gpuzarr.pipelines.verification.plot import check_plot
@@ -58,10 +61,12 @@ def compress_run(source: Location, target: Location, **settings: Any) -> RunRepo
     chosen = [member for member in run.members if member.error or _is_selected(member, selection)]
     skipped = [f"{member.name}: not selected" for member in run.members if member not in chosen]
 
+    file_format = folded(given["file_format"]) or "zarr"
+
     def compress(member: Member) -> Any:
         own = _for_member(member, shared)
         own["only"], own["drop"] = (_found_in(member, p) for p in (selection.only, selection.drop))
-        return compress_store(member.location, _store_of(member, stores), **own)
+        return compress_store(member.location, _target_of(member, stores, file_format), **own)
 
     members = tuple(
         MemberReport(member.name, member.kind, member.files, member.redshift, report, error)
@@ -102,9 +107,10 @@ def verify_run(target: Location, source: Location, **settings: Any) -> RunVerdic
         if given["plot"] is not None:
             plot = Path(given["plot"])
             own["plot"] = plot.with_stem(f"{plot.stem}-{member.name.replace('/', '-')}")
-        store = _store_of(member, stores)
-        if not exists(folder_at(store, "target", given["storage_options"])):
-            raise JobError(f"it has no store, as {store} does not exist")
+        stored = _stores_of(member, stores)
+        found = (s for s in stored if exists(folder_at(s, "target", given["storage_options"])))
+        if (store := next(found, None)) is None:
+            raise JobError(f"it has no store, as {stored[0]} does not exist")
         return verify_store(store, member.location, **own)
 
     members = tuple(
@@ -182,8 +188,19 @@ def _for_member(member: Member, settings: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in unused}
 
 
-def _store_of(member: Member, stores: Folder) -> str:
-    return join(stores.location, f"{member.name}.zarr")
+def _target_of(member: Member, stores: Folder, file_format: str) -> str:
+    """Return where a member goes. HDF5 files keep their own names, in their own folder."""
+    is_hdf5 = FORMATS_BY_SUFFIX.get(Path(member.location).suffix.lower()) in ("hdf5", "netcdf")
+    if file_format != "zarr" and is_hdf5:
+        return join(stores.location, posixpath.dirname(member.name)) + "/"
+    return join(stores.location, member.name + SUFFIXES.get(file_format, ".zarr"))
+
+
+def _stores_of(member: Member, stores: Folder) -> list[str]:
+    """Return where a member's store or first compressed file may be, whichever its format."""
+    copy = join(posixpath.dirname(member.name), posixpath.basename(member.location))
+    names = f"{member.name}.zarr", copy, *(member.name + suffix for suffix in SUFFIXES.values())
+    return [join(stores.location, name) for name in names]
 
 
 def _each(

@@ -18,7 +18,7 @@ from gpuzarr.storage.details import selections_in
 from gpuzarr.storage.locations import File, exists, file_at
 from gpuzarr.storage.protocol import Folder
 
-_SUFFIXES = {"hdf5": ".hdf5", "netcdf": ".nc"}
+SUFFIXES = {"hdf5": ".hdf5", "netcdf": ".nc"}
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,14 @@ def target_format(file_format: Any, name: str, place: Folder) -> str:
     if file_format is None:
         is_folder = exists(place) and file_at(place) is None
         return (not is_folder and _format_of_suffix(name)) or "zarr"
-    if file_format not in ("zarr", *_SUFFIXES):
+    if file_format not in ("zarr", *SUFFIXES):
         raise UsageError(must_be("file_format", "zarr, hdf5 or netcdf", file_format))
     return str(file_format)
 
 
 def _format_of_suffix(name: str) -> str | None:
     found = FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower())
-    return found if found in _SUFFIXES and not name.endswith("/") else None
+    return found if found in SUFFIXES and not name.endswith("/") else None
 
 
 def refuse_zarr_settings(file_format: str, **given: Any) -> None:
@@ -71,10 +71,10 @@ def file_target(plan: Plan, file_format: str, name: str, place: Folder) -> FileT
     if file_at(place):
         raise UsageError(
             f"the target {place.location} is a file, but only a name that ends in "
-            f"{_SUFFIXES[file_format]} gives one: choose another name"
+            f"{SUFFIXES[file_format]} gives one: choose another name"
         )
     if not originals:
-        own = _stem(source) + _SUFFIXES[file_format]
+        own = _stem(source) + SUFFIXES[file_format]
         return FileTarget(name, file_format, place, [place.child(own)], [])
     files = {_name_of(source, file): file for file in originals}
     files = {file.name: file for file in _companions(source)} | files
@@ -89,10 +89,15 @@ def _is_unaltered(plan: Plan) -> bool:
 
 
 def _stem(source: Source) -> str:
-    if not source.files:
-        return "data" if source.name.startswith("<") else PurePosixPath(source.name).stem
-    pattern, _ = sets.split(source.files[0].name)
-    return pattern.stem if pattern else PurePosixPath(source.files[0].name).stem
+    """Return the name for the one file of a source: its own, without a part's number or suffix."""
+    names = [file.name for file in source.files]
+    patterns = [sets.split(name)[0] for name in names]
+    if patterns and patterns[0] and patterns.count(patterns[0]) > 1:
+        return patterns[0].stem
+    own = PurePosixPath(names[0] if len(names) == 1 else source.name)
+    if source.name.startswith("<"):  # values in memory
+        return "data"
+    return own.stem if own.suffix[1:2].isalpha() else own.name
 
 
 def _name_of(source: Source, file: File) -> str:

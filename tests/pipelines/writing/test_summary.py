@@ -56,7 +56,7 @@ def test_a_plan_gives_a_files_size_and_decompressing_does_not_warn(source, targe
     assert decompress_store(target, tmp_path / "plain.zarr").warnings == ()
 
 
-@pytest.mark.parametrize("name", ["out.zip", "out.zarr.ZIP", "out.tar.gz", "out.nc", "out.h5/"])
+@pytest.mark.parametrize("name", ["out.zip", "out.zarr.ZIP", "out.tar.gz", "out.grib", "out.h5/"])
 def test_a_store_that_is_named_like_a_file_is_warned_of(name, source, tmp_path):
     for dry_run in (True, False):
         report = gpuzarr.compress_store(
