@@ -11,6 +11,7 @@ if _TYPE_CHECKING:
     from gpuzarr.codecs.zarr2 import GPUZarr
     from gpuzarr.codecs.zarr3 import GPUZarrCodec
     from gpuzarr.compressed_array import CompressedArray
+    from gpuzarr.estimate_api import estimate_store
     from gpuzarr.pipelines.export.decompress import decompress_store
     from gpuzarr.pipelines.inspection.info import describe_store
     from gpuzarr.runs.api import compress_run, verify_run
@@ -30,6 +31,7 @@ __all__ = [
     "decompress",
     "decompress_store",
     "describe_store",
+    "estimate_store",
     "inspect",
     "read",
     "verify_run",
@@ -47,6 +49,7 @@ _LAZY = {
     "compress_store": "gpuzarr.store_api",
     "decompress_store": "gpuzarr.pipelines.export.decompress",
     "describe_store": "gpuzarr.pipelines.inspection.info",
+    "estimate_store": "gpuzarr.estimate_api",
     "verify_store": "gpuzarr.store_api",
 }
 

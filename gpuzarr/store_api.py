@@ -14,14 +14,16 @@ from gpuzarr.cosmology.rules import check_preset, rules_for
 from gpuzarr.cosmology.spectrum_analysis import PowerSpectrumAnalysis
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import Keep, Limits
-from gpuzarr.messages import Remedy, Setting
+from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.hdf5_targets.job import FileJob
 from gpuzarr.pipelines.hdf5_targets.naming import file_target, refuse_zarr_settings, target_format
+from gpuzarr.pipelines.inspection.fitting import fit_size
 from gpuzarr.pipelines.particles.matching import sorted_as
 from gpuzarr.pipelines.particles.ordered_job import OrderedJob, check_order
 from gpuzarr.pipelines.planning.named_lengths import Lengths
 from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.planning.rules import folded, gather_rules
+from gpuzarr.pipelines.planning.size_goal import check_goal
 from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.workers import Workers
@@ -54,6 +56,9 @@ def compress_store(
     pointwise_error: float | None = None,
     lossless: bool = False,
     preset: str | None = None,
+    target_ratio: float | None = None,
+    max_size: int | str | None = None,
+    fit: str | None = None,
     mode: str | None = None,
     keep: Keep = (),
     limits: Limits = None,
@@ -96,6 +101,9 @@ def compress_store(
         target: A folder or an S3 URL that all workers can reach.
         preset: "cosmology", in place of a bound, gives each field of a snapshot its own.
             "cosmology-compact" has the loosest that keep its halos, and the dense mode.
+        target_ratio: In place of a bound, picks from samples the tightest that gives this ratio.
+        max_size: The same for the store's size, in bytes or as text such as "2TB".
+        fit: Whether that bound is a share of each array's "range", as by default, or "pointwise".
         fields: Settings by pattern, such as `{"T*": {"abs_error": 0.01}}`. Later ones win.
             For a snapshot, an `abs_error` may have a unit, such as "1kpc/h" or "0.1softening".
         recipe: A TOML file of settings, which those given here override.
@@ -124,7 +132,7 @@ def compress_store(
         dashboard: The port, on loopback, of that cluster's dashboard. 0 takes any that is free.
         profile: A file for a trace that Perfetto opens. The report then names the limiting stage.
         overwrite: Replace what is at the target, unless it is this same job, unfinished.
-        dry_run: Only plan, which reads no values and writes nothing.
+        dry_run: Only plan, which writes nothing, and reads no values but to fit a size.
         progress: Show progress on standard error.
     """
     bounds = {
@@ -134,11 +142,21 @@ def compress_store(
         "lossless": lossless,
     }
     others = {"mode": mode, "keep": keep, "limits": limits, "chunks": chunks, "shards": shards}
+    goal = check_goal(target_ratio, max_size, fit, bounds | {"preset": preset})
     rules = gather_rules(bounds | others, recipe, fields)
     preset, device = folded(preset), folded(device)
     check_preset(preset, rules)
     selection = check_selection(only, drop, slices)
     new_order = check_order(order, keep_order, scratch, storage_options)
+    if goal and new_order:
+        raise UsageError(
+            Message(
+                "samples cannot foresee what {} saves, so give no {}",
+                Setting("order"),
+                goal.setting,
+            ),
+            Remedy("give a bound, such as one that `gpuzarr estimate` has fitted"),
+        )
     folder = folder_at(target, "target", storage_options)
     file_format = target_format(folded(file_format), os.fspath(target), folder)
     if file_format != "zarr":
@@ -150,6 +168,16 @@ def compress_store(
     )
     opened = select(opened, selection)
     rules = rules_for(opened, rules, preset)
+    fitted = goal and fit_size(
+        opened,
+        rules,
+        goal,
+        zarr_format,
+        device="cpu" if dry_run else device,
+        client=client,
+        progress=progress,
+    )
+    rules = fitted.rules if fitted else rules
     ordered = new_order and OrderedJob(opened, new_order, folder)
     plan = make_plan(ordered.source if ordered else opened, rules, zarr_format)
     if ordered:
@@ -180,7 +208,8 @@ def compress_store(
         else:
             files = file_target(plan, file_format, os.fspath(target), folder)
             run = partial(FileJob(plan, files, runner, overwrite).run, dry_run=dry_run)
-        return profiled(run, profiler, profile) if profiler and profile and not dry_run else run()
+        report = profiled(run, profiler, profile) if profiler and profile and not dry_run else run()
+    return fitted.noted_in(report) if fitted else report
 
 
 def verify_store(

@@ -49,6 +49,21 @@ def add_bounds(parser: argparse.ArgumentParser) -> None:
         "masses and times; the compact one has the loosest bounds on positions and velocities "
         "that keep halos, and the dense mode",
     )
+    bound.add_argument(
+        "--target-ratio",
+        type=float,
+        metavar="R",
+        help="pick, from samples, the tightest bound that makes the store R times smaller",
+    )
+    bound.add_argument(
+        "--max-size", metavar="SIZE", help="the same, for a store of at most 2TB or 500GiB, say"
+    )
+    errors.add_argument(
+        "--fit",
+        type=str.lower,
+        choices=["range", "pointwise"],
+        help="make that bound a share of each array's range (the default), or of each value",
+    )
     errors.add_argument(
         "--recipe",
         metavar="NAME|FILE",
@@ -95,7 +110,7 @@ def settings_of(arguments: argparse.Namespace) -> dict[str, Any]:
             raise UsageError(f"--abs-error is not allowed with --{flag}: give only one of them")
     same_name = (
         "abs_error range_error pointwise_error lossless preset mode keep recipe chunks shards "
-        "zarr_format"
+        "zarr_format target_ratio max_size fit"
     )
     settings = {name: getattr(arguments, name) for name in same_name.split()}
     return settings | {"fields": arguments.field}

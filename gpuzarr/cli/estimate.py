@@ -1,32 +1,42 @@
-"""Compress a sample of a source, and show the ratio and size that each bound would give."""
+"""Compress a sample of a source, and show the ratio and size that each bound would give.
+
+Given a bound, a preset, a recipe or a size to fit, predict the size and the time of that job.
+"""
 
 from __future__ import annotations
 
 import argparse
 
-from gpuzarr.cli import options
+from gpuzarr.cli import bounds, options
 
-SUMMARY = "show the ratio and size for a ladder of bounds"
+SUMMARY = "predict the size for a ladder of bounds, or a job's size and time"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `gpuzarr estimate` to its parser."""
     parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
-    options.add_coding(parser)
-    options.add_device(parser)
-    options.add_json(parser)
+    bounds.add_bounds(parser)
+    options.add_selection(parser)
+    bounds.add_layout(parser.add_argument_group("store"))
     options.add_raw(parser)
     options.add_blocks(parser)
+    running = parser.add_argument_group("running")
+    options.add_device(running)
+    running.add_argument(
+        "--workers",
+        type=int,
+        metavar="N",
+        help="predict the time for this many (default: this machine's cores, or one GPU)",
+    )
+    options.add_json(running)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    """Print the estimated size at each bound, and return the exit status."""
-    from gpuzarr.pipelines.inspection.estimate import estimate
-    from gpuzarr.sources.opening import open_source
+    """Print the estimate, and return the exit status."""
+    settings = bounds.settings_of(arguments) | options.selection_of(arguments)
+    from gpuzarr.estimate_api import estimate_store
 
-    source = open_source(
-        arguments.source, shape=arguments.shape, dtype=arguments.dtype, blocks=arguments.blocks
-    )
-    settings = {"keep": arguments.keep, "mode": arguments.mode}
-    options.show(estimate(source, settings, arguments.device), arguments)
+    same_name = "shape dtype blocks device workers"
+    settings |= {name: getattr(arguments, name) for name in same_name.split()}
+    options.show(estimate_store(arguments.source, progress=True, **settings), arguments)
     return 0

@@ -11,6 +11,7 @@ from gpuzarr import text
 from gpuzarr.messages import Message, Setting
 from gpuzarr.pipelines.measures.outliers import outlier_warnings
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
+from gpuzarr.pipelines.planning.size_goal import Fit
 from gpuzarr.pipelines.runtime.workspace import Extremes, widest
 from gpuzarr.pipelines.writing.state import ArrayState
 from gpuzarr.profiling.profile import Profile
@@ -84,6 +85,8 @@ class Report(text.Tabular):
     profile: Profile | None = None
     source_nbytes_on_disk: int | None = None
     """The size of its files. None for values in memory, and for the plan of a Zarr source."""
+    fit: Fit | None = None
+    """The bound that was chosen, if the job was to fit a size."""
     order: str | None = None
     """What the particles are sorted by: "ids" or "cells"."""
     scratch_nbytes: int = 0
@@ -140,6 +143,8 @@ class Report(text.Tabular):
             rows.append(("rule", only.rule))
         if not is_plan and self._has_layout and self.arrays:
             rows.append(("ratio", self._ratio_text))
+        if self.fit:
+            rows.append(("fit", str(self.fit)))
         if self.gb_per_second:
             rows.append(("speed", f"{self.gb_per_second:.3g} GB/s ({self.seconds:.2f} s)"))
         if self.backends:

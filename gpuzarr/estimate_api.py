@@ -1,0 +1,91 @@
+"""The public function that predicts, from samples, what `compress_store` would give."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gpuzarr.cosmology.rules import check_preset, rules_for
+from gpuzarr.errors import UsageError
+from gpuzarr.format.settings import BOUNDS, Keep, Limits
+from gpuzarr.messages import Message, Remedy, Setting
+from gpuzarr.pipelines.inspection.estimate import Estimate, estimate
+from gpuzarr.pipelines.inspection.fitting import fit_size
+from gpuzarr.pipelines.inspection.forecast import Forecast, forecast
+from gpuzarr.pipelines.planning.named_lengths import Lengths
+from gpuzarr.pipelines.planning.plan import make_plan
+from gpuzarr.pipelines.planning.rules import folded, gather_rules
+from gpuzarr.pipelines.planning.size_goal import check_goal
+from gpuzarr.pipelines.runtime.devices import require_device
+from gpuzarr.sources.opening import open_source
+from gpuzarr.sources.views.request import Patterns, Slices, check_selection
+from gpuzarr.sources.views.selection import select
+from gpuzarr.storage.locations import Location, StorageOptions
+
+
+def estimate_store(
+    source: Any,
+    *,
+    abs_error: float | None = None,
+    range_error: float | None = None,
+    pointwise_error: float | None = None,
+    lossless: bool = False,
+    preset: str | None = None,
+    target_ratio: float | None = None,
+    max_size: int | str | None = None,
+    fit: str | None = None,
+    mode: str | None = None,
+    keep: Keep = (),
+    limits: Limits = None,
+    fields: Mapping[str, Mapping[str, Any]] | None = None,
+    recipe: Location | None = None,
+    only: Patterns = None,
+    drop: Patterns = None,
+    slices: Slices = None,
+    chunks: Lengths = None,
+    shards: Lengths = None,
+    zarr_format: int = 3,
+    shape: Sequence[int] | None = None,
+    dtype: Any = None,
+    blocks: Sequence[str] | str | None = None,
+    storage_options: StorageOptions = None,
+    device: str | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Estimate | Forecast:
+    """Compress samples of a source in this process, and write nothing.
+
+    Given a bound, a preset, a recipe, fields or a size to fit, it returns a `Forecast` of that job:
+    its `compressed_nbytes`, `ratio` and `seconds`. Given none, it returns an `Estimate`, whose
+    `ladder` has the size at each of a series of bounds.
+
+    Args:
+        workers: How many the time is predicted for. By default, this machine's cores, or one GPU.
+            The rest are as for `compress_store`.
+    """
+    bounds = dict(zip(BOUNDS, (abs_error, range_error, pointwise_error, lossless), strict=True))
+    others = {"mode": mode, "keep": keep, "limits": limits, "chunks": chunks, "shards": shards}
+    goal = check_goal(target_ratio, max_size, fit, bounds | {"preset": preset})
+    rules = gather_rules(bounds | others, recipe, fields)
+    preset, device = folded(preset), folded(device)
+    check_preset(preset, rules)
+    is_one_job = goal or preset or recipe is not None or fields or any(bounds.values())
+    if workers is not None and not is_one_job:
+        raise UsageError(
+            Message("{} is for the time of one job", Setting("workers")),
+            Remedy("give its bound, such as {}", Setting("range_error", 1e-4)),
+        )
+    selection = check_selection(only, drop, slices)
+    require_device(device, None)
+    opened = open_source(
+        source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
+    )
+    opened = select(opened, selection)
+    if not opened.arrays:
+        raise UsageError(f"{opened.name} has no array, so there is nothing to estimate")
+    if not is_one_job:
+        return estimate(opened, others, device, zarr_format=zarr_format, progress=progress)
+    rules = rules_for(opened, rules, preset)
+    fitted = goal and fit_size(opened, rules, goal, zarr_format, device=device, progress=progress)
+    plan = make_plan(opened, fitted.rules if fitted else rules, zarr_format)
+    return forecast(plan, fitted, device=device, workers=workers, progress=progress)
