@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -20,6 +21,14 @@ hypothesis.settings.load_profile("seeded")
 
 # Shared by all tests, so that an emulated GPU tests itself once, as a real one does.
 _EMULATED_BACKENDS = {}
+
+# swiftsimio would take longer to compile its few loops than to run them as Python.
+os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from visiting the test modules and their imports again."""
+    gc.freeze()
 
 
 def _real_data(name):

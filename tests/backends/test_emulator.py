@@ -1,6 +1,7 @@
 """The emulator must be able to fail: it runs under sanitizers, and it catches planted faults."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,8 +10,8 @@ import pytest
 
 import gpuzarr
 from gpuzarr.backends.cuda import self_tested
-from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.errors import DeviceError
+from tests.backends.test_nvrtc import IS_RECORDED
 from tests.emulator import library
 from tests.support import awkward
 from tests.support.toolchain import CODECS, CXX, ROOT
@@ -30,12 +31,12 @@ def sanitizer_environment():
 
 def test_the_kernels_are_clean_under_address_and_undefined_behaviour_sanitizers():
     environment = sanitizer_environment()
-    # One type of each size. Built here, as the compiler itself should not run under a sanitizer.
-    modules = [f"kernels-{name}" for name in ("U8", "F16", "F32", "F64", "PF32")]
-    modules += ["dense-F32", "dense-F64", "compare"]
-    others = [f"kernels-{name}" for name in KERNEL_ELEMENTS] + ["dense-PF32", "dense-PF64"]
-    for module in modules + others:
-        library.library_path(module, sanitize=module in modules)
+    modules = ["kernels-F32", "dense-F32", "compare"]
+    if not IS_RECORDED:  # the kernels have changed, so one type of each size is tried
+        modules += [f"kernels-{name}" for name in ("U8", "F16", "F64", "PF32")]
+        modules += ["dense-F64", "dense-PF32"]
+    for module in modules:  # here, as the compiler itself should not run under a sanitizer
+        library.library_path(module, sanitize=True)
     done = subprocess.run(
         [
             sys.executable,
@@ -58,7 +59,7 @@ def test_the_kernels_are_clean_under_address_and_undefined_behaviour_sanitizers(
         text=True,
     )
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-5000:]
-    assert " passed" in done.stdout
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 50
 
 
 @pytest.fixture

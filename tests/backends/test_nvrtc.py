@@ -45,10 +45,10 @@ def ptx_of(kernel):
 
 
 # All types on all architectures take eight minutes of one core. They are built whenever the
-# sources, options or compiler are not those of this record, and otherwise a few are.
+# sources, options or compiler are not those of this record, and otherwise one is.
 RECORD = Path(__file__).with_name("nvrtc_passed.txt")
-FEW = [("F32", "sm_75"), ("F32", "sm_90")]
-ALL = [FEW[0], *product(KERNEL_ELEMENTS, ("sm_80", "sm_90", "sm_100"))]
+FEW = [("F32", "sm_90")]
+ALL = [("F32", "sm_75"), *product(KERNEL_ELEMENTS, ("sm_80", "sm_90", "sm_100"))]
 
 
 def digest():
@@ -62,7 +62,7 @@ IS_RECORDED = RECORD.read_text().strip() == digest()
 
 
 def test_the_record_is_that_of_these_sources():
-    assert IS_RECORDED, f"once the other tests here pass, put {digest()} in {RECORD.name}"
+    assert IS_RECORDED, f"once all other tests pass, put {digest()} in {RECORD.name}"
 
 
 @pytest.mark.parametrize("source", KERNELS)

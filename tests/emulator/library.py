@@ -11,7 +11,7 @@ from tests.support.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
 
 HERE = Path(__file__).parent
 SCHEDULES = ("lowest first", "highest first", "shuffled")
-# Names the modules whose kernels are to run under sanitizers.
+# Names the modules whose kernels are to run under sanitizers. Tests of any others then skip.
 SANITIZE = "GPUZARR_TEST_SANITIZE"
 _FLAGS = ("-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing")
 
@@ -61,8 +61,12 @@ def stand_in_cubin(module, arch):
 
 @cache
 def load(module, codecs=CODECS, folder=BUILD):
+    sanitize = SANITIZE in os.environ
+    if sanitize and module not in os.environ[SANITIZE].split():
+        import pytest  # slow to import, in each worker process that stands in for a GPU's
+
+        pytest.skip(f"{module} was not built with the sanitizers")
     # PyDLL holds the GIL, and so runs one launch at a time.
-    sanitize = module in os.environ.get(SANITIZE, "").split()
     library = ctypes.PyDLL(library_path(module, codecs, folder, sanitize=sanitize))
     library.simt_launch.restype = ctypes.c_char_p
     return library

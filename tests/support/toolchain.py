@@ -17,7 +17,8 @@ SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1"
 def build(name, arguments, *, sources, compiler=CXX, folder=BUILD):
     """Return the output's path. Test processes that want the same one wait for each other."""
     command = [*compiler, "-std=c++17", "-ffp-contract=off", "-w", *map(str, arguments)]
-    digest = hashlib.sha256(repr(command).encode())
+    # Copies of the tests can share one folder of builds.
+    digest = hashlib.sha256(repr(command).replace(str(ROOT), "").encode())
     for path in sorted(sources):
         digest.update(path.read_bytes())
     output = folder / f"{name}-{digest.hexdigest()[:16]}"
