@@ -15,6 +15,8 @@ from gpuzarr.cosmology.spectrum_analysis import PowerSpectrumAnalysis
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import Keep, Limits
 from gpuzarr.messages import Message, Remedy, Setting
+from gpuzarr.pipelines.appending.job import Append, open_store
+from gpuzarr.pipelines.appending.running import check_append, run_append
 from gpuzarr.pipelines.hdf5_targets.job import FileJob
 from gpuzarr.pipelines.hdf5_targets.naming import file_target, refuse_zarr_settings, target_format
 from gpuzarr.pipelines.inspection.fitting import fit_size
@@ -25,6 +27,7 @@ from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.planning.rules import folded, gather_rules
 from gpuzarr.pipelines.planning.size_goal import check_goal
 from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
+from gpuzarr.pipelines.runtime.inputs import Inputs
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.verification.analysis import Analysis
@@ -40,7 +43,6 @@ from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_fi
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.snapshots.rereading import old_store_warnings
 from gpuzarr.sources.views.request import Patterns, Slices, check_selection
-from gpuzarr.sources.views.selection import select, select_as_for
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 
 ANALYSES: tuple[type[Analysis], ...] = (PowerSpectrumAnalysis, HaloAnalysis)
@@ -64,6 +66,8 @@ def compress_store(
     limits: Limits = None,
     fields: Mapping[str, Mapping[str, Any]] | None = None,
     recipe: Location | None = None,
+    join: str | None = None,
+    append: str | None = None,
     only: Patterns = None,
     drop: Patterns = None,
     slices: Slices = None,
@@ -107,6 +111,10 @@ def compress_store(
         fields: Settings by pattern, such as `{"T*": {"abs_error": 0.01}}`. Later ones win.
             For a snapshot, an `abs_error` may have a unit, such as "1kpc/h" or "0.1softening".
         recipe: A TOML file of settings, which those given here override.
+        join: A dimension along which to join several sources, given as a list or as a pattern
+            such as "ts_*.nc". If none has that dimension, they are stacked along a new one.
+        append: A dimension along which to add the sources to the store, with its own bounds and
+            layout. If there is no store yet, this begins one, as `join` does.
         only: Patterns for the arrays or groups to take. Each brings its coordinates.
         drop: Patterns for those to leave out.
         slices: The indices to take of some dimensions, such as `{"time": slice(0, 120)}`.
@@ -146,6 +154,8 @@ def compress_store(
     rules = gather_rules(bounds | others, recipe, fields)
     preset, device = folded(preset), folded(device)
     check_preset(preset, rules)
+    sizes = {"target_ratio": target_ratio, "max_size": max_size}
+    check_append(append, join, {"overwrite": overwrite, "preset": preset, "order": order, **sizes})
     selection = check_selection(only, drop, slices)
     new_order = check_order(order, keep_order, scratch, storage_options)
     if goal and new_order:
@@ -160,13 +170,23 @@ def compress_store(
     folder = folder_at(target, "target", storage_options)
     file_format = target_format(folded(file_format), os.fspath(target), folder)
     if file_format != "zarr":
-        refuse_zarr_settings(file_format, order=order, shards=shards, zarr_format=zarr_format != 3)
+        refuse_zarr_settings(
+            file_format, append=append, order=order, shards=shards, zarr_format=zarr_format != 3
+        )
     if not dry_run:
         require_device(device, client)
-    opened = open_source(
-        source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
+    open_one = partial(
+        open_source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
     )
-    opened = select(opened, selection)
+    inputs = Inputs(source, open_one, storage_options, folder.location, progress)
+    if append and (store := open_store(Target(folder), os.fspath(target), append, dry_run)):
+        joined = inputs.joined(append, selection, store, is_new=True)
+        workers_for = partial(
+            Workers, client=client, count=workers, dashboard=dashboard, device=device
+        )
+        addition = Append(Target(folder), store, joined, rules)
+        return run_append(addition, workers_for, profile, dry_run=dry_run, progress=progress)
+    opened = inputs.open(append or join, selection)
     rules = rules_for(opened, rules, preset)
     fitted = goal and fit_size(
         opened,
@@ -216,6 +236,7 @@ def verify_store(
     target: Any,
     source: Any = None,
     *,
+    join: str | None = None,
     plot: Location | None = None,
     power_spectrum: bool = False,
     spectrum_tolerance: float | None = None,
@@ -241,6 +262,7 @@ def verify_store(
     Args:
         target: A Zarr store, or HDF5 files with the filter. Anything unfinished is an error.
         source: Anything that `compress_store` takes. Every value is measured against it.
+        join: The dimension along which to join several sources. By default, the store's own.
         plot: An image file for a slice of the source and of the store, the errors, and spectra.
         power_spectrum: Also compare P(k), for each type of particle and each density grid.
         spectrum_tolerance: The share by which P(k) may move. By default, 0.01.
@@ -260,6 +282,7 @@ def verify_store(
     analyses = [analysis for kind in ANALYSES if (analysis := kind.from_options(options))]
     if source is None:
         given = {"a plot": plot, "a shape": shape, "a dtype": dtype, "a list of blocks": blocks}
+        given |= {"a join": join}
         names = [a.name for a in analyses] + [n for n, value in given.items() if value is not None]
         if names:
             remedy = Remedy("give {}", Setting("source", ...))
@@ -268,15 +291,18 @@ def verify_store(
     check = Verification(open_source(target, storage_options=storage_options, tolerate_faults=True))
     origin = matched = None
     if source is not None:
-        origin = open_source(
-            source,
+        open_one = partial(
+            open_source,
             shape=shape,
             dtype=dtype,
             blocks=blocks,
             for_store=check.store,
             storage_options=storage_options,
         )
-        origin = select_as_for(origin, check.store)
+        inputs = Inputs(
+            source, open_one, storage_options, next(iter(check.store.places), None), progress
+        )
+        origin = inputs.open_as_for(check.store, join)
         room = None if scratch is None else folder_at(scratch, "scratch space", storage_options)
         matched = sorted_as(origin, check.store, room)
         check.compare_with(matched.source if matched else origin, analyses)

@@ -6,6 +6,7 @@ Floats need a bound. Coordinates, their bounds, times, integers and text stay ex
 from __future__ import annotations
 
 import argparse
+import re
 from pathlib import Path
 
 from gpuzarr.cli import bounds, options
@@ -16,7 +17,7 @@ SUMMARY = "compress a file or a store into Zarr, HDF5 or NetCDF"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `gpuzarr compress` to its parser."""
-    parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
+    parser.add_argument("source", metavar="SOURCE", nargs="+", help=options.SOURCES_HELP)
     parser.add_argument("target", metavar="TARGET", help="the new store or file: a path or a URL")
 
     parser.add_argument(
@@ -27,6 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
     bounds.add_bounds(parser)
+    series = parser.add_argument_group("many sources")
+    options.add_join(series)
+    series.add_argument(
+        "--append",
+        metavar="DIMENSION",
+        help="add the sources to the end of the store, with its bounds and layout; begin the "
+        "store if there is none",
+    )
     options.add_selection(parser)
     particles = parser.add_argument_group("the order of a snapshot's particles")
     particles.add_argument(
@@ -87,17 +96,20 @@ def run(arguments: argparse.Namespace) -> int:
             "file: give the source first and then a name such as out.zarr, or to write one, "
             "use `gpuzarr decompress`"
         )
+    _check_target_is_named(arguments.source, arguments.target)
     from gpuzarr.runs.api import compress_run
     from gpuzarr.store_api import compress_store
 
+    source = options.sources_of(arguments.source, arguments)
     same_name = "file_format shape dtype blocks device workers dashboard profile overwrite dry_run"
     same_name += " order keep_order scratch"
     settings |= {name: getattr(arguments, name) for name in same_name.split()}
+    settings |= {"join": arguments.join, "append": arguments.append}
     if arguments.launch is not None:
         settings["dashboard"] = None  # that of the launched scheduler
     with options.client_of(arguments) as client:
         report = (compress_run if arguments.each else compress_store)(
-            arguments.source,
+            source,
             arguments.target,
             client=client,
             progress=True,
@@ -105,3 +117,10 @@ def run(arguments: argparse.Namespace) -> int:
         )
     options.show(report, arguments)
     return int(not report)
+
+
+def _check_target_is_named(sources: list[str], target: str) -> None:
+    """Refuse a target that is the last of the shell's matches, as when none was given."""
+    forms = {re.sub("[0-9]+", "0", name) for name in (*sources, target)}
+    if len(sources) > 1 and len(forms) == 1 and Path(target).exists():
+        raise UsageError(f"the target {target} is named like the sources: give a target after them")

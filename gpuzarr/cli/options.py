@@ -17,6 +17,7 @@ SOURCE_HELP = (
     "a Zarr store; an HDF5, NetCDF, .npy or raw file; or a Gadget, Tipsy or GenericIO snapshot, "
     "by its folder, its files' stem or any one of them; as a path or an s3:// URL"
 )
+SOURCES_HELP = f"{SOURCE_HELP}; or several that are to be joined, or a pattern such as 'ts_*.nc'"
 
 
 def lengths(text: str) -> tuple[int, ...]:
@@ -68,6 +69,24 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 def selection_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """Return the flags of `add_selection` as Python's arguments."""
     return {name: getattr(arguments, name) for name in ("only", "drop", "slices")}
+
+
+def add_join(group: Any) -> None:
+    """Add the flag that joins several sources."""
+    group.add_argument(
+        "--join",
+        metavar="DIMENSION",
+        help="join the sources along this dimension, in the order of its coordinate; if none has "
+        "it, stack them along a new one",
+    )
+
+
+def sources_of(names: list[str] | None, arguments: argparse.Namespace) -> Any:
+    """Return the one source that was named, or the list of several."""
+    is_series = len(names or ()) > 1 or arguments.join or getattr(arguments, "append", None)
+    if is_series and getattr(arguments, "each", False):
+        raise UsageError("--each takes one folder, and joins nothing: each snapshot gets a store")
+    return names[0] if names and len(names) == 1 else names
 
 
 def add_raw(parser: argparse.ArgumentParser) -> None:

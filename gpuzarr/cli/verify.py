@@ -6,6 +6,7 @@ With --against, also measure every value against the source. The exit status is 
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 from gpuzarr.cli import options
 
@@ -14,10 +15,25 @@ SUMMARY = "check a store, and measure it against its source"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `gpuzarr verify` to its parser."""
-    parser.add_argument(
+    store = parser.add_argument(
         "store", metavar="STORE", help="a Zarr store, or compressed HDF5 or NetCDF files"
     )
-    parser.add_argument("--against", metavar="SOURCE", help=options.SOURCE_HELP)
+
+    class Sources(argparse.Action):
+        """Takes all names after --against. If the store is not named apart, it is their last."""
+
+        def __call__(self, _: Any, arguments: Any, names: Any, flag: Any = None) -> None:
+            arguments.against = [*(arguments.against or ()), *names]
+            store.required = len(arguments.against) < 2
+
+    parser.add_argument(
+        "--against", metavar="SOURCE", nargs="+", action=Sources, help=options.SOURCES_HELP
+    )
+    parser.add_argument(
+        "--join",
+        metavar="DIMENSION",
+        help="join the sources along this dimension (default: as the store was joined or appended)",
+    )
     parser.add_argument(
         "--each",
         action="store_true",
@@ -82,10 +98,13 @@ def run(arguments: argparse.Namespace) -> int:
     from gpuzarr.runs.api import verify_run
     from gpuzarr.store_api import verify_store
 
+    arguments.store = arguments.against.pop() if arguments.store is None else arguments.store
+    source = options.sources_of(arguments.against, arguments)
     with options.client_of(arguments) as client:
         verdict = (verify_run if arguments.each else verify_store)(
             arguments.store,
-            arguments.against,
+            source,
+            join=arguments.join,
             plot=arguments.plot,
             power_spectrum=arguments.power_spectrum,
             spectrum_tolerance=arguments.spectrum_tolerance,

@@ -29,6 +29,8 @@ JOURNAL = f"{WORK_FOLDER}/job.json"
 """A store is unfinished for as long as it has this object."""
 SORT_FOLDER = f"{WORK_FOLDER}/sort"
 """The scratch space of a job that sorts, unless the user names another."""
+APPEND_FOLDER = f"{WORK_FOLDER}/append"
+"""Holds the journal of an unfinished append, which leaves the store whole."""
 # In each array's folder, as Zarr warns of any unknown object in a group's.
 RECORD = ".gpuzarr.json"
 RECORD_VERSION = 1

@@ -88,6 +88,8 @@ def _flags(name, parser):
         values = {None: " VALUE", 0: "", "?": " [VALUE]"}.get(action.nargs, " VALUE...")
         for flag in action.option_strings or [f"argument {positionals.index(action)}:"]:
             yield f"{name} {flag}{values}" + " required" * (action.required and action.nargs != "*")
+            if action.nargs == "+":  # what takes several takes one
+                yield f"{name} {flag} VALUE" + " required" * action.required
             yield from (f"{name} {flag} {choice}" for choice in action.choices or ())
 
 

@@ -13,7 +13,7 @@ from gpuzarr.backends.cuda.self_tested import SelfTestedBackend
 from gpuzarr.errors import UnreadableSourceError, os_errors
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
-from gpuzarr.indexing.regular_grid import Region, cut, describe, within
+from gpuzarr.indexing.regular_grid import Region, cut, describe, overlap, shape_of, within
 from gpuzarr.pipelines.measures.comparison import ErrorStats
 from gpuzarr.pipelines.measures.masks import Mask, add_to_stats
 from gpuzarr.pipelines.measures.outliers import sample_of
@@ -69,6 +69,8 @@ class Checker:
     mask: Mask = field(default_factory=Mask)
     floor: float = 0.0
     """The error that a pointwise bound allows to any value."""
+    given: tuple[Region, ...] | None = None
+    """The regions that are compared, if the source has only those."""
 
     def new_findings(self) -> Findings:
         """Return empty findings, set up for this array's bound."""
@@ -86,11 +88,19 @@ class Checker:
         """Decode each block, and measure it against the source's."""
 
         def step(workspace: Workspace, block: int) -> Findings:
-            original = workspace.read(source, source.blocks.region(block))
+            region = source.blocks.region(block)
+            original = workspace.read(source, region) if self._compared(region) else None
             return self._block(workspace, block, original)
 
         gpu = self._gpu(source)
         return run_overlapped(step, blocks, source.block_bytes * (1 if gpu else 2), gpu)
+
+    def _compared(self, region: Region) -> list[Region]:
+        """Return the parts of a region that the source has."""
+        if self.given is None:
+            return [region]
+        shared = (overlap(region, given) for given in self.given)
+        return [part for part in shared if all(shape_of(part))]
 
     def _gpu(self, block_reader: BlockReader) -> SelfTestedBackend | None:
         return gpu_for(block_reader) if self.decoded.streams else None
@@ -101,10 +111,11 @@ class Checker:
             sound = self._sound_objects(region, findings)
         if self.decoded.streams:
             findings.backends.add(workspace.backend_name)
-        if original is not None and self.bound and not self.is_pointwise:
+        is_alike = original is None or self._compared(region) == [region]
+        if original is not None and is_alike and self.bound and not self.is_pointwise:
             findings.samples += sample_of(original, region, self.decoded.blocks.shape)
         is_whole = not (findings.missing or findings.damaged)
-        if is_whole and isinstance(workspace, GpuWorkspace):
+        if is_whole and is_alike and isinstance(workspace, GpuWorkspace):
             stats = self._stats_on_gpu(workspace, region, original)
             if stats and not stats.faults:
                 return replace(findings, stats=stats)
@@ -117,9 +128,11 @@ class Checker:
                 except UnreadableSourceError as error:
                     findings.damaged[key] = str(error.__cause__)
                     break
-                if original is not None:
-                    ours = original[within(part, region)]
-                    add_to_stats(findings.stats, ours, decoded, self.keep, self.mask)
+                if original is None:
+                    continue
+                for shared in self._compared(part):
+                    ours, theirs = original[within(shared, region)], decoded[within(shared, part)]
+                    add_to_stats(findings.stats, ours, theirs, self.keep, self.mask)
             findings.differing += [key] * (findings.stats.faults > faults)
         return findings
 

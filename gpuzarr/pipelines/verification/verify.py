@@ -105,7 +105,9 @@ class Verification:
     def run(self, runner: Runner, *, with_histograms: bool) -> None:
         """Decode every object, measure it against the source if there is one, and analyse both."""
         self.pairs = [
-            _pair(self.store, array, self._origin, self._originals.get(array.path), with_histograms)
+            make_pair(
+                self.store, array, self._origin, self._originals.get(array.path), with_histograms
+            )
             for array in self.store.arrays
         ]
         _choose_blocks(runner, self.store, self._origin, self.pairs)
@@ -210,13 +212,14 @@ def _not_fully_held(notes: Sequence[str]) -> str:
     return f"the source is not fully held, as the store lacks {notes[0]}{others}"
 
 
-def _pair(
+def make_pair(
     store: Source,
     stored: SourceArray,
     origin: Source | None,
     original: SourceArray | None,
     with_histogram: bool,
 ) -> Pair:
+    """Return what it takes to decode an array of a store, and to compare it with an original."""
     of_zarr = stored if isinstance(stored, StoredArray) else None
     shards = of_zarr.shards if of_zarr else None
     layout = plan_layout(original or stored, stored.chunks, shards, sharded=False)
@@ -245,6 +248,7 @@ def _pair(
         with_histogram,
         "pointwise_error" in settings,
         mask=mask,
+        given=original.given if original else None,
         floor=settings.get("abs_error", 0.0) if "pointwise_error" in settings else 0.0,
     )
     return Pair(stored, original, checker, checker.new_findings(), block_reader)

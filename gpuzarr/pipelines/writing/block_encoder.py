@@ -84,19 +84,25 @@ class BlockEncoder:
         self, workspace: Workspace, block: int, strips: Iterable[tuple[Region, Array]]
     ) -> dict[int, Sequence[Stream]]:
         """Encode one block. Returns the parts of each object in it, by the object's number."""
-        fill = fill_of(self.fill_value, self.dtype)
         streams: dict[Shape, Stream] = {}
         for region, values in strips:
-            if self.lattice:
-                chunks = chunks_of(to_host(values), self.layout.chunks, fill)
-                coded = [self._slab(workspace, chunk, fill) for chunk in chunks]
-            elif self.settings:
-                coded = workspace.encode(self._header, values, fill)
-            else:
-                with workspace.coding(ENCODE, values):
-                    coded = [self._zstd(c) for c in chunks_of(values, self.layout.chunks, fill)]
-            streams.update(zip(self._chunk_positions(region), coded, strict=True))
-        return {number: self._object(number, streams) for number in self.objects_in(block)}
+            streams |= self.chunk_streams(workspace, region, values)
+        return {number: self.object_parts(number, streams) for number in self.objects_in(block)}
+
+    def chunk_streams(
+        self, workspace: Workspace, region: Region, values: Array
+    ) -> dict[Shape, Stream]:
+        """Encode a region of whole chunks. Returns each one's stream, by its position."""
+        fill = fill_of(self.fill_value, self.dtype)
+        if self.lattice:
+            chunks = chunks_of(to_host(values), self.layout.chunks, fill)
+            coded = [self._slab(workspace, chunk, fill) for chunk in chunks]
+        elif self.settings:
+            coded = workspace.encode(self._header, values, fill)
+        else:
+            with workspace.coding(ENCODE, values):
+                coded = [self._zstd(c) for c in chunks_of(values, self.layout.chunks, fill)]
+        return dict(zip(self._chunk_positions(region), coded, strict=True))
 
     def copy(self, block_reader: BlockReader, block: int) -> dict[int, Sequence[Stream]]:
         """Take one block's streams from the source, and return what `encode` would."""
@@ -108,7 +114,7 @@ class BlockEncoder:
         if None in found.values():
             absent = replace(self, fill_value=block_reader.fill_value)._empty
         streams: dict[Shape, Stream] = {at: stream or absent for at, stream in found.items()}
-        return {number: self._object(number, streams) for number in self.objects_in(block)}
+        return {number: self.object_parts(number, streams) for number in self.objects_in(block)}
 
     def _slab(self, workspace: Workspace, chunk: Array, fill: Array) -> Stream:
         """Encode one chunk as a slab of the lattice. It is folded and unwrapped on the host."""
@@ -129,7 +135,8 @@ class BlockEncoder:
         axes = zip(region, self.layout.chunks, strict=True)
         return itertools.product(*(range(a.start // step, -(-a.stop // step)) for a, step in axes))
 
-    def _object(self, number: int, streams: dict[Shape, Stream]) -> Sequence[Stream]:
+    def object_parts(self, number: int, streams: dict[Shape, Stream]) -> Sequence[Stream]:
+        """Return the parts of an object, given the streams of its chunks."""
         position = self.layout.objects.position(number)
         if self.layout.shards is None:
             return [streams[position]]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuzarr import text
@@ -64,13 +64,36 @@ class ArrayReport:
 
 
 @dataclass(frozen=True)
+class Appended:
+    """Says what an append has added to a store, or would add."""
+
+    dimension: str
+    steps: int
+    length: int
+    """The dimension's, with those steps."""
+    nbytes: int
+    """The size of the added values in memory."""
+    skipped: tuple[str, ...]
+    """The sources that the store held already."""
+
+    def _text(self, status: str) -> str:
+        steps = f"{text.counted(self.steps, 'step')} of {self.dimension}, for {self.length} in all"
+        skipped = f"; skipped {text.counted(len(self.skipped), 'source')} that the store had"
+        if status == "already appended":
+            return "already appended: the store has these steps, and nothing was written"
+        lead = "planned: nothing was written, of" if status == "planned" else status
+        return f"{lead} {steps}{skipped * bool(self.skipped)}"
+
+
+@dataclass(frozen=True)
 class Report(text.Tabular):
     """Says what `compress_store` did. `str(report)` is a summary for people."""
 
     source: str
     target: str
     status: str
-    """One of "written", "resumed", "already finished", or "planned" for a dry run."""
+    """One of "written", "resumed", "already finished", or "planned" for a dry run. After an
+    append, "appended" or "already appended"."""
     format: str
     """Such as "zarr 3"."""
     arrays: tuple[ArrayReport, ...]
@@ -91,6 +114,9 @@ class Report(text.Tabular):
     """What the particles are sorted by: "ids" or "cells"."""
     scratch_nbytes: int = 0
     """The most scratch space that sorting them takes."""
+
+    appended: Appended | None = field(default=None, kw_only=True)
+    """What an append added. The arrays and sizes are then those of the whole store."""
 
     @property
     def nbytes(self) -> int:
@@ -116,7 +142,8 @@ class Report(text.Tabular):
     def gb_per_second(self) -> float:
         """The speed of this run, counting only the values that it has written."""
         shares = (a.nbytes * a.objects_written / a.objects for a in self.arrays if a.objects)
-        return sum(shares) / self.seconds / 1e9 if self.seconds else 0.0
+        nbytes = self.appended.nbytes if self.appended else sum(shares)
+        return nbytes / self.seconds / 1e9 if self.seconds else 0.0
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields and properties as JSON values, as `--json` prints them."""
@@ -128,7 +155,12 @@ class Report(text.Tabular):
         size = "" if is_plan else f", {text.size_text(self.compressed_nbytes)}"
         what = f"{only.dtype} {only.shape}" if only else text.counted(len(self.arrays), "array")
         rows = [
-            ("source", f"{self.source}, {what}, {self._source_size_text}"),
+            (
+                "source",
+                f"{self.source}, {what}, {self._source_size_text}"
+                if not self.appended
+                else self.source,
+            ),
             ("target", f"{self.target}, {self.format}{size}"),
             ("status", self._status_text),
         ]
@@ -194,6 +226,8 @@ class Report(text.Tabular):
 
     @property
     def _status_text(self) -> str:
+        if self.appended:
+            return self.appended._text(self.status)
         total = sum(array.objects for array in self.arrays)
         written = sum(array.objects_written for array in self.arrays)
         unit = "object" if self._is_zarr else "chunk"

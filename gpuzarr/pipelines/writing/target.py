@@ -23,6 +23,7 @@ from gpuzarr.storage.locations import check_apart, file_at
 from gpuzarr.storage.metadata import read_metadata
 from gpuzarr.storage.protocol import Folder, join
 from gpuzarr.storage.record import (
+    APPEND_FOLDER,
     JOURNAL,
     METADATA_FILES,
     NODE_FILES,
@@ -62,7 +63,7 @@ class Target:
         check_apart(location, source_places)
         if file_at(self.folder):
             raise UsageError(f"the target {location} is a file: choose another name")
-        self._check_parents()
+        self.check_parents()
         if not self.folder.stat(JOURNAL):
             self._refuse(_foreign_files(self.folder, ""))
 
@@ -136,6 +137,7 @@ class Target:
             self._unpublish("")
             for name in [name for name, _ in self.folder.children() if name not in _KEPT]:
                 self.folder.delete(name)
+            self.folder.delete(APPEND_FOLDER)
         self.save(journal)
 
     def publish(self, objects: Mapping[str, bytes]) -> None:
@@ -170,7 +172,7 @@ class Target:
             if is_folder and name not in _KEPT:
                 self._unpublish(join(path, name))
 
-    def _check_parents(self) -> None:
+    def check_parents(self) -> None:
         """Refuse a target inside a store, except in a format 3 group that is not consolidated."""
         if unfinished := unfinished_parent(self.folder):
             raise UsageError(

@@ -98,6 +98,8 @@ class SourceArray:
     """Whether gpuzarr has named its axes, so that the names are no sign of NetCDF."""
     lossy_step: str | None = None
     """A codec or filter that has rounded the values already."""
+    given: tuple[Region, ...] | None = field(default=None, kw_only=True)
+    """The regions for which it has values, if it is only a part of a store's array."""
     sentinel: tuple[Listing, str] | None = None
     """An object that whoever reads it must see, as chunks that are out of reach read as fill."""
 

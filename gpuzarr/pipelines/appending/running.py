@@ -1,0 +1,48 @@
+"""Carries out an append on a team of workers, for `compress_store`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from gpuzarr.errors import UsageError
+from gpuzarr.messages import Message, Setting
+from gpuzarr.pipelines.appending.job import Append
+from gpuzarr.pipelines.runtime.inputs import check_dimension
+from gpuzarr.pipelines.runtime.runner import Runner
+from gpuzarr.pipelines.runtime.workers import Workers
+from gpuzarr.pipelines.writing.compress import profiled
+from gpuzarr.pipelines.writing.report import Report
+from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_file
+from gpuzarr.storage.locations import Location
+
+
+def check_append(append: str | None, join: str | None, barred: Mapping[str, Any]) -> None:
+    """Refuse settings that do not go with `append`. `barred` has those that must not be given."""
+    check_dimension("append", append)
+    if append is not None and join not in (None, append):
+        template = "{} and {} name different dimensions: an append joins its sources itself"
+        raise UsageError(Message(template, Setting("append"), Setting("join")))
+    for name in (name for name, value in barred.items() if value and append is not None):
+        template = "{} adds to a store as that is, so it does not go with {}"
+        raise UsageError(Message(template, Setting("append"), Setting(name)))
+
+
+def run_append(
+    job: Append,
+    team: Callable[..., Workers],
+    profile: Location | None,
+    *,
+    dry_run: bool,
+    progress: bool,
+) -> Report:
+    """Run an append and return its report. `team` makes workers, given sources and headers."""
+    profiler = None
+    if profile is not None:
+        check_profile_file(profile, [place for source in job.sources for place in source.places])
+        profiler = DenseProfiler() if any(h.mode != "fast" for h in job.headers) else Profiler()
+    workers = team(job.sources, headers=job.headers, progress=progress)
+    with Runner(workers, progress=progress, profiler=profiler) as runner:
+        run = partial(job.run, runner, dry_run=dry_run)
+        return profiled(run, profiler, profile) if profiler and profile and not dry_run else run()

@@ -1,0 +1,45 @@
+"""Applies a selection to joined sources: the user's own, or the one that a store was made with."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+
+from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.joining.details import Span
+from gpuzarr.sources.joining.join import Joined
+from gpuzarr.sources.joining.scanning import axis_of, lengths_along
+from gpuzarr.sources.views.request import Selection
+from gpuzarr.sources.views.selection import select, select_as_for
+from gpuzarr.storage.details import SELECTIONS, selections_in
+
+
+def selected(joined: Joined, selection: Selection, store: Source | None, *, is_new: bool) -> Joined:
+    """Return the selected part of a join. An array that cannot be joined is an error only if kept.
+
+    A store's slice of the joined dimension was of the steps that it was made from. So it applies
+    only to that many, and never to a source that `is_new` to the store.
+    """
+    model = _without_slices_along(store, joined, is_new) if store else None
+
+    def part(wanted: Selection) -> Source:
+        source = select(joined.source, wanted)
+        return select_as_for(source, model) if model else source
+
+    for own in part(replace(selection, slices={})).arrays if joined.faults else ():
+        if own.path in joined.faults:
+            raise joined.faults[own.path]
+    source = part(selection)
+    length = next(iter(lengths_along(source, joined.dimension)), 0)
+    spans = joined.spans if length == joined.length else [Span(source.name, 0, length)]
+    return Joined(source, joined.dimension, length, spans, {})
+
+
+def _without_slices_along(store: Source, joined: Joined, is_new: bool) -> Source:
+    entries = copy.deepcopy(selections_in(store.details))
+    for own in joined.source.arrays if entries else ():
+        axis = axis_of(own, joined.dimension)
+        for axes in (entry.get("slices", {}).get(own.path, ()) for entry in entries):
+            if axis is not None and axis < len(axes) and (is_new or axes[axis][0] != joined.length):
+                axes[axis] = [joined.length, 0, joined.length, 1]
+    return Source(store.name, details={"": {SELECTIONS: entries}})
