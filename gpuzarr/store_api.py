@@ -17,6 +17,7 @@ from gpuzarr.format.settings import Keep, Limits
 from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.appending.job import Append, open_store
 from gpuzarr.pipelines.appending.running import check_append, run_append
+from gpuzarr.pipelines.export.hdf5_filtering import with_filters_planned
 from gpuzarr.pipelines.hdf5_targets.job import FileJob
 from gpuzarr.pipelines.hdf5_targets.naming import file_target, refuse_zarr_settings, target_format
 from gpuzarr.pipelines.inspection.fitting import fit_size
@@ -193,6 +194,9 @@ def compress_store(
         rules,
         goal,
         zarr_format,
+        for_file=None
+        if file_format == "zarr"
+        else partial(with_filters_planned, file_format=file_format),
         device="cpu" if dry_run else device,
         client=client,
         progress=progress,

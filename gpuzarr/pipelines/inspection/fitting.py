@@ -42,6 +42,7 @@ _STANDARD_ERROR, _LARGEST_SAMPLE = 0.025, 16 * sampling.SAMPLE_BYTES
 # Under `max_size`, the aim is lower by this much of it, and by up to so much for sampling errors.
 _MARGIN, _MOST_MARGIN = 0.005, 0.06
 _COARSE_SHARE = 0.02
+_FILE_BYTES_A_CHUNK = 16
 _OPEN = "to be fitted"
 
 
@@ -66,26 +67,26 @@ class Fitted:
 
 
 def _missed(fit: Fit, size: int) -> str:
-    excess = fit.target_nbytes / size
-    again = Setting("target_ratio", float(f"{(fit.target_ratio or 0) / excess:.3g}"))
+    """Return the warning for a store that is too large, with a goal that allows for the miss."""
+    share = fit.estimated_nbytes / size
     if fit.max_size:
-        again = Setting(
-            "max_size",
-            text.size_text(fit.max_size * excess * 0.98).replace(" ", "").replace("bytes", ""),
-        )
+        lower = fit.max_size * share * (1 - _STANDARD_ERROR)
+        again = Setting("max_size", text.size_text(lower).replace(" ", "").removesuffix("bytes"))
+    else:
+        again = Setting("target_ratio", float(f"{(fit.target_ratio or 1) / share:.3g}"))
     return Message(
         "the store has missed its {}: it takes {}, which is {} more than {}, as the samples were "
         "not typical. Its bounds hold. For a smaller one, give {} and {}",
         Setting(again.name),
         text.size_text(size),
-        text.percent_text(1 / excess - 1),
+        text.percent_text(size / fit.target_nbytes - 1),
         text.size_text(fit.target_nbytes),
         again,
         Setting("overwrite", True),
     )
 
 
-def open_rules(source: Source, rules: Rules, goal: SizeGoal) -> Rules:
+def _open_rules(source: Source, rules: Rules, goal: SizeGoal) -> Rules:
     """Return the rules with a stand-in for the general bound, which overrides a recipe's."""
     given = {"pointwise_error" if goal.is_pointwise else "range_error": _share(_FIRST)}
     names = (field_name(source, array) for array in source.arrays)
@@ -102,17 +103,21 @@ def fit_size(
     goal: SizeGoal,
     zarr_format: int,
     *,
+    for_file: Callable[[Plan], Plan] | None = None,
     device: str | None = None,
     client: Any = None,
     progress: bool = False,
 ) -> Fitted:
     """Give each array that has no bound of its own the same share, so that the store fits.
 
+    If the target is an HDF5 file, `for_file` gives the plan its chunks and filters.
+
     This process does the work. A `client` only computes the chunks of Dask arrays. Raises
     UsageError if no bound would do.
     """
-    rules = open_rules(source, rules, goal)
+    rules = _open_rules(source, rules, goal)
     plan = make_plan(source, rules, zarr_format)
+    plan = for_file(plan) if for_file else plan
     target = goal.nbytes_for(sum(array.source.nbytes for array in plan.arrays))
     if client is not None:  # the device is that of its workers
         device = "cpu"
@@ -122,7 +127,7 @@ def fit_size(
     with Runner(workers, progress=progress) as runner:
         step, nbytes = None, sampling.SAMPLE_BYTES
         while True:
-            trials = _Trials(runner, plan, goal, nbytes)
+            trials = _Trials(runner, plan, goal, nbytes, is_file=for_file is not None)
             step = trials.tightest(target, step)
             error = math.sqrt(trials.size(step).variance) / target
             if error <= _STANDARD_ERROR or nbytes >= _LARGEST_SAMPLE:
@@ -140,9 +145,8 @@ def fit_size(
     fit = Fit(goal.target_ratio, goal.max_size, target, *shares, size)
     if progress:
         print(f"{'Fitted':12}{fit}", file=sys.stderr, flush=True)
-    bounds = {
-        sample.name: _rule(sample, trials.settings(sample, step), fit) for sample in trials.open
-    }
+    bounds = {name: Rule(name, {"lossless": True}, label="fit") for name in rules.preset}
+    bounds |= {s.name: _rule(s, trials.settings(s, step), fit) for s in trials.open}
     warnings = [*_warnings(fit, trials, step), *workers.warnings]
     return Fitted(replace(rules, preset=bounds), fit, tuple(warnings))
 
@@ -154,16 +158,26 @@ def _share(step: int) -> float:
 class _Trials:
     """Estimates the store's size at each step that is asked for, from one sample of the source."""
 
-    def __init__(self, runner: Runner, plan: Plan, goal: SizeGoal, nbytes: int) -> None:
+    def __init__(
+        self, runner: Runner, plan: Plan, goal: SizeGoal, nbytes: int, *, is_file: bool
+    ) -> None:
         self._runner, self._goal = runner, goal
         samples = sampling.draw_samples(runner, plan, sampling.chunk_counts(plan, nbytes))
-        self.open = [sample for sample in samples if sample.array.rule == _OPEN]
-        others = [(s, [s.settled(s.array.settings)]) for s in samples if s.array.rule != _OPEN]
-        sizes = [size for [size] in sampling.sizes_of(runner, "Fitting", others)]
-        self.others = {sample.name: size for (sample, _), size in zip(others, sizes, strict=True)}
-        self.metadata = sampling.metadata_nbytes(plan, samples) + sum(
-            map(sampling.index_nbytes, samples)
-        )
+        self.open = [s for s in samples if s.array.rule == _OPEN and s.array.settings]
+        """The arrays whose bound is to be fitted."""
+        fixed = [s for s in samples if not (s.array.rule == _OPEN and s.array.settings)]
+        others = [(sample, [sample.settled(sample.array.settings)]) for sample in fixed]
+        sizes = sampling.sizes_of(runner, "Fitting", others)
+        self.others = {sample.name: size for sample, [size] in zip(fixed, sizes, strict=True)}
+        self.metadata = sampling.metadata_nbytes(plan, samples)
+        self.metadata += sum(map(sampling.index_nbytes, samples))
+        if is_file:  # there, what has no filter is not compressed at all
+            self.others |= {
+                s.name: Size(s.array.source.nbytes) for s in fixed if not s.array.settings
+            }
+            self.metadata += _FILE_BYTES_A_CHUNK * sum(s.stored.count for s in samples)
+        for sample in fixed:
+            sample.held.clear()
         self._sizes: dict[int, Size] = {}
 
     def settings(self, sample: Sample, step: int) -> Settings:

@@ -114,7 +114,9 @@ def forecast(
     team = Workers([plan.source], device=device, headers=kernel_headers(plan))
     team.choose_gpus(alone=True)
     with Runner(team, progress=progress) as runner:
-        samples = sampling.draw_samples(runner, plan, sampling.chunk_counts(plan))
+        samples = sampling.draw_samples(
+            runner, plan, sampling.chunk_counts(plan, sampling.SAMPLE_BYTES)
+        )
         trials = [(sample, [sample.settled(sample.array.settings)]) for sample in samples]
         sizes = [size for [size] in sampling.sizes_of(runner, "Estimating", trials)]
         settled = [replace(sample.array, settings=settings) for sample, [settings] in trials]

@@ -147,7 +147,7 @@ class Sample:
         return Size(scale * sum(sizes), scale * scale * count * each * unseen)
 
 
-def chunk_counts(plan: Plan, nbytes: int = SAMPLE_BYTES) -> list[int]:
+def chunk_counts(plan: Plan, nbytes: int) -> list[int]:
     """Return how many chunks to draw of each array, for a sample of about that size."""
     total, more = sum(a.source.nbytes for a in plan.arrays) or 1, max(nbytes // SAMPLE_BYTES, 1)
     counts = [RegularGrid(a.layout.shape, a.layout.chunks).count for a in plan.arrays]
