@@ -27,6 +27,7 @@ _SHARE_NAMED_TYPES = 0x40
 class HierarchyCopier:
     """Copies one file. `siblings` are the names of the files that will lie beside the copy.
 
+    The paths in `left_out` are not copied.
     `recode(address, dataset)` returns a new, unnamed dataset to take that one's place, or None.
     `stays_virtual(dataset)` tells whether a virtual dataset will find the right values in the copy.
     """
@@ -35,10 +36,11 @@ class HierarchyCopier:
         self,
         file: File,
         siblings: Collection[str],
+        left_out: Collection[str],
         recode: Callable[[bytes, Any], Any],
         stays_virtual: Callable[[Any], bool],
     ) -> None:
-        self._file, self._siblings = file, siblings
+        self._file, self._siblings, self._left_out = file, siblings, left_out
         self._recode, self._stays_virtual = recode, stays_virtual
         self.twins: dict[Any, Any] = {}
         """The copy of each group, dataset and named type."""
@@ -62,6 +64,8 @@ class HierarchyCopier:
             link, naming = group.id.links.get_info(name), h5py.h5p.create(h5py.h5p.LINK_CREATE)
             naming.set_char_encoding(link.cset)
             inner = address + b"/" + name
+            if as_text(inner)[1:] in self._left_out:
+                continue
             if link.type == h5py.h5l.TYPE_SOFT:
                 twin.id.links.create_soft(name, group.id.links.get_val(name), lcpl=naming)
             elif link.type == h5py.h5l.TYPE_EXTERNAL and self._stays_external(group, name, inner):

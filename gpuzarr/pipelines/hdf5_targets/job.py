@@ -21,7 +21,7 @@ from gpuzarr.pipelines.export.files import check_file_target, write_file
 from gpuzarr.pipelines.export.hdf5_filtering import with_filters_planned, with_new_bound
 from gpuzarr.pipelines.export.hdf5_streams import Filling, fill_by_workers, fill_here
 from gpuzarr.pipelines.hdf5_targets.mirror import Fill, Mirror, Outcome, Storage, storage_by_dataset
-from gpuzarr.pipelines.hdf5_targets.naming import FileTarget
+from gpuzarr.pipelines.hdf5_targets.naming import FileTarget, left_out_of
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan, digest, field_name
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.calls import Task
@@ -81,6 +81,11 @@ class FileJob:
             restated = set(plan.source.restated)
             self._not_carried = [note for note in self._not_carried if note not in restated]
             self._warnings = [warning for warning in self._warnings if warning not in restated]
+        elif target.folder and len(plan.source.hdf5_files) > 1:
+            self._warnings.append(
+                f"the {len(plan.source.hdf5_files)} files are joined into one, as the selection or "
+                "the format would make their headers untrue"
+            )
         self._states: dict[str, ArrayState] = {}
         self._stamps: dict[File, str] = {}
 
@@ -247,9 +252,10 @@ class FileJob:
         shared = {k: v for at, found in by_file.items() if at not in own for k, v in found.items()}
         stamps = {f: stamp for f, stamp in self._stamps.items() if _real_location(f) not in own}
         siblings = frozenset(file.name for file in target.originals if target.folder)
+        left_out = left_out_of(plan.source)
         for number in numbers:
             file = target.originals[number]
-            mirror = Mirror(file, shared | by_file[_real_location(file)], siblings)
+            mirror = Mirror(file, shared | by_file[_real_location(file)], siblings, left_out)
             own_stamps = stamps | {file: self._stamps[file]}
             yield _FileWork(mirror, target.places[number], record, own_stamps)
 

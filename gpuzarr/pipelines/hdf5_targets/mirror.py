@@ -72,7 +72,8 @@ class Outcome:
 
 def storage_by_dataset(plan: Plan) -> dict[DatasetId, Storage]:
     """Return how to store each dataset of the source. An array's own dataset goes by its plan."""
-    own, of_virtual = {}, {}
+    own: dict[DatasetId, Storage] = {}
+    of_virtual: dict[DatasetId, Storage] = {}
     for array in plan.arrays:
         if not isinstance(source := array.source, Hdf5Array):
             continue
@@ -94,6 +95,7 @@ class Mirror:
     storage: Mapping[DatasetId, Storage]
     siblings: frozenset[str]
     """The names of the files that will lie beside the copy, if its folder is a mirror too."""
+    left_out: frozenset[str]
 
     def write(self, draft: Path, fill: Fill) -> Outcome:
         """Write the copy into an empty file."""
@@ -121,7 +123,7 @@ class _Copy:
     def __init__(self, mirror: Mirror, new_root: Any) -> None:
         self._file, self._storage, self._new_root = mirror.file, mirror.storage, new_root
         self._copier = HierarchyCopier(
-            mirror.file, mirror.siblings, self._recoded, self._stays_virtual
+            mirror.file, mirror.siblings, mirror.left_out, self._recoded, self._stays_virtual
         )
         self.fillings: list[Filling] = []
         self.outcome = Outcome(warnings=self._copier.warnings)

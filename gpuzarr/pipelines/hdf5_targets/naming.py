@@ -14,6 +14,7 @@ from gpuzarr.sources.core.netcdf_details import NETCDF
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.formats import HDF5, outer_format_of
 from gpuzarr.sources.snapshots import sets
+from gpuzarr.sources.snapshots.layout import particle_type
 from gpuzarr.storage.details import selections_in
 from gpuzarr.storage.locations import File, exists, file_at
 from gpuzarr.storage.protocol import Folder
@@ -82,10 +83,22 @@ def file_target(plan: Plan, file_format: str, name: str, place: Folder) -> FileT
 
 
 def _is_unaltered(plan: Plan) -> bool:
-    """Return whether the plan's arrays are all of the source's datasets, as its files have them."""
-    kinds = {array.path: array.dtype.kind for array in plan.source.arrays}
+    """Return whether the plan's arrays are the source's datasets, as its files have them.
+
+    A snapshot may lack some fields of its particles, as all its counts and indexes still hold.
+    """
+    source = plan.source
+    kinds = {array.path: array.dtype.kind for array in source.arrays}
     is_unpacked = any(kinds[a.path] in "iu" and a.dtype.kind == "f" for a in plan.arrays)
-    return not (is_unpacked or selections_in(plan.source.details))
+    is_sliced = any(entry["slices"] for entry in selections_in(source.details))
+    types = {particle_type(array.path) for array in source.arrays} - {None}
+    keeps_counts = all(particle_type(path) in types for path in left_out_of(source))
+    return keeps_counts and not (is_unpacked or is_sliced)
+
+
+def left_out_of(source: Source) -> frozenset[str]:
+    """Return the paths of the arrays and groups that a selection has left out of a source."""
+    return frozenset(path for entry in selections_in(source.details) for path in entry["left_out"])
 
 
 def _stem(source: Source) -> str:
