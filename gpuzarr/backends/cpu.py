@@ -5,30 +5,21 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from gpuzarr.backends.archive import ArchiveCoder, find_bricks
 from gpuzarr.backends.arrays import Array, as_bits, is_on_gpu, to_host
-from gpuzarr.backends.native import cpu_module
-from gpuzarr.backends.plan import (
-    INDEX_CHECKSUM,
-    INTACT,
-    check_verdict,
-    extremes_of_ranks,
-    pack_plan,
-)
-from gpuzarr.backends.pyramids import Record
+from gpuzarr.backends.plan import check_verdict, extremes_of_ranks
 from gpuzarr.errors import DeviceError
 from gpuzarr.format.cover import Picks
 from gpuzarr.format.header import Header
+from gpuzarr.format.native import cpu_module
 from gpuzarr.format.tiling import Shape
 
-# A thread has to earn its start, so by default each gets a few MiB.
-_TILES_A_THREAD = 256
-_MOST_THREADS = 1024
+_MOST_THREADS = 2**31 - 1  # that the compiled module can be asked for
 
 
 @cache
@@ -45,7 +36,7 @@ def usable_cores() -> int:
 
 class CpuBackend:
     def __init__(self, threads: int | None = None, instruction_set: str | None = None) -> None:
-        self._threads = threads
+        self._threads = min(threads or 0, _MOST_THREADS)
         self.instruction_set = (
             instruction_set or os.environ.get("GPUZARR_CPU") or instruction_sets()[0]
         )
@@ -84,7 +75,8 @@ class CpuBackend:
     def encoder(self, header: Header, is_lean: bool = False) -> Callable[[Array], bytes]:
         """The kernel itself, for arrays in C order and native byte order."""
         if header.coding.has_bricks:
-            return partial(self._encode_archive, header, is_lean)
+            encode, record = cpu_module().encode_stream, header.record
+            return lambda array: bytes(encode(record, self.brick_device(array), is_lean))
         return partial(cpu_module().encode, *self._job(header), is_lean, header.both_encodings)
 
     def decoder(self, header: Header) -> Callable[[bytes, Array], int]:
@@ -98,7 +90,8 @@ class CpuBackend:
             if not direct:
                 target = np.empty(header.shape, header.element.dtype)
             if header.coding.has_bricks:
-                self.archive_coder(header).decode([body], [target])
+                device = self.brick_device(target, body)
+                cpu_module().decode_archives(header.record, device, [body.size])
             else:
                 check_verdict(cpu_module().decode(*self._job(header), 0, body, target))
             if not direct:
@@ -107,57 +100,57 @@ class CpuBackend:
     def find_tiles(self, header: Header, index: Any, picks: Picks) -> int:
         """Fill in where the picks lie in the body, and return how many bytes that has."""
         if header.coding.has_bricks:
-            return find_bricks(header, index, picks)
-        words: int = cpu_module().find_tiles(*self._job(header, 0), 0, index, picks)
-        check_verdict(INTACT if words else INDEX_CHECKSUM)
-        return 4 * words
+            return int(cpu_module().find_bricks(header.record, index, picks))
+        return int(cpu_module().find_tiles(*self._job(header), 0, index, picks))
 
     def decode_tiles(self, header: Header, stored: Array, picks: Picks, shape: Shape) -> Array:
+        cover = np.empty(shape, header.element.dtype)
         if header.coding.has_bricks:
-            return self.archive_coder(header).decode_tiles(stored, picks, shape)
-        cover, job = np.empty(shape, header.element.dtype), self._job(header, len(picks))
-        check_verdict(cpu_module().decode_tiles(*job, 0, stored, picks, cover))
+            device = self.brick_device(cover, stored)
+            cpu_module().decode_bricks(header.record, device, picks, stored.size, shape)
+        else:
+            check_verdict(cpu_module().decode_tiles(*self._job(header), 0, stored, picks, cover))
         return cover
 
     def add(self, header: Header, total: Array, other: Array) -> Sequence[float]:
-        return memoryview(cpu_module().add(*self._job(header, 0), 0, total, other)).cast("d")
+        return memoryview(cpu_module().add(*self._job(header), 0, total, other)).cast("d")
 
     def convert(self, header: Header, values: Array, codes: Array, limit_bits: int) -> bool:
-        return bool(cpu_module().convert(*self._job(header, 0), limit_bits, values, codes))
+        return bool(cpu_module().convert(*self._job(header), limit_bits, values, codes))
 
     def extremes(self, header: Header, array: Array) -> tuple[float, float] | None:
         header = header.dense if header.coding.has_bricks else header
         ranks = cpu_module().rank_range(*self._job(header), 0, _readable(header, array))
         return extremes_of_ranks(header, *ranks)
 
-    def _encode_archive(self, header: Header, is_lean: bool, array: Array) -> bytes:
-        """The shorter of the archive stream and the dense one. Lean, it never holds both."""
-        encode_dense = self.encoder(header.dense, is_lean)
-        dense = encode_dense(array)
-        size, dense = len(dense), b"" if is_lean else dense
-        [stream] = self.archive_coder(header, is_lean).encode([array], [size])
-        return stream or dense or encode_dense(array)
+    def archive_coder(self, header: Header) -> _BrickEncoder:
+        return _BrickEncoder(self, header)
 
-    def archive_coder(self, header: Header, is_lean: bool = False) -> ArchiveCoder:
-        """Threads take a brick each, or else the tiles of the only one."""
-        threads = 1 if is_lean or header.tile_count == 1 else self._job(header.dense)[2]
-        backend = self if threads == 1 else CpuBackend(1, self.instruction_set)
-        new_bytes = partial(np.empty, dtype=np.uint8)
-        return ArchiveCoder(backend, self._work_on_brick, new_bytes, header, threads=threads)
+    def brick_device(self, array: Array, body: Array = None) -> tuple[str, int, Array, Array]:
+        """Return this back end and an array, as the compiled archive mode takes them."""
+        return self.instruction_set, self._threads, array, body
 
-    def _work_on_brick(
-        self, header: Header, stage: int, record: Record, values: Array, memory: Array
-    ) -> None:
-        cpu_module().pyramid(*self._job(header, 0), stage, record, values, memory)
+    def _job(self, header: Header) -> tuple[str, bytes, int]:
+        return self.instruction_set, header.plan, self._threads
 
-    def _job(self, header: Header, tiles: int | None = None) -> tuple[str, bytes, int]:
-        threads = self._threads or default_threads(header.tile_count if tiles is None else tiles)
-        return self.instruction_set, pack_plan(header), min(threads, _MOST_THREADS)
+
+@dataclass(frozen=True)
+class _BrickEncoder:
+    backend: CpuBackend
+    header: Header
+
+    def encode(self, arrays: Sequence[Array], dense_sizes: Sequence[int]) -> list[bytes | None]:
+        """See `BrickEncoder.encode`."""
+        devices = (self.backend.brick_device(_readable(self.header, array)) for array in arrays)
+        return [
+            cpu_module().encode_archives(self.header.record, device, [size])[0]
+            for device, size in zip(devices, dense_sizes, strict=True)
+        ]
 
 
 def default_threads(tiles: int) -> int:
-    wanted = tiles // _TILES_A_THREAD
-    return min(wanted, usable_cores()) if wanted > 1 else 1
+    """How many threads that many tiles are worth, up to the usable cores."""
+    return int(cpu_module().default_threads(tiles))
 
 
 def _readable(header: Header, array: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import Element
-from gpuzarr.format.grid import grid_step
+from gpuzarr.format.header import grid_step
 
 # Covers the rounding of a measure itself, and products of two roundings.
 _HAIR = 1 + Fraction(1, 1024)

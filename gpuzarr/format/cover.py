@@ -47,7 +47,8 @@ class Cover:
     def picks(self) -> Picks:
         """In the stream's order, and without their places in it."""
         header, element = self._header, self._header.element
-        counts, parts = header.tiling.counts(header.shape), range(element.parts)
+        counts = *header.tile_counts[:3], header.tile_counts[3] // element.parts
+        parts = range(element.parts)
         numbers = np.array([(part, part * element.part_size) for part in parts])
         tiles, stride = element.parts, element.itemsize
         for axis, count, tile in zip(self._axes[::-1], counts[::-1], self._tile_shape[::-1]):  # noqa: B905

@@ -16,8 +16,6 @@ class Mode:
     """Its number in a stream's header."""
     tiles_per_unit: int
     """How many tiles are coded together, and so are decoded together for a region."""
-    version: int = 1
-    """The first version of the format that has it."""
     has_bricks: bool = False
     """Whether values are interpolated from their neighbours, in large tiles called bricks."""
 
@@ -29,7 +27,7 @@ class Mode:
 
 FAST = Mode("fast", 0, tiles_per_unit=1)
 DENSE = Mode("dense", 1, tiles_per_unit=SPAN_TILES)
-ARCHIVE = Mode("archive", 2, tiles_per_unit=1, version=2, has_bricks=True)
+ARCHIVE = Mode("archive", 2, tiles_per_unit=1, has_bricks=True)
 
 MODE_BY_NAME = {mode.name: mode for mode in (FAST, DENSE, ARCHIVE)}
 MODE_BY_CODE = {mode.code: mode for mode in MODE_BY_NAME.values()}

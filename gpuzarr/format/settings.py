@@ -14,6 +14,7 @@ import numpy as np
 from gpuzarr.errors import UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import Element
 from gpuzarr.format.modes import MODE_BY_NAME
+from gpuzarr.format.native import cpu_module
 from gpuzarr.messages import Message, Remedy, Setting, all_of, must_be
 
 MODES = tuple(MODE_BY_NAME)
@@ -65,11 +66,7 @@ class Settings:
 
     def for_range(self, extremes: tuple[float, float] | None) -> Settings:
         """Turn `range_error` into `abs_error`, given the least and greatest value, if any."""
-        from fractions import Fraction  # slow to import, and rarely needed
-
-        least, most = extremes or (0.0, 0.0)
-        exact = Fraction(self.range_error or 0) * (Fraction(most) - Fraction(least))
-        bound = _double_not_above(exact)
+        bound = cpu_module().share_of_range(self.range_error or 0.0, *(extremes or (0.0, 0.0)))
         return replace(self, range_error=None, abs_error=bound or None, lossless=not bound)
 
 

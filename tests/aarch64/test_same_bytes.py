@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import gpuzarr
-from gpuzarr.backends.plan import pack_plan
 from gpuzarr.format.header import read_header
 from tests.golden import originals
 from tests.support import awkward
@@ -52,7 +51,7 @@ def assert_same_bytes(program, cases):
         for mode in ("fast", "dense") if array.size else ():
             stream = gpuzarr.compress(array, **settings, mode=mode)
             header = read_header(lambda count, stream=stream: stream[:count], len(stream))
-            requests += [pack_plan(header), native_bytes(array)]
+            requests += [header.plan, native_bytes(array)]
             reply = stream[len(header.encoded) :] + native_bytes(gpuzarr.decompress(stream))
             replies.append((reply, (array.dtype, array.shape, settings, mode)))
     done = subprocess.run(["qemu-aarch64", program], input=b"".join(requests), capture_output=True)

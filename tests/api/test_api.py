@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import gpuzarr
-from gpuzarr.backends import native
-from gpuzarr.format import header
+from gpuzarr.format import header, native
 from tests.support import awkward
 from tests.support.checks import assert_same_bits, assert_within
 from tests.support.tampering import reseal
@@ -230,14 +229,13 @@ def test_bfloat16_and_complex_numbers_need_a_bound(dtype):
         gpuzarr.compress(FIELD.astype(dtype))
 
 
-def test_a_stream_keeps_its_version_when_the_format_has_a_newer_one(monkeypatch):
-    values = np.arange(77.0).reshape(7, 11)
-    stream = gpuzarr.compress(values, abs_error=0.25)
-    monkeypatch.setattr("gpuzarr.format.header.FORMAT_VERSION", 200)
-    for cached in (header.make_header, header._parse):
-        cached.cache_clear()
-    assert gpuzarr.inspect(stream).format_version == 1
-    assert gpuzarr.compress(values, abs_error=0.25, device="cpu") == stream
+def test_a_stream_keeps_its_version_though_the_format_has_a_newer_one():
+    assert gpuzarr.inspect(STREAM).format_version == 1 < header.FORMAT_VERSION
+    later = reseal(STREAM[:4] + bytes([header.FORMAT_VERSION + 1]) + STREAM[5:])
+    with pytest.raises(gpuzarr.GPUZarrError, match="upgrade gpuzarr"):
+        gpuzarr.inspect(later)
+    with pytest.raises(gpuzarr.CorruptStreamError, match="malformed"):
+        gpuzarr.inspect(reseal(STREAM[:4] + bytes([header.FORMAT_VERSION]) + STREAM[5:]))
 
 
 @pytest.mark.parametrize("offset", [4, 8, 9, 10], ids=["version", "mode", "type", "bound"])

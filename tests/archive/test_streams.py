@@ -9,7 +9,6 @@ import pytest
 
 import gpuzarr
 from gpuzarr.backends.cpu import instruction_sets
-from gpuzarr.format import bricks, header, tiling
 from tests.archive.fields import holed, in_bricks, smooth
 from tests.reference import archive as reference
 from tests.support.cases import AWKWARD
@@ -30,15 +29,6 @@ def assert_in_bound(original, decoded, abs_error=None, pointwise_error=None, kee
     if limits:
         inside = y[(limits[0] <= x) & (x < limits[1])]
         assert ((limits[0] <= inside) & (inside < limits[1])).all()
-
-
-@pytest.fixture
-def small_bricks(monkeypatch):
-    """Bricks of at most 4,096 values."""
-    monkeypatch.setattr(tiling, "BRICK_VALUES", 4096)
-    yield
-    for cached in (header.make_header, header._parse):
-        cached.cache_clear()
 
 
 @pytest.mark.parametrize(("array", "bound"), AWKWARD)
@@ -118,21 +108,24 @@ def test_large_passes_have_parts_of_their_own_as_the_format_says():
     assert gpuzarr.decompress(stream).tobytes() == reference.decode(stream).tobytes()
 
 
-@pytest.mark.usefixtures("small_bricks")
-@pytest.mark.parametrize("dtype", ["f4", "c16"])
-def test_regions_and_threads_give_the_same_values(dtype):
-    array = smooth((21, 37, 45)).astype(dtype)
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((21, 334, 300), "f4"), ((21, 37, 45), "c16"), ((21, 37, 45, 3), "f4")]
+)
+def test_regions_and_threads_give_the_same_values(shape, dtype):
+    """Each has several bricks: the first for its size, and the others for their components."""
+    array = smooth(shape).astype(dtype)
     stream = in_bricks(array, abs_error=0.1)
     whole = gpuzarr.decompress(stream, threads=3)
-    assert_in_bound(array.real, whole.real, 0.1)
+    assert abs(array.real.astype("f8") - whole.real).max() <= 0.1
     for region in [(20, 36, 44), np.s_[3:15, ::-7, 20:], np.s_[..., 1::40], np.s_[:0]]:
         assert np.array_equal(gpuzarr.decompress(stream, region=region), whole[region])
     streams = {gpuzarr.compress(array, abs_error=0.1, mode="archive", threads=n) for n in (1, 3)}
     assert len(streams) == 1
-    damaged = stream[:-1] + bytes([stream[-1] ^ 1])
-    assert gpuzarr.decompress(damaged, region=(0, 0, 0)) == whole[0, 0, 0]
+    damaged, first = stream[:-1] + bytes([stream[-1] ^ 1]), (0,) * array.ndim
+    if dtype == "f4":  # a complex value needs both of its bricks
+        assert gpuzarr.decompress(damaged, region=first) == whole[first]
     with pytest.raises(gpuzarr.CorruptStreamError, match=r"brick \d+ of the stream is damaged"):
-        gpuzarr.decompress(damaged, region=(20, 36, 44))
+        gpuzarr.decompress(damaged, region=(-1,) * array.ndim)
 
 
 def test_every_truncation_and_flipped_bit_is_reported():
@@ -150,7 +143,7 @@ def test_every_truncation_and_flipped_bit_is_reported():
 def test_a_forged_head_is_refused_or_decoded_as_the_format_says():
     stream = in_bricks(holed((6, 19)), abs_error=0.5)
     start, outcomes = 60 + 8, set()
-    end = start + 16 + 4 * bricks.pass_count((6, 19)) + 3 * 12
+    end = start + 16 + 4 * (3 + 5) + 3 * 12
     for place in range(start, end):
         for byte in (0, 2, 5, 64, 255):
             forged = bytearray(stream)
@@ -184,16 +177,15 @@ def test_a_gpu_gives_the_same_bytes_and_values(cupy, dtype):
     assert decoded.get().tobytes() == gpuzarr.decompress(stream).tobytes()
 
 
-@pytest.mark.usefixtures("small_bricks")
 def test_a_gpu_makes_the_same_choice_and_reads_regions(cupy):
     modes = []
-    for array in (smooth((70, 100)), np.random.default_rng(0).normal(size=900).astype("f4")):
+    for array in (smooth((40, 90, 2)), np.random.default_rng(0).normal(size=900).astype("f4")):
         settings = {"abs_error": 0.01, "mode": "archive"}
         stream = gpuzarr.compress(array, **settings)
         for exact_size in (False, True):
             on_gpu = gpuzarr.compress(cupy.asarray(array), **settings, exact_size=exact_size)
             assert on_gpu.get().tobytes() == stream
-        part = gpuzarr.decompress(on_gpu, region=np.s_[60:65])
-        assert np.array_equal(part.get(), gpuzarr.decompress(stream)[60:65])
+        part = gpuzarr.decompress(on_gpu, region=np.s_[30:35])
+        assert np.array_equal(part.get(), gpuzarr.decompress(stream)[30:35])
         modes.append(gpuzarr.inspect(stream).mode)
     assert modes == ["archive", "dense"]

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import gpuzarr
-from gpuzarr.backends.plan import pack_plan
 from gpuzarr.format.header import read_header
 from tests.support.cases import CORPUS, corpus_case
 from tests.support.toolchain import CODECS, ROOT, build, sources_in
@@ -64,7 +63,7 @@ def run_in_bochs(program, cases, folder):
     for array, settings in cases:
         stream = gpuzarr.compress(array, **settings, mode="dense")
         header = read_header(lambda count, stream=stream: stream[:count], len(stream))
-        image += pack_plan(header) + array.tobytes() + stream[len(header.encoded) :]
+        image += header.plan + array.tobytes() + stream[len(header.encoded) :]
         image += gpuzarr.decompress(stream).tobytes()
     sectors = len(image) // 512 + 4
     link = ["-nostdlib", "-static", "-Wl,-Ttext=0x7c00,--oformat=binary,--build-id=none"]

@@ -1,7 +1,5 @@
 """The CUDA kernels through the real launch code: on the emulator, and on a GPU if there is one."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -10,7 +8,7 @@ from gpuzarr.backends.choice import choose_backend
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings
 from tests.emulator.library import SCHEDULES
-from tests.format.small_tiles import compress_in_tiles
+from tests.format.small_tiles import compress_in_tiles, retiled
 from tests.support import awkward
 from tests.support.cases import (
     AWKWARD,
@@ -117,7 +115,7 @@ def test_an_index_longer_than_one_sweep_of_its_kernel(cupy):
     # 16,500 tiles of 8 values: the index kernels take 16,384 at a time.
     array = np.arange(16_500 * 8, dtype="i4") // 8
     header = make_header(array.shape, array.dtype, Settings())
-    header = replace(header, tiling=header.tiling._replace(tile_shape=(1, 1, 8)))
+    header = retiled(header, (1, 1, 8))
     gpu = choose_backend("cuda", None)
     [stream] = gpu.encode(header, [gpu.place(array)])
     assert stream.get().tobytes() == choose_backend("cpu", None).encode(header, [array])[0]

@@ -1,7 +1,5 @@
 """The dense mode, pointwise bounds and the further types, on the emulator and on a GPU."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -10,9 +8,9 @@ from gpuzarr.backends.choice import choose_backend
 from gpuzarr.backends.cuda import launch
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings
-from gpuzarr.format.tiling import Tiling
 from tests.backends.test_cuda import outcome
 from tests.emulator.library import SCHEDULES
+from tests.format.small_tiles import retiled
 from tests.format.test_assembled_spans import ALLOWED, FORBIDDEN
 from tests.support import awkward
 from tests.support.cases import (
@@ -84,7 +82,7 @@ def test_rows_that_end_anywhere_in_a_group_give_the_cpus_bytes(cupy, tile_shape)
     """The last tile along each axis is cut short."""
     array = awkward.field((5, 11, 45))[:, :, : 3 * tile_shape[2] + 1].copy()
     header = make_header(array.shape, array.dtype, Settings(abs_error=1e-3, mode="dense"))
-    header = replace(header, tiling=Tiling((1, 1, 0), tile_shape))
+    header = retiled(header, tile_shape, (1, 1, 0))
     gpu, cpu = choose_backend("cuda", None), choose_backend("cpu", None)
     [expected], [stream] = cpu.encode(header, [array]), gpu.encode(header, [gpu.place(array)])
     assert stream.get().tobytes() == expected
@@ -131,7 +129,7 @@ def test_a_batch_goes_in_waves_that_cut_across_its_chunks(cupy, monkeypatch):
     chunks = [awkward.field((70, 90), seed=seed) for seed in range(3)]
     chunks[1][:20] = np.random.default_rng(0).normal(size=(20, 90)) * 1e30
     header = make_header((70, 90), np.dtype("f4"), Settings(abs_error=0.01, mode="dense"))
-    header = replace(header, tiling=header.tiling._replace(tile_shape=(1, 6, 16)))
+    header = retiled(header, (1, 6, 16))
     gpu, cpu = choose_backend("cuda", None), choose_backend("cpu", None)
     streams = gpu.encode(header, [gpu.place(chunk) for chunk in chunks])
     outs = [gpu.empty(header) for _ in chunks]
@@ -148,7 +146,7 @@ def test_damaged_and_forged_streams_fare_as_on_the_cpu(cupy, dtype):
     array = awkward.field((36, 40), dtype)
     array[3:9, :20] = np.nan
     header = make_header(array.shape, array.dtype, Settings(abs_error=0.01, mode="dense"))
-    header = replace(header, tiling=header.tiling._replace(tile_shape=(1, 12, 16)))
+    header = retiled(header, (1, 12, 16))
     [stream], outcomes = choose_backend("cpu", None).encode(header, [array]), set()
     for position in [*range(len(header.encoded), 130), *range(130, 480, 5)]:
         damaged = bytearray(stream)

@@ -13,13 +13,13 @@ import pytest
 import gpuzarr
 from gpuzarr.backends.cuda import compile as compiler
 from gpuzarr.backends.cuda.modules import FAST_SOURCES, module_of
-from gpuzarr.backends.plan import KERNEL_ELEMENTS
 from gpuzarr.cluster import allreduce
 from gpuzarr.pipelines.measures.comparison import ErrorStats
 from tests.benchmarks import instruction_count
 from tests.benchmarks.sass.listing import disassemble
 from tests.cluster.collectives.threads import on_ranks
 from tests.support import awkward
+from tests.support.plans import KERNEL_ELEMENTS
 from tests.support.toolchain import CODECS, sources_in
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is for Linux")

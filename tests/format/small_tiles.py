@@ -1,24 +1,30 @@
 """Streams with tiles that the encoder would not choose, so that a small array fills many lanes."""
 
+import struct
+import zlib
 from unittest import mock
 
 import gpuzarr
-from gpuzarr.backends import fast_path
-from gpuzarr.format import header
-from gpuzarr.format.tiling import Tiling
+from gpuzarr import api
+from gpuzarr.format.header import make_header, parse_header
 
 
-def _forget_tilings():
-    header.make_header.cache_clear()
-    fast_path._encoder.cache_clear()
+def retiled(header, tile_shape, merged=None):
+    """The header with other tiles, and perhaps other counts of merged axes."""
+    content = bytearray(header.encoded[:-4])
+    struct.pack_into("<3Bx3H", content, 14, *(merged or header.tiling.merged), *tile_shape)
+    encoded = bytes(content) + struct.pack("<I", zlib.crc32(content))
+    return parse_header(encoded, header.rounds, header.may_step)
 
 
 def compress_in_tiles(array, tile_shape, **settings):
     """The array's last two axes are the rows and columns."""
-    tiling = Tiling((min(array.ndim - 1, 1), 1, 0), tile_shape)
-    _forget_tilings()
-    try:
-        with mock.patch.object(header, "choose_tiling", return_value=tiling):
-            return gpuzarr.compress(array, **settings)
-    finally:
-        _forget_tilings()
+
+    def make(*arguments):
+        return retiled(make_header(*arguments), tile_shape, (min(array.ndim - 1, 1), 1, 0))
+
+    with (
+        mock.patch.object(api, "make_header", make),
+        mock.patch.object(api, "try_compress", return_value=None),
+    ):
+        return gpuzarr.compress(array, **settings)

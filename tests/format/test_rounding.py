@@ -1,4 +1,6 @@
 import math
+import sys
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
@@ -7,7 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuzarr.format import rounding
-from gpuzarr.format.rounding import BFLOAT16, round_down, round_nearest, round_up, value_of_rank
+from gpuzarr.format.native import cpu_module
+from gpuzarr.format.rounding import BFLOAT16, round_nearest, value_of_rank
+from gpuzarr.format.settings import Settings
+
+round_down, round_up = cpu_module().round_down, cpu_module().round_up
 
 
 @pytest.mark.parametrize(
@@ -44,3 +50,15 @@ def test_bfloat16_rounds_to_its_neighbours_and_ties_to_even():
         near = below, math.nextafter(tie, 0), tie, math.nextafter(tie, math.inf)
         expected = [below, below, above if rank % 2 else below, above]
         assert [round_nearest(value, BFLOAT16) for value in near] == expected
+
+
+FINITE = st.floats(allow_nan=False, allow_infinity=False) | st.floats(-1e3, 1e3)
+
+
+@given(share=st.floats(0, allow_infinity=False) | st.floats(0, 1), ends=st.tuples(FINITE, FINITE))
+def test_a_share_of_a_range_is_the_greatest_double_that_is_not_above_it(share, ends):
+    least, most = sorted(ends)
+    exact = Fraction(share) * (Fraction(most) - Fraction(least))
+    bound = Settings(range_error=share).for_range((least, most)).abs_error or 0.0
+    assert bound <= exact
+    assert bound == sys.float_info.max or exact < math.nextafter(bound, math.inf)

@@ -19,7 +19,6 @@ import numpy as np
 
 import gpuzarr
 from gpuzarr.backends.cpu import CpuBackend
-from gpuzarr.backends.plan import KERNEL_ELEMENTS, grid_of
 from gpuzarr.format.header import make_header, read_header
 from gpuzarr.format.settings import Settings
 from tests.format.small_tiles import compress_in_tiles
@@ -27,6 +26,7 @@ from tests.reference.decoder import layout
 from tests.support import rounded
 from tests.support.awkward import field
 from tests.support.cases import FLOAT_TYPES, INTEGER_TYPES, random_case
+from tests.support.plans import KERNEL_ELEMENTS, plan_of
 from tests.support.toolchain import BUILD, CODECS, SANITIZERS, build, sources_in
 
 SEALED, DENSE, STEPS = 1, 2, 4
@@ -87,9 +87,9 @@ def as_inputs(stream):
     element, flags = KERNEL_ELEMENTS.index(header.kernel), DENSE * (header.mode == "dense")
     geometry = struct.pack("<7Hd", *header.view, *header.tiling.tile_shape, header.step)
     flags |= STEPS * header.has_steps
-    floor = grid_of(header).floor
+    floor = plan_of(header)
     seam = min(floor.seam_code, 2**22 - 1), floor.seam_steps % 2**32
-    geometry += struct.pack("<f2I4x", min(floor.step, 1e37), *seam)
+    geometry += struct.pack("<f2I4x", min(floor.floor_step, 1e37), *seam)
     return (
         bytes([element, flags | SEALED]) + geometry + unsealed,
         bytes([element, flags]) + geometry + stream[len(header.encoded) :],

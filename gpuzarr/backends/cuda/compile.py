@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 from gpuzarr.backends.cuda.gpu import INSTALL_HINT
 from gpuzarr.backends.cuda.node import node_folder, node_lock
 from gpuzarr.backends.cuda.notice import SlowBuildNotice
-from gpuzarr.backends.native import source_folder
 from gpuzarr.errors import DeviceError
+from gpuzarr.format.native import source_folder
 
 OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false")
 _notice = SlowBuildNotice(seconds=2)

@@ -16,19 +16,18 @@ from gpuzarr.backends.arrays import Array, as_bits, is_on_gpu, to_host
 from gpuzarr.backends.cuda.gpu import Gpu
 from gpuzarr.backends.cuda.modules import Modules, module_of
 from gpuzarr.backends.cuda.pyramid import PyramidKernel
-from gpuzarr.backends.native import cpu_module
 from gpuzarr.backends.plan import (
     INTACT,
     MEASURES,
     TO_VALUES,
     check_verdict,
     extremes_of_ranks,
-    pack_plan,
 )
 from gpuzarr.errors import UsageError
 from gpuzarr.format.cover import Picks
 from gpuzarr.format.header import Header
 from gpuzarr.format.modes import SPAN_TILES
+from gpuzarr.format.native import cpu_module
 from gpuzarr.format.region import Ranges, as_index
 from gpuzarr.format.tiling import Shape
 
@@ -177,7 +176,7 @@ class CudaBackend:
         count = total.size * header.element.parts
         with self._gpu.current():
             measures = self._gpu.upload(np.zeros(MEASURES))
-            arguments = pack_plan(header), total, other, np.uint32(count), measures
+            arguments = header.plan, total, other, np.uint32(count), measures
             blocks = -(-count // _VALUES_A_BLOCK), 1
             self._launcher(header)("add_values", blocks, _TILE_THREADS, *arguments)
             return list(measures.get().tolist())
@@ -185,7 +184,7 @@ class CudaBackend:
     def convert(self, header: Header, values: Array, codes: Array, limit_bits: int) -> bool:
         with self._gpu.current():
             left_out, counts = self._gpu.upload(np.zeros(1, np.uint32)), (codes.size, limit_bits)
-            arguments = pack_plan(header), values, codes, *map(np.uint32, counts), left_out
+            arguments = header.plan, values, codes, *map(np.uint32, counts), left_out
             blocks = -(-codes.size // _VALUES_A_BLOCK), 1
             self._launcher(header)("convert", blocks, _TILE_THREADS, *arguments)
             return limit_bits != TO_VALUES and bool(left_out.get()[0])
@@ -197,7 +196,7 @@ class CudaBackend:
             ranks = self._gpu.upload(np.array([2**63 - 1, -(2**63)], np.int64))
             blocks = min(header.tile_count, _RANGE_BLOCKS), 1
             view = _view_records(header, [array]).tobytes()
-            launch("find_range", blocks, _TILE_THREADS, pack_plan(header), view, ranks)
+            launch("find_range", blocks, _TILE_THREADS, header.plan, view, ranks)
             return extremes_of_ranks(header, *self._gpu.download(ranks).tolist())
 
     def archive_coder(self, header: Header, wave_values: int = _WAVE_VALUES) -> ArchiveCoder:
@@ -226,7 +225,7 @@ class CudaBackend:
         There are drafts for `room` spans of each array. If one array has more, it is encoded
         twice: for its length, and into its stream.
         """
-        gpu, launch, plan = self._gpu, self._launcher(header), pack_plan(header)
+        gpu, launch, plan = self._gpu, self._launcher(header), header.plan
         chunks, tiles = len(records), np.uint32(header.tile_count)
         held = min(room * SPAN_TILES, header.tile_count)
         rounds = [range(tiles)[first : first + held] for first in range(0, tiles or 1, held or 1)]
@@ -282,7 +281,7 @@ class CudaBackend:
 
         With `picks`, the one body is the words that they lie in, and `outs` has their cover.
         """
-        gpu, launch, plan = self._gpu, self._launcher(header), pack_plan(header)
+        gpu, launch, plan = self._gpu, self._launcher(header), header.plan
         chunks, tiles = len(bodies), header.tile_count if picks is None else len(picks)
         records = gpu.upload(np.array([(b.data.ptr, b.size // 4) for b in bodies], np.uint64))
         starts = self._span_starts(header, chunks)
@@ -318,7 +317,7 @@ class CudaBackend:
         launch, words = self._launcher(header), _scratch_words(header, encoding=encoding)
         scratch = self._gpu.empty(min(len(spans), _WAVE_SPANS) * words, "u4")
         for first in spans[::_WAVE_SPANS]:
-            arguments = pack_plan(header), np.uint32(first), scratch, np.uint32(words)
+            arguments = header.plan, np.uint32(first), scratch, np.uint32(words)
             yield launch, min(spans.stop - first, _WAVE_SPANS), arguments
 
     def _span_starts(self, header: Header, chunks: int) -> Array:
@@ -344,7 +343,7 @@ def _scratch_words(header: Header, *, encoding: bool) -> int:
     """For each span of a wave."""
     if not header.coding.has_spans:
         return 0
-    return int(cpu_module().span_scratch(pack_plan(header))[not encoding])
+    return int(cpu_module().span_scratch(header.plan)[not encoding])
 
 
 def _aligned(stored: Array) -> Array:

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gpuzarr.backends.archive import JOIN, PASSES, SURVEY, Record
 from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cuda.gpu import Gpu
 from gpuzarr.backends.cuda.modules import PYRAMID, Modules
-from gpuzarr.backends.plan import pack_plan
-from gpuzarr.backends.pyramids import JOIN, PASSES, SURVEY, Record
 from gpuzarr.format.header import Header
 
 _THREADS = 128
@@ -18,7 +17,7 @@ _POINTS_A_BLOCK = 8 * _THREADS
 
 
 class PyramidKernel:
-    """The GPU's form of `pyramids.Kernel`. It waits only for a record that has changed."""
+    """The GPU's form of `archive.Kernel`. It waits only for a record that has changed."""
 
     def __init__(self, gpu: Gpu, modules: Modules) -> None:
         self._gpu, self._modules = gpu, modules
@@ -29,7 +28,7 @@ class PyramidKernel:
         """Run a stage on a brick's values and working memory, on the current stream."""
         brick, count = self._gpu.upload(record), values.size
         view = np.array([values.data.ptr, *values.strides, 0], np.int64).tobytes()
-        on_values = pack_plan(header), view, brick, memory
+        on_values = header.plan, view, brick, memory
         if stage == SURVEY:
             self._launch("find_codes", count, *on_values)
             self._launch("measure_roughness", 1, brick, memory)

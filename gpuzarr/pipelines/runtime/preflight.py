@@ -99,7 +99,7 @@ class Preflight:
         return WorkerStatus(name, None, not fault, fault, None if fault else _own_cores())
 
     def _source_fault(self) -> str | None:
-        from gpuzarr.backends.native import cpu_module
+        from gpuzarr.format.native import cpu_module
 
         for folder, key, size in self.sentinels:
             place = join(folder.location, key)

@@ -9,7 +9,6 @@ import xarray
 import zarr
 
 import gpuzarr
-from gpuzarr.format.grid import make_grid
 from gpuzarr.format.header import make_header
 from gpuzarr.format.settings import Settings
 from gpuzarr.indexing.regular_grid import RegularGrid, whole
@@ -20,6 +19,7 @@ from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.runtime.workspace import extremes_of
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.sources.opening import open_source
+from tests.support.plans import plan_of
 
 DEFAULT_FILL = netCDF4.default_fillvals["f4"]
 
@@ -118,7 +118,7 @@ def test_usual_values_stay_on_the_encoders_fast_path(valid, usual, error):
     limits = valid[0], float(np.nextafter(np.float32(valid[1]), np.inf))
     settings = with_mask_kept(Settings(abs_error=error, limits=limits), Mask(valid=valid), dtype)
     header = make_header((9,), dtype, settings)
-    low, high = make_grid(header.element, error, header.step, header.keep, header.limits).clear
+    low, high = plan_of(header).clear
     assert low < usual < high
 
 

@@ -1,4 +1,4 @@
-"""Finds the compiled kernels and the CUDA sources, which are installed beside this package."""
+"""Finds the compiled codec and the CUDA sources, which are installed beside this package."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from gpuzarr.errors import DeviceError
 
-INTERFACE_VERSION = 6
+INTERFACE_VERSION = 106
 _REBUILD = "run `pip install .` in gpuzarr's source folder, which needs a C++ compiler"
 
 

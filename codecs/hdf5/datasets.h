@@ -1,0 +1,12 @@
+// Asks HDF5 for the type, the chunk shape and the fill value of a dataset that is being created.
+#pragma once
+
+#include "host.h"
+#include "options.h"
+
+namespace gpuzarr::hdf5 {
+
+// Throws UsageError for a type that no stream can hold.
+Dataset describe_dataset(const Host& host, Id creation_list, Id type);
+
+}  // namespace gpuzarr::hdf5
