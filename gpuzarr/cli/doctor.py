@@ -24,11 +24,23 @@ SUMMARY = "show the back ends and test them"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `gpuzarr doctor` to its parser."""
-    parser.add_argument("--require-gpu", action="store_true", help="fail if there is no GPU")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--require-gpu", action="store_true", help="fail if there is no GPU")
+    either.add_argument(
+        "--plugin-path",
+        action="store_true",
+        help="print only the folder of the HDF5 filter, for HDF5_PLUGIN_PATH",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     """Test each back end, and return 1 if one fails or a required GPU is missing."""
+    if arguments.plugin_path:
+        from gpuzarr.backends.hdf5_plugin import plugin_folder
+
+        print(plugin_folder())
+        return 0
+
     from gpuzarr.backends.cuda.launch import CudaBackend
 
     _show("gpuzarr", f"{__version__}, stream format {FORMAT_VERSION}")

@@ -14,7 +14,6 @@ from gpuzarr.errors import DeviceError
 from tests.backends.test_nvrtc import IS_RECORDED
 from tests.emulator import library
 from tests.support import awkward
-from tests.support.plans import KERNEL_ELEMENTS
 from tests.support.toolchain import CODECS, CXX, ROOT
 
 

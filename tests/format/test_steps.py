@@ -153,7 +153,7 @@ def test_blocks_that_version_0_1_0_finished_are_resumed_and_a_changed_source_is_
         earlier.setattr(
             block_encoder,
             "make_header",
-            lambda *given, may_step: make_header(*given, may_step=False),
+            lambda *given, **named: make_header(*given, **named | {"may_step": False}),
         )
         gpuzarr.compress_store(array, target, **job)
     assert gpuzarr.inspect((target / "0/0/0").read_bytes()).format_version == 1
