@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpuzarr.backends.hdf5_plugin import register_with_h5py
 from gpuzarr.codecs.configuration import to_json
 from gpuzarr.errors import UsageError
 from gpuzarr.format.elements import is_float
@@ -168,9 +169,10 @@ def versions_for(plan: Plan) -> tuple[str, str] | None:
 def set_filter(properties: Any, array: ArrayPlan) -> None:
     """Give a dataset's creation properties the array's chunks, and the filter with its settings."""
     assert array.settings
+    register_with_h5py()  # which adds its name, the type and the chunk shape to the dataset
     properties.set_chunk(array.layout.chunks)
     properties.set_filter(
-        FILTER_ID, import_h5py().h5z.FLAG_OPTIONAL, filter_options(array.settings)
+        FILTER_ID, import_h5py().h5z.FLAG_MANDATORY, filter_options(array.settings)
     )
 
 

@@ -7,7 +7,6 @@ grid, or exactly if they lie on none.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from gpuzarr.codecs.configuration import codec_settings
@@ -42,4 +41,4 @@ def kept_settings(array: SourceArray, *, copies_streams: bool) -> Settings:
         return Settings(lossless=True, mode=stored.mode)
     if is_write_once(stored) and not copies_streams:
         return Settings(lossless=True, mode="dense")
-    return replace(stored, lossless=False)
+    return stored.with_fill_value(array.fill_value)

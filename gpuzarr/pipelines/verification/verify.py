@@ -230,7 +230,7 @@ def make_pair(
         block_reader = BlockReader.of(origin.label(original.path), original, layout.blocks)
         keep += missing_values(original)
     settings = stored.codec_settings if is_float(stored.dtype) else {}
-    if is_float(stored.dtype) and of_zarr and of_zarr.zarr_format == 3:
+    if is_float(stored.dtype) and not (of_zarr and of_zarr.zarr_format == 2):
         keep += Settings().with_fill_value(stored.fill_value).keep
     if is_float(stored.dtype):
         keep = [round_nearest(value, element_of(stored.dtype).stored) for value in keep]

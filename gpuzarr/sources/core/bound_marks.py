@@ -41,7 +41,7 @@ def without_marks(attributes: Mapping[str, Any], settings: Mapping[str, Any]) ->
     rest = dict(attributes)
     for key, bound in bounds_in(settings).items():
         name = BOUND_ATTRIBUTES[key]
-        *earlier, last = list(numbers_in(attributes, name)) or [None]
+        *earlier, last = list(numbers_in(attributes, name)) or [0.0]
         if last == bound and earlier:
             rest[name] = earlier if len(earlier) > 1 else earlier[0]
         elif last == bound:

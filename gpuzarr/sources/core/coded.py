@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.codecs.configuration import codec_settings
 from gpuzarr.format.header import Header, make_header
+from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region
 
@@ -61,9 +61,23 @@ class CodedReader:
 
 def _plain(stream: Stream, stored: Array) -> bytes:
     """Return a stream that decodes in native byte order and C order, as any array can take it."""
-    header, body = stream.header, stored[stream.start : stream.stop].tobytes()
-    if not header.transposed:
-        return (replace(header, big_endian=False) if header.big_endian else header).encoded + body
+    header, body = stream.header, bytes(stored[stream.start : stream.stop])
+    if not header.transposed and (encoded := _in_native_order(header)):
+        return encoded + body
     values = decompress(header.encoded + body, device="cpu", threads=1)
     values = np.ascontiguousarray(values, header.element.dtype)
     return bytes(compress(values, lossless=True, device="cpu", threads=1))
+
+
+def _in_native_order(header: Header) -> bytes | None:
+    """Return a header for the same body without the flag of byte order, if there is such."""
+    if not header.big_endian:
+        return header.encoded
+    bounds = (header.floor, header.bound) if header.is_pointwise else (header.bound, 0.0)
+    abs_error, pointwise_error = (bound or None for bound in bounds)
+    settings = Settings(
+        abs_error, None, pointwise_error, mode=header.mode, keep=header.keep, limits=header.limits
+    )
+    native = make_header(header.shape, header.element.dtype, settings)
+    is_same = (native.tiling, native.step) == (header.tiling, header.step)
+    return (native.stepped if header.has_steps else native.encoded) if is_same else None

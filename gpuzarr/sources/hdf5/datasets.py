@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
+from gpuzarr.backends.hdf5_plugin import register_with_h5py
 from gpuzarr.format.elements import DType, is_element
 from gpuzarr.format.hdf5_filter import FILTER_ID
 from gpuzarr.format.tiling import Shape
@@ -49,6 +50,7 @@ class Hdf5Reader:
 
     @contextlib.contextmanager
     def _dataset(self, region: Region) -> Iterator[Any]:
+        register_with_h5py()
         turn = _ONE_AT_A_TIME if self.dtype.hasobject else contextlib.nullcontext()
         with turn, opened(self.file) as root:
             yield root[self.name]
@@ -102,6 +104,7 @@ class _VirtualReader(Hdf5Reader):
 
     @contextlib.contextmanager
     def _dataset(self, region: Region) -> Iterator[Any]:
+        register_with_h5py()  # its sources may have gpuzarr's filter
         with (
             _ONE_AT_A_TIME,
             opened(self.file) as root,

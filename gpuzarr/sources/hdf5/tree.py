@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
+from gpuzarr.backends.hdf5_plugin import register_with_h5py
 from gpuzarr.errors import GPUZarrError, JobError
 from gpuzarr.format.elements import DType
 from gpuzarr.sources.core.attributes import (
@@ -366,6 +367,7 @@ def fill_value_of(dataset: Any, dtype: DType) -> Array | None:
 
 def _check_filters(source: Source, member: _Member) -> None:
     """Checks that h5py can undo each filter, before a job finds out halfway."""
+    register_with_h5py()
     for code, _, _, name in filters_of(member.node):
         if not import_h5py().h5z.filter_avail(code):
             raise JobError(
