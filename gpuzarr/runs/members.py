@@ -33,13 +33,15 @@ class Member:
     name: str
     """Its path in the run, with no file number or suffix."""
     location: str
-    """Of one of its files."""
+    """Of one of its files, or of the folder that it is."""
     kind: str = "file"
     """Or "snapshot", or "catalogue"."""
     files: int = 1
     redshift: float | None = None
     fields: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    hdf5_files: tuple[str, ...] = ()
+    """The names of its files, if they are HDF5."""
     takes_blocks: bool = False
     has_particles: bool = False
     has_spectrum: bool = False
@@ -102,7 +104,8 @@ class _Finder:
     def search(self, files: dict[str, File]) -> None:
         """Find the snapshots and catalogues first, as other files may only be views of those."""
         others: list[tuple[str, SourceFormat | None]] = []
-        for path, file in files.items():
+        # A snapshot that is a folder is known by its header, and its other files by nothing.
+        for path, file in sorted(files.items(), key=lambda item: item[1].name.lower() != "header"):
             if self._is_taken(file):
                 continue
             try:
@@ -145,9 +148,10 @@ class _Finder:
             path = posixpath.join(posixpath.dirname(path), pattern.stem + pattern.suffix)
             if pattern.suffix:  # SWIFT's view of them as one
                 own.add(join(file.folder.location, pattern.stem + pattern.suffix))
-        for folder in source.folders:  # a format that is a folder is named after that
-            if file.location.startswith(f"{folder}/"):
-                path = path.removesuffix(file.location.removeprefix(folder))
+        location = next(iter(source.folders), file.location)
+        if source.folders:  # a snapshot that is a folder is named after that
+            inside = file.location.removeprefix(location)
+            path = f"/{path}".removesuffix(inside)[1:] or posixpath.basename(location)
         self._taken |= {*own, *source.folders, file.location}
         header = source.groups.get(layout.HEADER, {})
         is_catalogue = tables.is_catalogue(header, source.groups) and not layout.has_particles(
@@ -156,12 +160,13 @@ class _Finder:
         kind = "snapshot" if found.content is Content.SNAPSHOT else "file"
         member = Member(
             path,
-            file.location,
+            location,
             "catalogue" if is_catalogue or found.content is Content.CATALOGUE else kind,
             len(source.files),
             stated(source, "Redshift"),
             tuple(field_name(source, array) for array in source.arrays),
             tuple(filter(None, source.groups)),
+            tuple(other.name for other in source.hdf5_files),
             takes_blocks,
             layout.has_particles(source) and bool(particle_positions(source)),
             kind == "snapshot" and bool(spectrum_subjects(source)),

@@ -1,6 +1,7 @@
 """A folder of snapshots and catalogues is compressed, resumed and verified as a whole."""
 
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -12,6 +13,7 @@ from gpuzarr.errors import UsageError
 from gpuzarr.pipelines.runtime import workers
 from tests.support.snapshots import particles, write_catalogue, write_gadget, write_hdf5
 from tests.support.stores import contents, spy_on_writes
+from tests.support.toolchain import ROOT
 
 EARLY, LATE = particles((0, 50, 0, 0, 0, 0)), particles((0, 50, 0, 0, 7, 0), seed=1)
 HALOS = {"Group/GroupMass": np.arange(10.0)}
@@ -104,6 +106,24 @@ def test_names_stay_apart_and_a_view_is_not_stored_twice(run, stores):
     report = gpuzarr.compress_run(run, stores, lossless=True, dry_run=True)
     assert {member.name for member in report.members} == {*NAMES, "snap_000.hdf5", "offsets"}
     assert not stores.exists()
+
+
+def test_hdf5_targets_mirror_the_run(run, stores):
+    write_hdf5(run / "snap_002", LATE)
+    assert gpuzarr.compress_run(run, stores, preset="cosmology-compact", file_format="hdf5").ok
+    copies = {str(path.relative_to(run)) for path in run.rglob("*.hdf5")}
+    assert set(contents(stores)) == {*copies, "snap_000.hdf5"}
+    verdict = gpuzarr.verify_run(stores, run, halos=True)
+    assert verdict.ok
+    assert [len(member.verdict.analyses) for member in verdict.members] == [0, 1, 2, 2]
+
+
+def test_a_snapshot_that_is_a_folder_is_one_member(tmp_path, stores):
+    for path in ("amrex/plt00010", "bigfile/PART_007"):
+        shutil.copytree(ROOT / "tests/sources/snapshots" / path, tmp_path / "run" / path)
+    report = gpuzarr.compress_run(tmp_path / "run", stores, lossless=True, dry_run=True)
+    assert [member.name for member in report.members] == ["amrex/plt00010", "bigfile/PART_007"]
+    assert (report.ok, report.not_carried) == (True, ())
 
 
 def test_a_selection_applies_where_it_matches(run, stores):

@@ -37,7 +37,8 @@ class _Findings(NamedTuple):
     """What one sub-box shows."""
 
     particles: int
-    usual_mass: float
+    particle_mass: float
+    """The mean in the halo of the lightest particles."""
     source_masses: Array
     store_masses: Array
     matched: Array
@@ -70,10 +71,9 @@ class Comparison:
         link = LINKING_LENGTH * self.spacing
         before, after = (find_halos(version, link, self.space) for version in (ours, theirs))
         matched = changes_of_halos(before, after, self.space)
-        masses = ours.masses[ours.masses > 0]
         return _Findings(
             len(ours.points),
-            float(np.median(masses)) if masses.size else math.inf,
+            min(float((c.mass / c.members).min(initial=math.inf)) for c in (before, after)),
             before.mass,
             after.mass,
             matched if self.source.velocities else matched[:, :-1],
@@ -87,7 +87,7 @@ class Comparison:
     def _judged(self, parts: list[_Findings], path: str, tolerance: float) -> HaloEvidence:
         ours = np.concatenate([part.source_masses for part in parts])
         theirs = np.concatenate([part.store_masses for part in parts])
-        masses = _thresholds(min(part.usual_mass for part in parts), np.r_[ours, theirs])
+        masses = _thresholds(min(part.particle_mass for part in parts), np.r_[ours, theirs])
         halos = [(found > masses[:, None]).sum(axis=1) for found in (ours, theirs)]
         pairs = PairCounts(*map(sum, zip(*(part.pairs for part in parts), strict=True)))
         matched = np.concatenate([part.matched for part in parts])
@@ -120,9 +120,9 @@ class Comparison:
         return HaloEvidence(verdict, matched, pairs.whole)
 
 
-def _thresholds(usual_mass: float, halos: Array) -> Array:
+def _thresholds(particle_mass: float, halos: Array) -> Array:
     """Masses that double from that of the smallest halo. None is a whole number of particles."""
     if not halos.size:
         return np.empty(0)
-    doublings = max(math.floor(math.log2(halos.max() / (FEWEST_MEMBERS * usual_mass)) + 1e-6), 0)
-    return (FEWEST_MEMBERS * 2.0 ** np.arange(doublings + 1) - 0.5) * usual_mass
+    doublings = max(math.floor(math.log2(halos.max() / (FEWEST_MEMBERS * particle_mass)) + 1e-6), 0)
+    return (FEWEST_MEMBERS * 2.0 ** np.arange(doublings + 1) - 0.5) * particle_mass

@@ -60,7 +60,7 @@ def rounded(number: float) -> float:
 def mean_spacing(source: Source, field: SourceArray, box: layout.Box | None = None) -> float:
     """Return the mean spacing of the dark matter, or without any, of the particles of `field`.
 
-    In a zoom or a cut-out, it is the spacing that the usual particle would have if such particles
+    In a zoom or a cut-out, it is the spacing that the lightest particles would have if they
     filled the box. `box` stands in if the snapshot has none.
     """
     source = source.selected_from or source
@@ -70,14 +70,14 @@ def mean_spacing(source: Source, field: SourceArray, box: layout.Box | None = No
     volume = math.prod(box.sides)
     count: float = _count(source, _DARK_MATTER)
     mass = _masses(source, _DARK_MATTER)
-    usual = float(np.median(mass)) if mass.size else None
-    if count and usual:
+    least = float(mass.min()) if mass.size else None
+    if count and least:
         others = [(_count(source, number), _masses(source, number)) for number in _BOUNDARY_TYPES]
         total = sum(n * float(m.mean()) for n, m in [(count, mass), *others] if m.size)
-        count = max(count, round(total / usual))
+        count = max(count, round(total / least))
     if not count and _has_particles(field):
         count = max(field.shape[0], _count(source, layout.particle_type(field.path)))
-    if usual and (filling := _dark_mass(source, volume) / usual) > _CUT_OUT_FACTOR * count:
+    if least and (filling := _dark_mass(source, volume) / least) > _CUT_OUT_FACTOR * count:
         count = filling
     if not count:
         raise UnknownScaleError(f"{source.name} has no particles, and so no mean spacing")
