@@ -35,6 +35,7 @@ _T = TypeVar("_T")
 
 _FOR_ONE_SOURCE = ("shape", "dtype", "slices", "max_size", "profile")
 _SPECTRUM = ("power_spectrum", "spectrum_tolerance", "spectrum_mesh")
+_FOR_PARTICLES = ("order", "keep_order", "scratch")
 _HALOS = ("halos", "halo_tolerance", "halo_boxes", "softening")
 
 
@@ -56,6 +57,8 @@ def compress_run(source: Location, target: Location, **settings: Any) -> RunRepo
     if not given["dry_run"]:
         require_device(folded(given["device"]), given["client"])
     run, stores = _open(source, target, given)
+    if given["order"] and not any(member.has_particles or member.error for member in run.members):
+        raise UsageError(f"{source} has no snapshot with particles to sort")
     shared = settings | {"recipe": _optional(rules, run.members), "fields": None}
     selection = _parted(check_selection(given["only"], given["drop"]), run.members)
     chosen = [member for member in run.members if member.error or _is_selected(member, selection)]
@@ -183,7 +186,7 @@ def _for_member(member: Member, settings: dict[str, Any]) -> dict[str, Any]:
     unused = [
         *["blocks"] * (not member.takes_blocks),
         *_SPECTRUM * (not member.has_spectrum),
-        *_HALOS * (not member.has_particles),
+        *(_HALOS + _FOR_PARTICLES) * (not member.has_particles),
     ]
     return {name: value for name, value in settings.items() if name not in unused}
 

@@ -105,7 +105,8 @@ class _Finder:
         """Find the snapshots and catalogues first, as other files may only be views of those."""
         others: list[tuple[str, SourceFormat | None]] = []
         # A snapshot that is a folder is known by its header, and its other files by nothing.
-        for path, file in sorted(files.items(), key=lambda item: item[1].name.lower() != "header"):
+        for path in sorted(files, key=lambda path: layout.HEADER not in path.split("/")[-2:]):
+            file = files[path]
             if self._is_taken(file):
                 continue
             try:

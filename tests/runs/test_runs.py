@@ -114,7 +114,7 @@ def test_hdf5_targets_mirror_the_run(run, stores):
     copies = {str(path.relative_to(run)) for path in run.rglob("*.hdf5")}
     assert set(contents(stores)) == {*copies, "snap_000.hdf5"}
     verdict = gpuzarr.verify_run(stores, run, halos=True)
-    assert verdict.ok
+    assert verdict.ok, str(verdict)
     assert [len(member.verdict.analyses) for member in verdict.members] == [0, 1, 2, 2]
 
 
@@ -124,6 +124,12 @@ def test_a_snapshot_that_is_a_folder_is_one_member(tmp_path, stores):
     report = gpuzarr.compress_run(tmp_path / "run", stores, lossless=True, dry_run=True)
     assert [member.name for member in report.members] == ["amrex/plt00010", "bigfile/PART_007"]
     assert (report.ok, report.not_carried) == (True, ())
+
+
+def test_only_snapshots_are_sorted(run, stores):
+    assert gpuzarr.compress_run(run, stores, lossless=True, order="ids").ok
+    ids = gpuzarr.read(stores / "snap_000.zarr/PartType1/ParticleIDs")
+    assert ids.tolist() == sorted(EARLY["PartType1/ParticleIDs"])
 
 
 def test_a_selection_applies_where_it_matches(run, stores):

@@ -92,6 +92,19 @@ def test_sub_boxes_hold_each_particle_once_and_read_only_their_blocks(
     assert any("of its 8,000 particles" in warning for warning in verdict.warnings)
 
 
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("ids.zarr", {"order": "ids"}), ("cells.zarr", {"order": "cells"}), ("copy.hdf5", {})],
+)
+def test_a_sorted_store_or_an_hdf5_file_has_the_same_halos(name, settings, source, target):
+    [plain] = verified(source, target, preset="cosmology-compact").analyses
+    gpuzarr.compress_store(source, target.with_name(name), preset="cosmology-compact", **settings)
+    [other] = gpuzarr.verify_store(target.with_name(name), source, halos=True).analyses
+    assert (other.ok, other.source_pairs) == (True, plain.source_pairs)
+    np.testing.assert_allclose(other.store_pairs, plain.store_pairs, rtol=0.02)
+    assert other.store_halos == plain.store_halos
+
+
 def test_awkward_particles_are_checked_and_what_is_lacking_is_said(tmp_path, target):
     positions = FIELDS["PartType1/Coordinates"].astype(">f8")
     positions[:4, 0] = np.nan, np.inf, BOX, -1e-20
