@@ -33,7 +33,7 @@ from gpuzarr.text import printable
 
 _T = TypeVar("_T")
 
-_FOR_ONE_SOURCE = ("shape", "dtype", "slices", "max_size", "profile")
+_FOR_ONE_SOURCE = ("shape", "dtype", "slices", "max_size", "profile", "join", "append")
 _SPECTRUM = ("power_spectrum", "spectrum_tolerance", "spectrum_mesh")
 _FOR_PARTICLES = ("order", "keep_order", "scratch")
 _HALOS = ("halos", "halo_tolerance", "halo_boxes", "softening")

@@ -40,8 +40,6 @@ class Member:
     redshift: float | None = None
     fields: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
-    hdf5_files: tuple[str, ...] = ()
-    """The names of its files, if they are HDF5."""
     takes_blocks: bool = False
     has_particles: bool = False
     has_spectrum: bool = False
@@ -167,7 +165,6 @@ class _Finder:
             stated(source, "Redshift"),
             tuple(field_name(source, array) for array in source.arrays),
             tuple(filter(None, source.groups)),
-            tuple(other.name for other in source.hdf5_files),
             takes_blocks,
             layout.has_particles(source) and bool(particle_positions(source)),
             kind == "snapshot" and bool(spectrum_subjects(source)),
