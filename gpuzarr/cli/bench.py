@@ -21,11 +21,13 @@ if TYPE_CHECKING:
 
 SUMMARY = "measure ratio and speed beside other compressors"
 
-_ON_FILES = ("codec", "gpu")
-_BY_DEFAULT = (*_ON_FILES, "pipeline", "zarr")
+_WITH_FILES = ("codec", "gpu")
+_ON_FILES = (*_WITH_FILES, "hdf5")
+_BY_DEFAULT = (*_WITH_FILES, "pipeline", "zarr")
 _ON_GPU = ("gpu", "job")
 _PARTS = (
     *_BY_DEFAULT,
+    "hdf5",
     *("job", "simulation", "corners", "threads", "chunks", "startup", "regions", "memory"),
 )
 _MODULES = {"zarr": "plain_zarr"}
@@ -50,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="E",
         help="a bound, as a share of the range; may be repeated (default: 1e-2, 1e-3 and 1e-4, "
-        "and on a GPU 1e-3)",
+        "and for gpu and hdf5 1e-3)",
     )
     what.add_argument(
         "--mode", type=str.lower, choices=MODES, help="this mode alone (default: fast and dense)"
@@ -95,7 +97,7 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             print(fitted(section), end="\n\n", flush=True)
 
-    names = arguments.parts or (_ON_FILES if arguments.files else _BY_DEFAULT)
+    names = arguments.parts or (_WITH_FILES if arguments.files else _BY_DEFAULT)
     _check(arguments, names)
     request, machine = _request(arguments), this_machine()
     skipped = {}
@@ -154,7 +156,7 @@ def _check(arguments: argparse.Namespace, names: tuple[str, ...]) -> None:
         raise UsageError(f"--range-error must lie between 0 and 1, not {wrong[0]:g}")
     if (arguments.files or arguments.range_error) and not set(names) & set(_ON_FILES):
         given = "FILES are" if arguments.files else "--range-error is"
-        raise UsageError(f"{given} for the parts codec and gpu: add one to --parts")
+        raise UsageError(f"{given} for the parts codec, gpu and hdf5: add one to --parts")
     described = arguments.keep or arguments.shape or arguments.dtype or arguments.blocks
     if described and not arguments.files:
         raise UsageError("--blocks, --keep, --shape and --dtype describe FILES, and none was given")

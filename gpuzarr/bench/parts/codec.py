@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -29,8 +29,13 @@ Mapper = Callable[..., Iterator[Any]]
 def measure(request: Request) -> Iterator[Table]:
     """Yield a table of all contenders at each bound, for each sample."""
     with blosc_in_one_thread(), ThreadPoolExecutor(request.threads) as pool:
-        for sample in request.samples or _mock_samples(request.nbytes or _DEFAULT_BYTES):
+        for sample in samples_for(request):
             yield _table(sample, request, pool.map if request.threads > 1 else map)
+
+
+def samples_for(request: Request) -> Iterable[Sample]:
+    """Return the user's samples, or else synthetic ones."""
+    return request.samples or _mock_samples(request.nbytes or _DEFAULT_BYTES)
 
 
 def _mock_samples(nbytes: int) -> Iterator[Sample]:
