@@ -15,8 +15,9 @@ from gpuzarr.cosmology.spectrum_analysis import PowerSpectrumAnalysis
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import Keep, Limits
 from gpuzarr.messages import Message, Remedy, Setting
-from gpuzarr.pipelines.appending.job import Append, open_store
-from gpuzarr.pipelines.appending.running import check_append, run_append
+from gpuzarr.pipelines.appending.beginning import with_room_to_grow
+from gpuzarr.pipelines.appending.job import open_store
+from gpuzarr.pipelines.appending.running import check_append, prepare_append, run_append
 from gpuzarr.pipelines.export.hdf5_filtering import with_filters_planned
 from gpuzarr.pipelines.hdf5_targets.job import FileJob
 from gpuzarr.pipelines.hdf5_targets.naming import file_target, refuse_zarr_settings, target_format
@@ -181,14 +182,14 @@ def compress_store(
     )
     inputs = Inputs(source, open_one, storage_options, folder.location, progress)
     if append and (store := open_store(Target(folder), os.fspath(target), append, dry_run)):
-        joined = inputs.joined(append, selection, store, is_new=True)
         workers_for = partial(
             Workers, client=client, count=workers, dashboard=dashboard, device=device
         )
-        addition = Append(Target(folder), store, joined, rules)
+        addition = prepare_append(Target(folder), store, inputs, append, selection, rules)
         return run_append(addition, workers_for, profile, dry_run=dry_run, progress=progress)
     opened = inputs.open(append or join, selection)
     rules = rules_for(opened, rules, preset)
+    rules = with_room_to_grow(rules, opened, append) if append else rules
     fitted = goal and fit_size(
         opened,
         rules,

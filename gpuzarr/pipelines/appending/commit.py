@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.appending.growth import Growth
 from gpuzarr.pipelines.appending.journal import AppendJournal
@@ -33,19 +32,26 @@ def new_metadata(
 ) -> dict[str, str]:
     """Return the objects that describe the grown store, by key, with consolidated metadata last."""
     objects: dict[str, str] = {}
+    edits: dict[str, dict[str, Any]] = {}
     for growth in growths:
         stored, layout = growth.stored, growth.plan.layout
         key = join(stored.path, "zarr.json" if stored.zarr_format == 3 else ".zarray")
         document = _load(folder, key) | {"shape": list(layout.shape)}
-        objects[key] = json.dumps(document, indent=2)
+        edits[key] = {"shape": document["shape"]}
+        if (units := stored.attributes.get("units")) != stored.document["attributes"].get("units"):
+            attributes = {**stored.document["attributes"], "units": units}
+            if stored.zarr_format == 2:  # which is written before the new shape
+                edits = {join(stored.path, ".zattrs"): attributes, **edits}
+            else:
+                edits[key]["attributes"] = attributes
         if stored.record:
             written = growth.encoder.required | RangeSet.of(growth.objects())
             record = replace(stored.record, grid=layout.objects.counts, objects=written)
             record = replace(record, metadata=structure_of(document))
             objects[join(stored.path, RECORD)] = record.to_bytes().decode()
-    shapes = {growth.stored.path: growth.plan.layout.shape for growth in growths}
+    objects |= {key: json.dumps(_load(folder, key) | new, indent=2) for key, new in edits.items()}
     for group in sorted(store.groups, reverse=True):
-        objects |= _consolidated(folder, group, shapes)
+        objects |= _consolidated(folder, group, edits)
     notes = copy.deepcopy(store.details)
     details.resize(notes, dimension, growths[0].plan.layout.shape[growths[0].encoder.axis])
     details.note_join(notes, dimension, parts)
@@ -59,17 +65,19 @@ def _load(folder: Folder, key: str) -> dict[str, Any]:
 
 
 def _consolidated(
-    folder: Folder, group: str, shapes: Mapping[str, Shape]
+    folder: Folder, group: str, edits: Mapping[str, Mapping[str, Any]]
 ) -> Iterator[tuple[str, str]]:
-    """Yield a group's consolidated metadata, of either format, with the new shapes."""
-    for name, suffix in ("zarr.json", ""), (".zmetadata", "/.zarray"):
+    """Yield a group's consolidated metadata, of either format, with the edits to its members'."""
+    inner = {posixpath.relpath(f"/{key}", f"/{group}"): new for key, new in edits.items()}
+    for name in "zarr.json", ".zmetadata":
         document = _load(folder, join(group, name))
-        holder = document if suffix else document.get("consolidated_metadata") or {}
-        copies = holder.get("metadata") or {}
-        keys = {posixpath.relpath(f"/{path}", f"/{group}") + suffix: path for path in shapes}
-        for key in (found := keys.keys() & copies):
-            copies[key]["shape"] = list(shapes[keys[key]])
-        if found:
+        holder = document.get("consolidated_metadata") if name == "zarr.json" else document
+        copies, is_edited = (holder or {}).get("metadata") or {}, False
+        for key, new in inner.items():
+            if (found := copies.get(key.removesuffix("/zarr.json"))) is not None:
+                found |= new
+                is_edited = True
+        if is_edited:
             yield join(group, name), json.dumps(document, indent=2)
 
 

@@ -17,12 +17,14 @@ from gpuzarr.pipelines.planning.layout import plan_layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.writing.tasks import ArrayWriter, Written
-from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
+from gpuzarr.sources.core.protocol import Origin, Source, SourceArray, fill_of
 from gpuzarr.sources.joining.encodings import Encoding
 from gpuzarr.sources.joining.segments import Piece, Segment, SegmentReader, along, segments_of
 from gpuzarr.sources.zarr.metadata import StoredArray
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.record import renumbered
+
+_TRIED_LENGTH = 16
 
 
 @dataclass
@@ -41,6 +43,27 @@ class Growth:
     def objects(self) -> Iterator[int]:
         """Yield the numbers of the objects that get new steps."""
         return (number for block in self.needed for number in self.encoder.objects_in(block))
+
+    def try_first_step(self, source: Source) -> None:
+        """Read a few new values, so that most sources that do not fit fail before any writing."""
+        grown, axis, length = self.plan.source, self.encoder.axis, self.encoder.length
+        corner = whole(tuple(min(n, _TRIED_LENGTH) for n in grown.shape))
+        if grown.origin is Origin.STAMPED and grown.nbytes:
+            block_reader = BlockReader.of(source.label(grown.path), grown, self.plan.layout.blocks)
+            block_reader.read(along(corner, axis, length, length + 1))
+
+    def resume_from(self, finished: RangeSet) -> None:
+        """Count as done those blocks of an earlier run that are still as it left them.
+
+        One that holds earlier steps too is not, as another program may have rewritten it since.
+        """
+        encoder, blocks = self.encoder, self.plan.layout.blocks
+        self.done = RangeSet.of(
+            block
+            for block in finished & self.needed
+            if blocks.region(block)[encoder.axis].start >= encoder.length
+            and all(encoder.folder.stat(encoder.key(n)) for n in encoder.objects_in(block))
+        )
 
 
 def plan_growth(folder: Folder, store: Source, match: Match, is_new: Array) -> Growth:

@@ -112,6 +112,8 @@ class Append:
             for match in self._matches
             if match.axis is not None and presence.is_new.any()
         ]
+        for growth in growths:
+            growth.try_first_step(self._joined.source)
         status = "already appended" if not growths else "planned" if dry_run else "appended"
         with os_errors(f"cannot write {folder.location}"):
             if status == "appended":
@@ -143,7 +145,7 @@ class Append:
         is_stamped = all(own.origin is Origin.STAMPED for own in source.arrays)
         if earlier and is_stamped and (earlier.job, earlier.shapes) == (job, shapes):
             for growth in growths:
-                growth.done = RangeSet(tuple(earlier.done.get(growth.stored.path, ())))
+                growth.resume_from(RangeSet(tuple(earlier.done.get(growth.stored.path, ()))))
         elif earlier:
             self._discard(earlier)
         with self._resumable():
@@ -204,5 +206,7 @@ class Append:
             with os_errors(f"cannot write {self._target.folder.location}"):
                 yield
         except JobError as error:
-            error.add_note("no earlier value has changed, and the same command resumes the append")
+            error.add_note(
+                "no earlier value has changed; once that is mended, the same command resumes"
+            )
             raise

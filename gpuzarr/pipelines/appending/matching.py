@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from gpuzarr.codecs.configuration import codec_settings
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.format.elements import is_float
 from gpuzarr.format.settings import Settings
 from gpuzarr.messages import Message, Remedy, Setting
+from gpuzarr.pipelines.planning.named_lengths import lengths_for
 from gpuzarr.pipelines.planning.plan import field_name
 from gpuzarr.pipelines.planning.rules import Rules
 from gpuzarr.sources.core.characters import joined_strings
@@ -149,8 +151,10 @@ def rule_warnings(store: Source, matches: list[Match], rules: Rules) -> Iterator
         name, stored, settings = field_name(store, match.stored), match.stored, match.settings
         given = rules.for_field(name)
         for key, lengths in ("chunks", stored.chunks), ("shards", stored.shards):
-            is_meant = isinstance(given.get(key), tuple) and len(given[key]) == len(stored.shape)
-            if is_meant and given[key] != lengths:
+            asked = key in given and lengths_for(given[key], stored, is_general=True)
+            if asked and any(
+                a not in (None, b) for a, b in zip(asked, lengths or asked, strict=True)
+            ):
                 yield f"{name} keeps its stored {key}, {shape_text(lengths)}"
         if settings and given.get("mode", settings.mode) != settings.mode:
             yield f"{name} keeps its stored mode, {settings.mode}"
@@ -158,20 +162,20 @@ def rule_warnings(store: Source, matches: list[Match], rules: Rules) -> Iterator
             yield from _bound_warnings(name, settings, given)
 
 
-def _bound_warnings(name: str, settings: Settings, given: dict[str, object]) -> Iterator[str]:
+def _bound_warnings(name: str, settings: Settings, given: dict[str, Any]) -> Iterator[str]:
     stored = settings.abs_error, settings.pointwise_error
     asked = given.get("abs_error"), given.get("pointwise_error")
     bound = bound_text(*stored)
-    is_kept = all((new or 0) >= (old or 0) for old, new in zip(stored, asked, strict=True))  # type: ignore[operator]
+    is_kept = all((new or 0) >= (old or 0) for old, new in zip(stored, asked, strict=True))
     if given.get("lossless") or (any(asked) and not is_kept):
         raise UsageError(
-            f"{name} is stored with the bound {bound}, which an append keeps, and which does not "
-            "hold to the one that was given",
+            f"{name} is stored with the bound {bound}, which an append keeps, so the bound that "
+            "was given cannot be guaranteed",
             Remedy("give no bound, or write a new store with {}", Setting("join", ...)),
         )
     if given.get("range_error") or (any(asked) and asked != stored):
         yield f"{name} keeps its stored bound, {bound}"
-    if unkept := set(given.get("keep", ())) - set(settings.keep):  # type: ignore[call-overload]
+    if unkept := set(given.get("keep", ())) - set(settings.keep):
         raise UsageError(
             Message("{} is stored without {} {:g}", name, Setting("keep"), min(unkept)),
             Remedy("leave that out, or write a new store with {}", Setting("join", ...)),

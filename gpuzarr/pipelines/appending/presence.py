@@ -22,7 +22,7 @@ from gpuzarr.pipelines.verification.verify import make_pair
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.joining.details import Span, name_digest
 from gpuzarr.sources.joining.join import Joined
-from gpuzarr.sources.joining.ordering import gap_warning, gaps_in, keys_of, step_text
+from gpuzarr.sources.joining.ordering import gap_warnings, keys_of, step_text
 from gpuzarr.sources.joining.placing import (
     coordinate_steps,
     parts_of,
@@ -87,12 +87,11 @@ def find_presence(
 def _check_order(
     joined: Joined, stored: Member, given: Member, keys: Sequence[Array], positions: Array
 ) -> list[str]:
-    """Refuse new steps that do not follow the store's last. Returns a warning if a gap is left."""
+    """Refuse new steps that do not follow the store's last. Returns a warning for each gap."""
     dimension, (old, new) = joined.dimension, keys
     is_new = positions < 0
     if not (len(old) and is_new.any()):
         return []
-    first = int(np.argmax(is_new))
     series = np.concatenate([old, new[is_new]])
     lead = old if old[0] != old[-1] else new[is_new]
     follows = np.less if lead[-1] < lead[0] else np.greater
@@ -111,11 +110,14 @@ def _check_order(
             )
     if follows(series[len(old)], series[-1]):
         raise JobError(f"{dimension} runs one way in {stored.name}, and the other in {given.name}")
-    name = next(span.name for span in joined.spans if span.start <= first < span.stop)
     assert given.steps is not None
-    late = given._replace(name=name, steps=given.steps[first:])
-    gaps = gaps_in(series, [len(old) - 1], stored, dimension)
-    return [gap_warning(dimension, stored, late) for _ in gaps]
+    early, counts = stored, np.cumsum(is_new)
+    joints: dict[int, tuple[Member, Member]] = {}
+    for name, start, stop in (span for span in joined.spans if is_new[span.start]):
+        late = given._replace(name=name, steps=given.steps[start:stop])
+        joints.setdefault(len(old) + int(counts[start]) - 2, (early, late))
+        early = late
+    return gap_warnings(series, joints, dimension)
 
 
 def _differences(

@@ -8,13 +8,18 @@ from typing import Any
 
 from gpuzarr.errors import UsageError
 from gpuzarr.messages import Message, Setting
+from gpuzarr.pipelines.appending.beginning import in_finer_units
 from gpuzarr.pipelines.appending.job import Append
-from gpuzarr.pipelines.runtime.inputs import check_dimension
+from gpuzarr.pipelines.planning.rules import Rules
+from gpuzarr.pipelines.runtime.inputs import Inputs, check_dimension
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.writing.compress import profiled
 from gpuzarr.pipelines.writing.report import Report
+from gpuzarr.pipelines.writing.target import Target
 from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_file
+from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.views.request import Selection
 from gpuzarr.storage.locations import Location
 
 
@@ -27,6 +32,24 @@ def check_append(append: str | None, join: str | None, barred: Mapping[str, Any]
     for name in (name for name, value in barred.items() if value and append is not None):
         template = "{} adds to a store as that is, so it does not go with {}"
         raise UsageError(Message(template, Setting("append"), Setting(name)))
+
+
+def prepare_append(
+    target: Target,
+    store: Source,
+    inputs: Inputs,
+    dimension: str,
+    selection: Selection,
+    rules: Rules,
+) -> Append:
+    """Open the sources in the store's encodings, and match them with it. Alters nothing."""
+    joined = inputs.joined(dimension, selection, store, is_new=True)
+    if finer := in_finer_units(store, joined):
+        store, joined = finer, inputs.joined(dimension, selection, finer, is_new=True)
+        joined.source.warnings.append(
+            f"{dimension} is counted in seconds now, to hold the new steps"
+        )
+    return Append(target, store, joined, rules)
 
 
 def run_append(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gpuzarr.errors import UsageError
@@ -16,6 +16,7 @@ from gpuzarr.sources.joining.details import joined_dimension
 from gpuzarr.sources.joining.join import Joined, join_sources
 from gpuzarr.sources.joining.patterns import expand
 from gpuzarr.sources.joining.placing import aligned_with
+from gpuzarr.sources.joining.scanning import lengths_along
 from gpuzarr.sources.joining.selecting import selected
 from gpuzarr.sources.views.request import Selection
 from gpuzarr.sources.views.selection import select, select_as_for
@@ -54,7 +55,15 @@ class Inputs:
         dimension = joined_dimension(store) if join is None else join
         if dimension is None:
             return select_as_for(self._only_one(), store)
-        return aligned_with(store, self.joined(dimension, Selection(), store))
+        sources = expand(self.given, self.storage_options, self.store_location)
+        inputs = replace(self, given=sources)
+        if len(sources) == 1:
+            only = self.open_one(sources[0])
+            shapes = [{own.path: own.shape for own in s.arrays} for s in (only, store)]
+            if shapes[0] == shapes[1] and not lengths_along(only, dimension):
+                return only  # it is the whole stack already
+            inputs = replace(inputs, open_one=lambda _: only)
+        return aligned_with(store, inputs.joined(dimension, Selection(), store))
 
     def joined(
         self,

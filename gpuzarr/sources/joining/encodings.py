@@ -87,7 +87,12 @@ class Encoding:
         """Return whether both are of times, which the same numbers do not stand for."""
         if (self.units, self.calendar) == (other.units, other.calendar):
             return False
-        return all(e.calendar or unit_length(e.units or "") for e in (self, other))
+        if not all(e.calendar or unit_length(e.units or "") for e in (self, other)):
+            return False
+        try:
+            return self.clock != other.clock
+        except UnfitError:  # which the conversion reports
+            return True
 
     def masked(self, values: Array) -> Array:
         """Return whether each of the stored numbers marks a missing value."""
@@ -159,7 +164,7 @@ def conflict(first: Encoding, second: Encoding) -> tuple[str, str] | None:
         is_same = None not in calendars
     else:
         units = {_spelling(e.units) for e in (first, second) if e.units}
-        is_same = len(units) < 2 or first.has_other_clock(second)
+        is_same = len(units) < 2 or all(map(unit_length, units))
     ours, theirs = (f"the units {e.units!r}" if e.units else "no units" for e in (first, second))
     return None if is_same else (ours, theirs)
 
@@ -243,7 +248,10 @@ def _retimed(values: Array, clock: Clock, new: Encoding) -> Array:
     tick = tick_for([clock, new.clock])
     numbers = new.clock.numbers(clock.ticks(values, new.clock, tick), tick, new.numbers)
     if numbers is None or new.packing:
-        raise UnfitError(f"its times would change as {new.dtype} {new.units}")
+        raise UnfitError(
+            f"its times would change as {new.dtype} {new.units} (a join of all the sources takes "
+            "finer units)"
+        )
     return numbers
 
 
@@ -259,7 +267,8 @@ def _packed(values: Array, new: Encoding) -> Array:
             return numbers
     raise UnfitError(
         f"its values would change if packed as {new.dtype} with the scale_factor {scale:g} "
-        f"and the add_offset {offset:g}"
+        f"and the add_offset {offset:g} (a store that is begun with a bound for that field by its "
+        "name holds floats, and takes any packing)"
     )
 
 

@@ -98,7 +98,8 @@ class _Assembly:
         first, others = scan.members[ranked[0]].name, len(ranked) - 1
         self._source = replace(scan.notes, name=first + f" and {others} more" * bool(others))
         self._source.files = [file for member in ranked for file in scan.members[member].files]
-        self._source.warnings += self._order.warnings
+        if model is None or not scan.coordinate:  # an append finds the gaps that are new
+            self._source.warnings += self._order.warnings
         self._leaders: dict[str, str] = {}
         """The name of each array's earliest source, by path."""
 

@@ -102,13 +102,12 @@ def _by_coordinate(
                 f"the one ends at {step_text(members[early], -1)}, and the other begins at "
                 f"{step_text(members[late], 0)}"
             )
-    adjacent = {ranks[a][-1]: (a, b) for a, b in joints if ranks[b][0] == ranks[a][-1] + 1}
-    gaps = [
-        gap_warning(dimension, *(members[index] for index in adjacent[rank]))
-        for rank in gaps_in(values, sorted(adjacent), next(iter(members.values())), dimension)
-    ]
-    more = [f"{dimension} has {counted(len(gaps) - _MOST_GAPS, 'more gap')}"]
-    warnings = gaps[:_MOST_GAPS] + more * (len(gaps) > _MOST_GAPS)
+    adjacent = {
+        int(ranks[early][-1]): (members[early], members[late])
+        for early, late in joints
+        if ranks[late][0] == ranks[early][-1] + 1
+    }
+    warnings = gap_warnings(values, adjacent, dimension)
     if all(np.diff(own).all() for own in ranks.values()):
         return len(values), ranks, warnings
     # A file repeats a step, so only series with the very same steps can be aligned.
@@ -164,31 +163,29 @@ def _is_falling(members: dict[int, Member], ranks: dict[int, Array], dimension: 
     return bool(falling)
 
 
-def gaps_in(keys: Array, joints: Sequence[int], member: Member, dimension: str) -> Iterator[int]:
-    """Yield those of the `joints`, each the position of a file's last step, that a gap follows.
+def gap_warnings(
+    keys: Array, joints: dict[int, tuple[Member, Member]], dimension: str
+) -> list[str]:
+    """Return warnings of gaps. `joints` has two sources by the position of the first one's end.
 
     Steps that are no times, such as pressure levels, have gaps only if most are evenly spaced.
     """
     if keys.dtype.kind not in "iufmM" or len(keys) < 3:
-        return
-    keys = keys.view(np.int64) if keys.dtype.kind in "mM" else keys
+        return []
     steps = abs(np.diff(keys.astype(np.float64)))
-    usual = np.sort(steps)[(len(steps) - 1) // 2]
-    is_time = bool(member.encoding and member.encoding.calendar) or dimension.lower() == "time"
-    if is_time or np.isclose(steps, usual, rtol=1e-3, atol=0).mean() > 0.5:
-        for joint in joints:
-            # Where the output becomes less frequent, the steps on one side are as long.
-            beside = [steps[near] for near in (joint - 1, joint + 1) if 0 <= near < len(steps)]
-            if steps[joint] > _GAP * max(usual, min(beside)):
-                yield joint
-
-
-def gap_warning(dimension: str, early: Member, late: Member) -> str:
-    """Return the warning for a gap between two sources."""
-    return (
-        f"{dimension} has a gap between {early.name}, which ends at {step_text(early, -1)}, and "
-        f"{late.name}, which begins at {step_text(late, 0)}"
-    )
+    usual, warnings = np.sort(steps)[(len(steps) - 1) // 2], []
+    is_even = np.isclose(steps, usual, rtol=1e-3, atol=0).mean() > 0.5
+    for joint, (early, late) in sorted(joints.items()):
+        is_time = bool(early.encoding and early.encoding.calendar) or dimension.lower() == "time"
+        # Where the output becomes less frequent, the steps on one side are as long.
+        beside = [steps[near] for near in (joint - 1, joint + 1) if 0 <= near < len(steps)]
+        if (is_time or is_even) and steps[joint] > _GAP * max(usual, min(beside)):
+            warnings.append(
+                f"{dimension} has a gap between {early.name}, which ends at "
+                f"{step_text(early, -1)}, and {late.name}, which begins at {step_text(late, 0)}"
+            )
+    more = [f"{dimension} has {counted(len(warnings) - _MOST_GAPS, 'more gap')}"]
+    return warnings[:_MOST_GAPS] + more * (len(warnings) > _MOST_GAPS)
 
 
 def step_text(member: Member, index: int) -> str:

@@ -14,6 +14,7 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import whole
+from gpuzarr.messages import Remedy, Setting
 from gpuzarr.sources.core.protocol import Origin, Source, SourceArray
 from gpuzarr.sources.joining.agreement import fingerprint
 from gpuzarr.sources.joining.encodings import RESTATED, Encoding, conflict, encoding_of, owner_of
@@ -193,11 +194,12 @@ class Scan:
             variable.fingerprint = None
         else:
             is_axis = own.dimension_names == (posixpath.basename(own.path),)
-            cause = "they are on different grids" if is_axis else f"it has no {self.dimension}"
+            cause = "they are on different grids" if is_axis else f"it has no axis {self.dimension}"
             cause += f" (no source has a dimension {self.dimension})" * self.stacks
             raise JobError(
                 f"{self.members[variable.members[0]].name} and {piece.name} differ in "
-                f"{own.path}, and cannot be joined: {cause}"
+                f"{own.path}, and cannot be joined, as {cause}",
+                None if is_axis else Remedy("leave it out with {}", Setting("drop", own.path)),
             )
 
     def _grid(self, axis: int | None, names: tuple[str | None, ...], shape: Shape) -> str:

@@ -9,7 +9,7 @@ import datetime
 import re
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -74,7 +74,7 @@ class Clock:
     unit: int
     epoch: int = 0
     """Since the day that the calendar's ordinals count from."""
-    since: str = ""
+    since: str = field(default="", compare=False)
     """The end of the units, such as " since 2000-01-01"."""
     calendar: str | None = None
 

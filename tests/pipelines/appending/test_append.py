@@ -125,7 +125,8 @@ def test_the_same_file_twice_changes_nothing_and_says_so(tmp_path, capsys):
     report = json.loads(capsys.readouterr().out)
     assert report["appended"]["skipped"] == ["first.nc", "next.nc"]
     assert (report["appended"]["steps"], report["appended"]["length"]) == (1, 6)
-    assert "gap between" in report["warnings"][0]
+    [warning] = report["warnings"]
+    assert "gap between out.zarr, which ends at 2000-01-05" in warning
 
 
 @pytest.mark.parametrize(
@@ -175,6 +176,24 @@ def test_a_packed_variable_with_a_bound_takes_any_packing():
     for file in files:
         append(file, fields={"TS": {"abs_error": 0.5}})
     assert_holds("out.zarr", concatenated(files), 0.5)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_store_of_one_time_takes_later_hours_in_one_chunk(version):
+    times = np.datetime64("2020-05-01", "ns") + np.array([0, 6, 7], "m8[h]")
+    whole = xarray.Dataset({"n": ("time", [4, 5, 6])}, {"time": times})
+    for step in range(3):
+        whole.isel(time=[step]).to_netcdf(f"{step}.nc")
+        append(f"{step}.nc", zarr_format=version)
+    assert_holds("out.zarr", whole)
+    assert loaded("out.zarr", consolidated=False).equals(whole)
+    assert zarr.open_array("out.zarr/time").nchunks == 1
+
+
+def test_times_that_the_stored_type_cannot_hold_are_refused():
+    begin(arrays={"times": np.int32([0, 1, 2])})
+    with pytest.raises(JobError, match="times would change as int32 days"):
+        append(write_steps("next.nc", [3.5]))
 
 
 def test_values_outside_the_stored_limits_keep_the_bound():

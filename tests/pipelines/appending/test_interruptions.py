@@ -71,7 +71,7 @@ def test_a_full_disk_leaves_the_old_store_and_the_same_call_resumes(store, tmp_p
     assert gpuzarr.verify_store(store, tmp_path / "first.nc").ok
     keys = spy_on_writes(monkeypatch)
     gpuzarr.compress_store(file, store, append="time")
-    assert not [key for key in keys if key.startswith("TS/c")]
+    assert [key for key in keys if key.startswith("TS/c")] == ["TS/c/0/0/0"]  # which has old steps
     assert gpuzarr.verify_store(store, tmp_path / "*.nc").ok
 
 

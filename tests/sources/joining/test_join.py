@@ -220,6 +220,7 @@ def test_arrays_are_stacked_in_the_order_of_their_numbers():
     array = zarr.open_array("out.zarr")
     np.testing.assert_array_equal(array[...], steps)
     assert array.metadata.dimension_names[0] == "step"
+    assert gpuzarr.verify_store("out.zarr", steps).ok
     [warning] = opened(sorted(f"step_{n}.npy" for n in range(11)), "step").warnings
     assert "step_10.npy before step_2.npy" in warning
 
