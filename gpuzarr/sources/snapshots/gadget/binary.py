@@ -13,6 +13,7 @@ from gpuzarr.sources.core.concat import WidenedReader, joined
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.sources.snapshots import counts, layout
+from gpuzarr.sources.snapshots.file_record import GADGET, FileRecord
 from gpuzarr.sources.snapshots.gadget.labels import LISTED, label_blocks
 from gpuzarr.sources.snapshots.gadget.meanings import (
     BLACK_HOLES,
@@ -24,7 +25,7 @@ from gpuzarr.sources.snapshots.gadget.meanings import (
     itemsize_of,
 )
 from gpuzarr.sources.snapshots.gadget.records import REQUIRED, GadgetFile, descriptions, scan
-from gpuzarr.sources.snapshots.sets import files_of_set
+from gpuzarr.sources.snapshots.sets import files_of_set, split
 from gpuzarr.storage.locations import File
 
 
@@ -49,6 +50,9 @@ def add_gadget(source: Source, file: File) -> None:
     for label in dict.fromkeys([*required, *found]):
         _add_block(source, parts, label, described.get(label))
     counts.restate_counts(source, held)
+    record, pattern = FileRecord(source, GADGET), split(files[0].name)[0]
+    for own in files:
+        record.add_binary(own, own.name[len(pattern.stem) :] if pattern and files[1:] else "")
 
 
 def _joint_header(parts: Sequence[GadgetFile]) -> dict[str, object]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -16,6 +18,7 @@ from gpuzarr.indexing.regular_grid import Region
 from gpuzarr.sources.core.protocol import Scratch, Source, SourceArray
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.sources.snapshots import layout
+from gpuzarr.sources.snapshots.file_record import FileRecord
 from gpuzarr.sources.snapshots.sets import file_names, note_stranger
 from gpuzarr.storage.locations import File
 
@@ -25,6 +28,8 @@ _PAGE_BYTES = 1 << 20
 _MARK = b"\xef\xbb\xbf"
 _SPACES = b" \t\n\r\x0b\x0c"
 _IS_SPACE = np.isin(np.arange(256), list(_SPACES))
+_SAMPLE_BYTES = 1 << 14
+_FLOAT_FORMATS = ["%g", *(f"%.{n}{kind}" for kind in "gfeE" for n in range(18)), "%r"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class _TextReader:
     """Where each page of whole words begins, and then the end."""
     firsts: tuple[int, ...]
     """How many words come before each."""
+    crc32: int
+    """Of the whole file."""
     skipped: int = 1
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
@@ -82,6 +89,35 @@ def add_side_arrays(source: Source, snapshot: File, order: str, held: Mapping[in
             note_stranger(source, file, str(error).replace(file.location, "it"))
         else:
             source.files.append(file)
+
+
+def record_side_array(source: Source, record: FileRecord, file: File, suffix: str) -> None:
+    """Record how a file beside the snapshot holds its array, with the spelling of any text."""
+    texts = [
+        a for a in source.arrays if isinstance(a.reader, _TextReader) and a.reader.file == file
+    ]
+    if not texts:
+        record.add_binary(file, suffix, is_optional=True)
+        return
+    reader = texts[0].reader
+    assert isinstance(reader, _TextReader)
+    with file.open() as stream:
+        sample = stream.read(_SAMPLE_BYTES)
+    count = re.match(rb"\s*\S+(\r?\n|\s)|.*", sample)
+    start = count[0] if count else b""
+    spelling = "%d" if reader.dtype.kind == "i" else _spelling(sample[len(start) :].split()[:-1])
+    line = spelling + ("\r\n" if start.endswith(b"\r\n") else "\n")
+    facts = {"line": line, "crc32": reader.crc32, "is_optional": True}
+    record.add_text(file, suffix, start, texts, facts)
+
+
+def _spelling(words: list[bytes]) -> str:
+    """Return the first format of printf's that gives these numbers as they are written."""
+    try:
+        numbers = [(float(word), word.decode()) for word in words]
+    except ValueError:  # which is reported when the array is read
+        return "%r"
+    return next((f for f in _FLOAT_FORMATS if all(f % n == word for n, word in numbers)), "%r")
 
 
 def _widths(kind: str) -> tuple[int, ...]:
@@ -138,9 +174,11 @@ def _text(file: File, kind: str, count: int) -> tuple[_Reader, int]:
                 f"{file.location} is truncated, or is no array for the {count:,} particles"
             )
         offsets, firsts = [len(_MARK) * start.startswith(_MARK)], [0]
+        crc32 = zlib.crc32(start[: offsets[0]])
         while stream.seek(offsets[-1]) >= 0 and (page := stream.read(_PAGE_BYTES)):
             if len(page) == _PAGE_BYTES:
                 page = page[: max(map(page.rfind, _SPACES)) + 1] or page
+            crc32 = zlib.crc32(page, crc32)
             is_space = _IS_SPACE[np.frombuffer(b" " + page, np.uint8)]
             offsets.append(offsets[-1] + len(page))
             firsts.append(firsts[-1] + int(np.count_nonzero(is_space[:-1] > is_space[1:])))
@@ -150,6 +188,6 @@ def _text(file: File, kind: str, count: int) -> tuple[_Reader, int]:
         raise JobError(
             f"{file.location} {fault} {firsts[-1] - 1:,} numbers for {count:,} particles"
         )
-    reader = _TextReader(file, np.dtype(f"{kind}8"), tuple(offsets), tuple(firsts))
+    reader = _TextReader(file, np.dtype(f"{kind}8"), tuple(offsets), tuple(firsts), crc32)
     reader.read((slice(0, min(count, 1024)),))
     return reader, width

@@ -15,15 +15,16 @@ from gpuzarr.format.elements import DType
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.sources.snapshots import counts, layout
+from gpuzarr.sources.snapshots.file_record import TIPSY, FileRecord
 from gpuzarr.sources.snapshots.tipsy import parameters as tipsy_parameters
-from gpuzarr.sources.snapshots.tipsy.arrays import add_side_arrays
+from gpuzarr.sources.snapshots.tipsy.arrays import add_side_arrays, record_side_array
 from gpuzarr.storage.locations import File
 
 _HEADER = "dIIIII"
 # C pads the header to 32 bytes on most machines.
 _PADDED, _BARE = 32, 28
 # What follows the mass, the position and the velocity, by Gadget's number for the type.
-_SCALARS = {
+SCALARS = {
     0: ("Density", "Temperature", "Softening", "Metallicity", "Potential"),
     1: ("Softening", "Potential"),
     4: ("Metallicity", "FormationTime", "Softening", "Potential"),
@@ -65,7 +66,7 @@ def _record(order: str, number: int, position: int, velocity: int) -> DType:
         [
             (layout.MASSES, f"{order}f4"),
             *((name, f"{order}f{size}", 3) for name, size in vectors),
-            *((name, f"{order}f4") for name in _SCALARS[number]),
+            *((name, f"{order}f4") for name in SCALARS[number]),
         ]
     )
 
@@ -79,7 +80,7 @@ def _layout_for_size(
     stated = tuple(8 if parameters.get(name) else 4 for name in ("bDoublePos", "bDoubleVel"))
     precisions, size, needed = [stated, (4, 4), (8, 4), (8, 8)], file.size, []
     for header, start, sizes in itertools.product(headers, (_PADDED, _BARE), precisions):
-        records = {number: _record(header.order, number, *sizes) for number in _SCALARS}
+        records = {number: _record(header.order, number, *sizes) for number in SCALARS}
         pairs = zip(header.counts, records.values(), strict=True)
         needed.append(start + sum(count * record.itemsize for count, record in pairs))
         # Four bytes short is also what a truncated file may be, but XDR always pads.
@@ -97,7 +98,7 @@ def add_tipsy(source: Source, file: File) -> None:
     source.files.append(file)
     parameters = tipsy_parameters.find(source, file)
     header, offset, records = _layout_for_size(file, parameters.numbers)
-    held = {n: count for n, count in zip(_SCALARS, header.counts, strict=True) if count}
+    held = {n: count for n, count in zip(SCALARS, header.counts, strict=True) if count}
     source.groups |= {"": {}} | tipsy_parameters.groups(source, parameters, header.time)
     for number, count in held.items():
         group, record = layout.particle_group(number), records[number]
@@ -116,6 +117,17 @@ def add_tipsy(source: Source, file: File) -> None:
         source.groups[layout.HEADER][layout.BOX_ORIGIN] = [-side / 2 for side in box.sides]
     add_side_arrays(source, file, header.order, held)
     counts.restate_counts(source, held)
+    _record_files(source, file, parameters.name)
+
+
+def _record_files(source: Source, file: File, parameters: str) -> None:
+    record = FileRecord(source, TIPSY)
+    record.add_binary(file, "")
+    for other in source.files[1:]:
+        if other.name == parameters:
+            record.add_parameters(other, other.folder.read(other.name) or b"")
+        else:
+            record_side_array(source, record, other, other.name.removeprefix(file.name))
 
 
 def _is_centred(source: Source, box: layout.Box) -> bool:

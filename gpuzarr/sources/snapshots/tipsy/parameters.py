@@ -14,7 +14,7 @@ from gpuzarr.storage.locations import File
 from gpuzarr.storage.metadata import read_metadata
 from gpuzarr.storage.protocol import Folder
 
-UNITS = "Units"
+UNITS, RUN_PARAMETERS = "Units", "RunParameters"
 KPC_IN_CM, SUN_IN_G, G_IN_CGS = 3.0856775814913673e21, 1.98840987e33, 6.6743e-8
 HUBBLE_IN_CGS = 1e7 / (1e3 * KPC_IN_CM)
 """100 km/s/Mpc."""
@@ -140,7 +140,7 @@ def groups(source: Source, parameters: Parameters, time: float) -> dict[str, dic
     header: dict[str, Any] = {"Time": time, "MassTable": [0.0] * 6}
     found = {layout.HEADER: header}
     if parameters.written:
-        found["RunParameters"] = dict(parameters.written)
+        found[RUN_PARAMETERS] = dict(parameters.written)
     if sides := _sides(parameters):
         header[layout.BOX_SIZE] = sides[0] if len(set(sides)) == 1 else sides
     numbers = parameters.numbers
