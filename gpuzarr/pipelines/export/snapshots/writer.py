@@ -118,7 +118,8 @@ class _TableWriter:
             return workspace.backend_name
 
         coded = next((own for own in reader.readers if own.streams), None)
-        names = run_overlapped(step, blocks, block_reader.block_bytes, coded and gpu_for(coded))
+        gpu = gpu_for(coded) if coded else None
+        names = run_overlapped(step, blocks, block_reader.block_bytes, gpu)
         return set(names) if coded else set()
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import posixpath
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from gpuzarr.format.elements import DType
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, overlap, shape_of, whole, within
-from gpuzarr.sources.core.protocol import Scratch, Source, SourceArray, carve
+from gpuzarr.sources.core.protocol import Reader, Scratch, Source, SourceArray, carve
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.sources.objects.arrays import HeldReader
 from gpuzarr.sources.snapshots import layout
@@ -46,6 +46,7 @@ class _Fabs:
     ghosts: Array
     variables: int
     files: tuple[File, ...]
+    file_sizes: tuple[int, ...]
     file_numbers: Array
     offsets: Array
     dtype: DType
@@ -65,10 +66,11 @@ class _Fabs:
 
     def start(self, grid: int) -> int:
         """Return the offset of a grid's values. The line before them must be that grid's."""
-        file, offset = self.files[self.file_numbers[grid]], int(self.offsets[grid])
+        number, offset = self.file_numbers[grid], int(self.offsets[grid])
+        file, size = self.files[number], self.file_sizes[number]
         if not self.has_lines:
             return offset
-        dtype, corners, variables, length = _line_at(file, offset, len(self.first))
+        dtype, corners, variables, length = _line_at(file, size, offset, len(self.first))
         expected = self.boxes[grid] + self.first + [-self.ghosts, self.ghosts - 1]
         if (dtype, variables) != (self.dtype, self.variables) or (corners != expected).any():
             raise JobError(
@@ -78,10 +80,10 @@ class _Fabs:
         return offset + length
 
 
-def _line_at(file: File, offset: int, axes: int) -> tuple[DType, Array, int, int]:
+def _line_at(file: File, size: int, offset: int, axes: int) -> tuple[DType, Array, int, int]:
     """Read the line before a FAB. Return what it says, and its length."""
-    start = bytearray(max(min(_LINE_BYTES, file.size - offset), 0))
-    file.folder.read_into(file.name, [(offset, memoryview(start))] if start else [])
+    start = bytearray(min(_LINE_BYTES, size - offset))
+    file.folder.read_into(file.name, [(offset, memoryview(start))])
     line = start.partition(b"\n")[0]
     try:
         return (*headers.parse_fab_header(line.decode("latin-1"), axes), len(line) + 1)
@@ -99,9 +101,11 @@ class _LevelReader:
     def read(self, region: Region, scratch: Scratch = None) -> Array:
         fabs = self.fabs
         values = carve(scratch, shape_of(region)[::-1], fabs.dtype).T
-        values[...] = np.nan
         starts, stops = ([axis.start for axis in region], [axis.stop for axis in region])
         is_touched = ((fabs.boxes[:, 0] < stops) & (fabs.boxes[:, 1] > starts)).all(axis=1)
+        boxes = np.clip(fabs.boxes[is_touched], starts, stops)
+        if np.prod(boxes[:, 1] - boxes[:, 0], axis=1).sum() != values.size:
+            values[...] = np.nan
         for grid in np.flatnonzero(is_touched).tolist():
             part, stored = overlap(fabs.region(grid), region), fabs.stored(grid)
             offset = fabs.start(grid) + self.variable * fabs.variable_bytes(grid)
@@ -165,30 +169,29 @@ def add_level(
     coverage = _coverage(fabs, shape)
     *names, boxes = distinct([*plot.variables, "Boxes"])
     for variable, name in enumerate(names):
-        array = SourceArray(
-            source.path_for(group, name),
-            shape,
-            fabs.dtype,
-            _LevelReader(fabs, variable),
+        array = replace(
+            _named(shape, fabs.dtype, _LevelReader(fabs, variable), _AXES[:axes]),
+            path=source.path_for(group, name),
+            chunks=coverage.pieces.piece if coverage else None,
+            splits_chunks=True,
             fortran_order=True,
             inventory=coverage,
             fill_value=np.nan if coverage else None,
-            dimension_names=_AXES[:axes],
-            has_added_names=True,
         )
         source.arrays.append(array)
-    described: dict[str, tuple[Shape, DType, Any, tuple[str, ...]]] = {}
     held = HeldReader(fabs.boxes, whole(fabs.boxes.shape))
-    described[boxes] = fabs.boxes.shape, fabs.boxes.dtype, held, ("grid", "end", "axis")
+    others = {boxes: _named(fabs.boxes.shape, "i8", held, ("grid", "end", "axis"))}
     for axis, name in enumerate(_AXES[:axes]):
         cells = int(first[axis] - level.domain[0, axis]) + 0.5 * (not header.is_nodal[axis])
         positions = _Positions(plot.lower[axis], level.cell_size[axis], cells)
-        described[name] = shape[axis : axis + 1], np.dtype("f8"), positions, (name,)
-    source.arrays += [
-        SourceArray(source.path_for(group, name), *array, dimension_names=own, has_added_names=True)
-        for name, (*array, own) in described.items()
-        if name not in names
-    ]
+        others[name] = _named(shape[axis : axis + 1], "f8", positions, (name,))
+    for name in (name for name in others if name not in names):
+        source.arrays.append(replace(others[name], path=source.path_for(group, name)))
+
+
+def _named(shape: Shape, dtype: Any, reader: Reader, axes: tuple[str, ...]) -> SourceArray:
+    array = SourceArray("", shape, np.dtype(dtype), reader)
+    return replace(array, dimension_names=axes, has_added_names=True)
 
 
 def _extent(level: headers.Level, header: headers.MultiFabHeader) -> tuple[Array, Shape]:
@@ -213,9 +216,10 @@ def _locate(
     order = sorted(range(len(numbers)), key=header.offsets.__getitem__)
     last_grids = {int(numbers[grid]): grid for grid in order}
     files = tuple(folder.file(own, header.offsets[last_grids[n]] + 1) for n, own in enumerate(keys))
-    dtype = header.dtype or _line_at(files[numbers[0]], header.offsets[0], len(first))[0]
+    sizes, some = tuple(folder.sizes[own] for own in keys), header.offsets[last_grids[0]]
+    dtype = header.dtype or _line_at(files[0], sizes[0], some, len(first))[0]
     boxes = header.boxes - first + [[0], [1]]
-    places = files, numbers, np.array(header.offsets, np.int64)
+    places = files, sizes, numbers, np.array(header.offsets, np.int64)
     fabs = _Fabs(boxes, first, header.ghosts, header.variables, *places, dtype, not header.dtype)
     for number, grid in last_grids.items():
         folder.use_up(keys[number], fabs.start(grid) + fabs.variables * fabs.variable_bytes(grid))
