@@ -1,4 +1,4 @@
-"""Write a store out as plain Zarr with zstd, or as one HDF5, NetCDF 4, .npy or raw file."""
+"""Write a store out as plain Zarr with zstd, or as HDF5, NetCDF 4, .npy, raw, Gadget or Tipsy."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         type=str.lower,
-        choices=("zarr", "hdf5", "netcdf", "npy", "raw"),
+        choices=("zarr", "hdf5", "netcdf", "npy", "raw", "gadget2", "tipsy"),
         help="by default, that of TARGET's suffix, such as .h5, .nc, .npy or .raw; or else zarr",
     )
     options.add_zarr_format(parser)
@@ -48,6 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write only the particles in this region, in the positions' units; it may cross a "
         "face of the periodic box, and an end that is left out is open",
     )
+    particles.add_argument(
+        "--single-precision",
+        action="store_true",
+        help="in a Gadget or Tipsy file, round floats of 64 bits to 32, as some halo finders need",
+    )
     options.add_scratch(particles, "restore the order of --keep-order", "beside TARGET")
     running = parser.add_argument_group("running")
     options.add_device(running)
@@ -67,6 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
             zarr_format=arguments.zarr_format,
             deflate=arguments.deflate,
             keep_compressed=arguments.keep_compressed,
+            single_precision=arguments.single_precision,
             device=arguments.device,
             client=client,
             workers=arguments.workers,

@@ -11,14 +11,16 @@ from gpuzarr.format.elements import is_float
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
 from gpuzarr.sources.core.attributes import BOUND_ATTRIBUTES
 from gpuzarr.sources.core.bound_marks import bounds_in, marks_for
+from gpuzarr.sources.snapshots.file_record import GADGET, TIPSY
 
 
 def with_bounds_recorded(plan: Plan, file_format: str) -> Plan:
     """Return the plan with an attribute on each lossy array, or a note if the format has none."""
-    if file_format in ("npy", "raw"):
+    if file_format in ("npy", "raw", GADGET, TIPSY):
         notes = [
-            f"the bound, {text.bound_text(*map(bounds.get, BOUND_ATTRIBUTES))}: {file_format} "
-            "files cannot say that their values are lossy"
+            f"the bound{f' on {array.path}' * (len(plan.arrays) > 1)}, "
+            f"{text.bound_text(*map(bounds.get, BOUND_ATTRIBUTES))}: {file_format} files cannot "
+            "say that their values are lossy"
             for array in plan.arrays
             if (bounds := bounds_in(_settings(array)))
         ]

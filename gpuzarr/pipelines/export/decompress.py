@@ -17,6 +17,11 @@ from gpuzarr.pipelines.export.bound_attributes import with_bounds_recorded
 from gpuzarr.pipelines.export.chunked_output import check_deflate
 from gpuzarr.pipelines.export.files import FORMATS_BY_SUFFIX, write_file
 from gpuzarr.pipelines.export.hdf5_filtering import check_keep_compressed, with_streams_kept
+from gpuzarr.pipelines.export.snapshots.export import (
+    SNAPSHOT_FORMATS,
+    check_single_precision,
+    write_snapshot,
+)
 from gpuzarr.pipelines.particles.cut_out import check_box
 from gpuzarr.pipelines.particles.exporting import ParticleExport
 from gpuzarr.pipelines.particles.matching import part_warnings
@@ -32,7 +37,7 @@ from gpuzarr.pipelines.writing.target import Target
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.views.request import Patterns, Slices, check_selection
 from gpuzarr.sources.views.selection import select
-from gpuzarr.storage.locations import Location, StorageOptions, folder_at
+from gpuzarr.storage.locations import Location, StorageOptions, file_at, folder_at
 
 
 def decompress_store(
@@ -48,6 +53,7 @@ def decompress_store(
     zarr_format: int = 3,
     deflate: int | None = None,
     keep_compressed: bool = False,
+    single_precision: bool = False,
     storage_options: StorageOptions = None,
     device: str | None = None,
     client: Any = None,
@@ -55,7 +61,7 @@ def decompress_store(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Report:
-    """Write a store out as plain Zarr, or as one HDF5, NetCDF 4, .npy or raw file.
+    """Write a store out as plain Zarr; as HDF5, NetCDF 4, .npy or raw; or as Gadget or Tipsy.
 
     Each lossy array gets an attribute that gives its bound, if the format has attributes. Particles
     that were sorted with `keep_order` come back in their original order.
@@ -63,8 +69,9 @@ def decompress_store(
     Args:
         source: The path or S3 URL of a store, or of a group or an array in it.
         target: The path or S3 URL of the result.
-        file_format: "zarr", "hdf5", "netcdf", "npy" or "raw". By default the target's suffix
-            decides, and one that is not known means Zarr.
+        file_format: "zarr", "hdf5", "netcdf", "npy", "raw", "gadget2" or "tipsy". By default the
+            target's suffix decides, and one that is not known means Zarr. For the last two, the
+            target may be a folder, in which the files take their original names.
         only: With `drop` and `slices`, selects a part, as for `compress_store`. A .npy or raw file
             takes no coordinates.
         box: Takes only a snapshot's particles in this region, which has a pair (low, high) for each
@@ -73,16 +80,20 @@ def decompress_store(
         deflate: For HDF5 and NetCDF, a level of compression from 1 to 9, with shuffle.
         keep_compressed: For HDF5 and NetCDF, copy the streams into datasets with the gpuzarr
             filter. No value changes, and the file is as small as the store.
+        single_precision: For Gadget and Tipsy, round floats of 64 bits to 32.
         overwrite: Replace a store, or a file of the same format.
         client: For a Zarr target alone. This and the rest are as for `compress_store`.
     """
     name = os.fspath(target)
     file_format, device = folded(file_format), folded(device)
     file_format = file_format or FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower(), "zarr")
-    if file_format not in (formats := sorted({"zarr", *FORMATS_BY_SUFFIX.values()})):
+    if file_format not in (
+        formats := sorted({"zarr", *FORMATS_BY_SUFFIX.values(), *SNAPSHOT_FORMATS})
+    ):
         raise UsageError(must_be("file_format", f"one of {', '.join(formats)}", file_format))
     level = check_deflate(deflate, file_format)
     check_keep_compressed(keep_compressed, file_format)
+    check_single_precision(single_precision, file_format)
     if file_format != "zarr" and client is not None:
         raise UsageError(
             "one file cannot safely be written from several machines",
@@ -116,6 +127,10 @@ def decompress_store(
         else:
             plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
             plan = with_bounds_recorded(plan, file_format)
+        if file_format in SNAPSHOT_FORMATS:
+            options = {"overwrite": overwrite, "single_precision": single_precision}
+            write = partial(write_snapshot, plan, runner, folder, name, file_format, **options)
+            return particles.write_file(opened, write, overwrite=overwrite or not file_at(folder))
         if file_format != "zarr":
             write = partial(write_file, plan, runner, folder, name, file_format, overwrite, level)
             return particles.write_file(opened, write, overwrite=overwrite)

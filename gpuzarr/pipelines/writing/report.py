@@ -117,6 +117,8 @@ class Report(text.Tabular):
 
     appended: Appended | None = field(default=None, kw_only=True)
     """What an append added. The arrays and sizes are then those of the whole store."""
+    files: tuple[str, ...] = ()
+    """Those that hold a snapshot in Gadget's or Tipsy's format."""
 
     @property
     def nbytes(self) -> int:
@@ -164,6 +166,11 @@ class Report(text.Tabular):
             ("target", f"{self.target}, {self.format}{size}"),
             ("status", self._status_text),
         ]
+        if self.files:
+            names = [file.rpartition("/")[2] for file in self.files]
+            rows.append(
+                ("files", ", ".join([*names[:2], "...", names[-1]] if names[4:] else names))
+            )
         if only and self._has_layout:
             shards = f", shards {only.shards}" if only.shards else ""
             rows.append(("layout", f"chunks {only.chunks}{shards}"))

@@ -91,7 +91,7 @@ def test_the_store_behind_a_lazy_source_is_not_overwritten(opener, target):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"a": 1}, "not a dict"),
+        ({1.0, 2.0}, "not a set"),
         (np.array([None, 1]), "Python objects"),
         (np.ma.masked_equal([1.0, 2.0], 2), "lose its mask"),
         (dask.array.ma.masked_equal(dask.array.ones(2), 1), "lose its mask"),
