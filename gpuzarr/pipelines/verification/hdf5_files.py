@@ -6,7 +6,7 @@ import itertools
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from gpuzarr.sources.core.concat import parts_with
 from gpuzarr.sources.core.protocol import Reader, Scratch, Source, SourceArray, fill_of
 from gpuzarr.sources.hdf5.arrays import Hdf5Array
 from gpuzarr.sources.hdf5.job_record import read_job_record
+from gpuzarr.sources.hdf5.types import type_from
+from gpuzarr.storage.details import DATA
 from gpuzarr.text import counted
 
 _CHECKSUMMED = {"gpuzarr", "fletcher32", "deflate", "bzip2"}
@@ -114,10 +116,37 @@ def as_in_files(origin: Source, store: Source) -> Source:
     return replace(
         origin,
         arrays=[_converted(array, stored.get(array.path, array).dtype) for array in arrays],
+        details={
+            path: _respelt(entry, store.details.get(path, {}))
+            for path, entry in origin.details.items()
+        },
         not_carried=[note for note in origin.not_carried if note not in copied],
         not_held=[note for note in origin.not_held if note not in copied],
         cautions=[*origin.cautions, *(f"{what} is there, but was not compared" for what in unseen)],
     )
+
+
+def _respelt(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    """Return a node's details with the copy's spelling of its data, if that means the same.
+
+    Each version of HDF5's format has its own bytes for the same type.
+    """
+    is_same = DATA in ours and _decoded(ours[DATA]) == _decoded(theirs.get(DATA, {}))
+    return ours | {DATA: theirs[DATA]} if is_same else ours
+
+
+def _decoded(data: dict[str, Any]) -> dict[str, Any]:
+    """Return data with the types of its named types, null datasets and their attributes decoded."""
+
+    def typed(record: dict[str, Any]) -> dict[str, Any]:
+        return record | {"type": type_from(record["type"])}
+
+    return {
+        what: typed(value) | {"attributes": {a["name"]: typed(a) for a in value["attributes"]}}
+        if what.startswith("member ")
+        else value
+        for what, value in data.items()
+    }
 
 
 def _converted(array: SourceArray, dtype: DType) -> SourceArray:

@@ -79,6 +79,25 @@ class Hdf5Reader:
         return values
 
 
+@dataclass(frozen=True)
+class _SparseTextReader(Hdf5Reader):
+    """Reads only the chunks that exist. To make up text with a fill value, HDF5 has to write."""
+
+    pieces: RegularGrid
+    stored: RangeSet
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        numbers = list(self.pieces.overlapping(region))
+        if all(number in self.stored for number in numbers):
+            return super().read(region, scratch)
+        values = np.empty(shape_of(region), self.dtype)
+        values[...] = fill_of(self.fill_value, self.dtype)
+        for number in filter(self.stored.__contains__, numbers):
+            part = overlap(self.pieces.region(number), region)
+            values[within(part, region)] = super().read(part)
+        return values
+
+
 def selection(dataset: Any, region: Region) -> tuple[Any, Any]:
     """Returns the dataspaces, in memory and in the file, by which a region is read or written."""
     h5s, space = import_h5py().h5s, dataset.id.get_space()
@@ -174,6 +193,9 @@ def reader_for(
             file, name, dtype, fill, tuple(_mappings(home_of(file, dataset), dataset))
         )
     through_h5py = Hdf5Reader(file, name, dtype, fill)
+    if dtype.hasobject and fill is not None and (some := inventory_for(file, name, dataset, shape)):
+        stored = RangeSet.of({number for number, _ in some.listing("") if number is not None})
+        return _SparseTextReader(file, name, dtype, fill, some.pieces, stored)
     if dataset.size and _holds_streams(dataset):
         from gpuzarr.sources.hdf5.streams import stream_reader  # it imports Zarr
 
