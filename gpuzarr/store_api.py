@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -40,12 +39,13 @@ from gpuzarr.pipelines.writing.compress import kernel_headers, profiled, run_job
 from gpuzarr.pipelines.writing.first_release import resumable_plan
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report
-from gpuzarr.pipelines.writing.target import Target
+from gpuzarr.pipelines.writing.zarr_stores.choice import target_in
 from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_file
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.snapshots.rereading import old_store_warnings
 from gpuzarr.sources.views.request import Patterns, Slices, check_selection
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
+from gpuzarr.storage.targets import target_at
 
 ANALYSES: tuple[type[Analysis], ...] = (PowerSpectrumAnalysis, HaloAnalysis)
 """The further checks that `verify_store` can make, in the order in which they run."""
@@ -53,7 +53,7 @@ ANALYSES: tuple[type[Analysis], ...] = (PowerSpectrumAnalysis, HaloAnalysis)
 
 def compress_store(
     source: Any,
-    target: Location,
+    target: Any,
     *,
     abs_error: float | None = None,
     range_error: float | None = None,
@@ -101,10 +101,11 @@ def compress_store(
     not open until it is whole, and the same call resumes a job that was interrupted.
 
     Args:
-        source: The path or S3 URL of a Zarr store, or of an HDF5, NetCDF, .npy or raw file; a
+        source: The path or URL of a Zarr store, or of an HDF5, NetCDF, .npy or raw file; a
             snapshot's folder, its files' stem or any one of them; a NumPy, CuPy or Dask array; an
             array or group of Zarr's; or a container of xarray's.
-        target: A folder or an S3 URL that all workers can reach.
+        target: A folder, or an s3://, gs:// or az:// URL, that all workers can reach; or a Zarr
+            store, a `StorePath` or an Icechunk session, which you then commit.
         preset: "cosmology", in place of a bound, gives each field of a snapshot its own.
             "cosmology-compact" has the loosest that keep its halos, and the dense mode.
         target_ratio: In place of a bound, picks from samples the tightest that gives this ratio.
@@ -134,7 +135,8 @@ def compress_store(
         shape: With `dtype`, describes a raw file, in C order.
         blocks: The labels of all blocks of a snapshot in Gadget's format 1, in their order, such as
             "POS,VEL,ID,MASS,U,RHO,NE,NH,HSML". By default, only those that are certain are named.
-        storage_options: For s3fs, on both sides.
+        storage_options: For s3fs or obstore, on both sides; or for each scheme, as in
+            `{"s3": {"anon": True}, "gs": {"service_account": "key.json"}}`.
         device: "cpu" or "cuda". By default, this machine's GPUs take a source of over 64 MiB. On
             a client's cluster, dask-cuda's workers use their GPUs, and others do not.
         client: A `distributed.Client`. By default, a local cluster runs for the length of the job.
@@ -169,8 +171,8 @@ def compress_store(
             ),
             Remedy("give a bound, such as one that `gpuzarr estimate` has fitted"),
         )
-    folder = folder_at(target, "target", storage_options)
-    file_format = target_format(folded(file_format), os.fspath(target), folder)
+    folder, name = target_at(target, storage_options)
+    file_format = target_format(folded(file_format), name, folder)
     if file_format != "zarr":
         refuse_zarr_settings(
             file_format, append=append, order=order, shards=shards, zarr_format=zarr_format != 3
@@ -181,11 +183,11 @@ def compress_store(
         open_source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
     )
     inputs = Inputs(source, open_one, storage_options, folder.location, progress)
-    if append and (store := open_store(Target(folder), os.fspath(target), append, dry_run)):
+    if append and (store := open_store(target_in(folder), name, append, dry_run)):
         workers_for = partial(
             Workers, client=client, count=workers, dashboard=dashboard, device=device
         )
-        addition = prepare_append(Target(folder), store, inputs, append, selection, rules)
+        addition = prepare_append(target_in(folder), store, inputs, append, selection, rules)
         return run_append(addition, workers_for, profile, dry_run=dry_run, progress=progress)
     opened = inputs.open(append or join, selection)
     rules = rules_for(opened, rules, preset)
@@ -208,7 +210,7 @@ def compress_store(
     if ordered:
         plan = ordered.arranged(plan, rules)
     elif file_format == "zarr" and not overwrite:
-        plan = resumable_plan(plan, rules, Target(folder))
+        plan = resumable_plan(plan, rules, target_in(folder))
     headers = kernel_headers(plan)
     team = Workers(
         [opened],
@@ -225,13 +227,13 @@ def compress_store(
         profiler = DenseProfiler() if any(h.mode != "fast" for h in headers) else Profiler()
     with Runner(team, progress=progress, profiler=profiler) as runner:
         if file_format == "zarr":
-            job = Job(plan, Target(folder), runner, overwrite)
-            write = partial(run_job, target=os.fspath(target), label="Compressing", dry_run=dry_run)
+            job = Job(plan, target_in(folder), runner, overwrite)
+            write = partial(run_job, target=name, label="Compressing", dry_run=dry_run)
             run = partial(write, job)
             if ordered:
                 run = partial(ordered.run, job, write, dry_run=dry_run, progress=progress)
         else:
-            files = file_target(plan, file_format, os.fspath(target), folder)
+            files = file_target(plan, file_format, name, folder)
             run = partial(FileJob(plan, files, runner, overwrite).run, dry_run=dry_run)
         report = profiled(run, profiler, profile) if profiler and profile and not dry_run else run()
     return fitted.noted_in(report) if fitted else report

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STORE",
         help="a store, one array in it, or a compressed HDF5 or NetCDF file",
     )
-    parser.add_argument("target", metavar="TARGET", help="a path or an s3:// URL")
+    parser.add_argument("target", metavar="TARGET", help="a path, or an s3://, gs:// or az:// URL")
     parser.add_argument(
         "--format",
         type=str.lower,

@@ -15,8 +15,8 @@ from gpuzarr.text import fitted
 
 SOURCE_HELP = (
     "a Zarr store; an HDF5, NetCDF, .npy or raw file; or a Gadget, Tipsy, GenericIO, AMReX or "
-    "bigfile snapshot, "
-    "by its folder, its files' stem or any one of them; as a path or an s3:// URL"
+    "bigfile snapshot, by its folder, its files' stem or any one of them; as a path, or an s3://, "
+    "gs://, az:// or https:// URL"
 )
 SOURCES_HELP = f"{SOURCE_HELP}; or several that are to be joined, or a pattern such as 'ts_*.nc'"
 

@@ -23,7 +23,7 @@ from gpuzarr.storage.locations import File
 
 
 def _add_zip(source: Source, file: File) -> None:
-    from gpuzarr.sources.zarr.stores import add_zip  # which imports Zarr
+    from gpuzarr.sources.zarr.zips import add_zip  # which imports Zarr
 
     add_zip(source, file)
 

@@ -20,7 +20,8 @@ from gpuzarr.sources.formats import FORMATS, outer_format_of, outer_formats
 from gpuzarr.sources.objects.arrays import add_object
 from gpuzarr.sources.snapshots import finding, rereading
 from gpuzarr.sources.snapshots.gadget.labels import check_blocks, check_used
-from gpuzarr.storage.locations import File, StorageOptions, exists, file_at, folder_at
+from gpuzarr.sources.zarr.zipped_folders import as_read_for
+from gpuzarr.storage.locations import File, StorageOptions, exists, file_at, folder_at, name_of
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.record import JOURNAL, is_node, unfinished_parent
 
@@ -54,7 +55,7 @@ def open_source(
     """
     layout = raw.check_raw(shape, dtype)
     is_location = isinstance(given, str | os.PathLike)
-    source = Source(os.fspath(given) if is_location else f"<{type(given).__name__}>")
+    source = Source(name_of(given) if is_location else f"<{type(given).__name__}>")
     source.blocks = check_blocks(blocks)
     if for_store is not None:
         rereading.read_as_for(source, for_store)
@@ -80,6 +81,8 @@ def open_source(
         check_array(source.label(array.path), array.shape, array.dtype.itemsize, whole_chunks)
     with source.restating():
         restate_for_zarr(source)
+    if for_store is not None:
+        source = as_read_for(source, for_store)
     if not tolerate_faults:
         if source.faults:
             raise JobError(source.faults[0])
@@ -135,8 +138,16 @@ def _refuse(source: Source, file: File) -> NoReturn:
 
 
 def _add_stem(source: Source, place: Folder) -> None:
+    """Add what a name means that is no file or folder: a part of a zip file, or a snapshot."""
     parent, stem = next(place.parents(), None), place.location.rpartition("/")[2]
-    if not (parent and finding.add_from_folder(source, parent, FORMATS, stem)):
+    for above in place.parents():
+        if above.location.lower().endswith(".zip") and (file := file_at(above)):
+            from gpuzarr.sources.zarr.zips import add_zip
+
+            source.files.append(file)
+            add_zip(source, file, place.location.removeprefix(f"{file.location}/"))
+            return
+    if not (parent and parent.can_list and finding.add_from_folder(source, parent, FORMATS, stem)):
         raise UsageError(f"the source {source.name} does not exist")
 
 
@@ -153,14 +164,9 @@ def _add_folder(source: Source, folder: Folder) -> None:
 
 
 def _add_python_object(source: Source, value: Any) -> None:
-    zarr = sys.modules.get("zarr")
-    if not zarr or not isinstance(value, zarr.Array | zarr.Group | zarr.abc.store.Store):
-        add_object(source, value)
-        return
-    from gpuzarr.sources.zarr.stores import add_store
+    if "zarr" in sys.modules:
+        from gpuzarr.sources.zarr.stores import add_if_zarr
 
-    store, path = getattr(value, "store", value), ""
-    if store is not value:
-        path = value.path
-    source.name = str(getattr(value, "store_path", store))
-    add_store(source, store, path)
+        if add_if_zarr(source, value):
+            return
+    add_object(source, value)

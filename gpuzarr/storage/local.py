@@ -31,6 +31,7 @@ class LocalFolder:
     path: Path
     request_bytes: int = 32 << 10
     needs_settling = True
+    can_list = True
 
     @property
     def location(self) -> str:

@@ -1,17 +1,21 @@
-"""Turns a path or a URL into a folder or a file, and lists the schemes that gpuzarr knows."""
+"""Turns a path or a URL into a folder or a file, and lists the schemes of URLs."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from gpuzarr.errors import UsageError
 from gpuzarr.storage.local import LocalFolder
+from gpuzarr.storage.obstores.services import AzureFolder, GoogleFolder
+from gpuzarr.storage.obstores.web import WebFolder
 from gpuzarr.storage.protocol import Folder, Listing, join
+from gpuzarr.storage.record import is_node
 from gpuzarr.storage.s3 import S3Folder
 
 Location = str | os.PathLike[str]
@@ -19,12 +23,17 @@ StorageOptions = Mapping[str, Any] | None
 
 SCHEMES: dict[str, Callable[[str, Mapping[str, Any]], Folder]] = {
     "s3": S3Folder,
+    "gs": GoogleFolder,
+    "az": AzureFolder,
+    "https": partial(WebFolder.at, "https"),
+    "http": partial(WebFolder.at, "http"),
 }
 """The class of `Folder` for each scheme of URL, under the name that fsspec gives the scheme.
 
 It is called with what follows "://", less any "/" at either end, and with the storage options.
 """
-_ALIASES = {"s3a": "s3"}
+_ALIASES = {"s3a": "s3", "gcs": "gs", "azure": "az"}
+_WEB_SCHEMES = ("https", "http")
 
 
 @dataclass(frozen=True)
@@ -64,17 +73,36 @@ class File:
 def folder_at(location: Location, role: str, options: StorageOptions = None) -> Folder:
     """Return the folder that a path or URL names. It need not exist, and may be a file.
 
-    `role`, such as "source", is for the UsageError that an unknown scheme raises.
+    `role`, such as "source", is for errors, and only a source may be on a web server. The `options`
+    are for the scheme's library, or hold such options under the name of each scheme.
     """
     text = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
     scheme, is_url, rest = text.partition("://")
-    if is_url and rest.strip("/") and (make := SCHEMES.get(_ALIASES.get(scheme, scheme))):
-        return make(rest.strip("/"), dict(options or {}))
+    scheme = _ALIASES.get(scheme.lower(), scheme.lower())
+    if is_url and role != "source" and scheme in _WEB_SCHEMES:
+        raise UsageError(
+            f"the {role} {name_of(text)} is on a web server, which can only be read: "
+            "use a path, or the bucket's own URL"
+        )
+    if is_url and rest.strip("/") and (make := SCHEMES.get(scheme)):
+        return make(rest if scheme in _WEB_SCHEMES else rest.strip("/"), _for(scheme, options))
     if not text or (is_url and scheme != "file"):
-        urls = " or ".join(f"{name}://bucket/key" for name in SCHEMES)
-        raise UsageError(f"the {role} must be a path or an {urls} URL, not {location!r}")
+        known = (name for name in SCHEMES if role == "source" or name not in _WEB_SCHEMES)
+        urls = ", ".join(f"{name}://" for name in known)
+        raise UsageError(f"the {role} must be a path or a URL ({urls}), not {location!r}")
     path = Path(unquote(rest) if is_url else text).expanduser()
     return LocalFolder(Path(os.path.realpath(path)))
+
+
+def _for(scheme: str, options: StorageOptions) -> dict[str, Any]:
+    is_by_scheme = options and options.keys() <= SCHEMES.keys()
+    return dict((options.get(scheme) if options and is_by_scheme else options) or {})
+
+
+def name_of(location: Location) -> str:
+    """Return what to call a path or a URL. A web URL's query may be a secret, and is left out."""
+    text = os.fspath(location)
+    return text.partition("?")[0] if text.partition("://")[0].lower() in _WEB_SCHEMES else text
 
 
 def fsspec_location(protocols: str | Iterable[str], path: str) -> str | None:
@@ -95,12 +123,16 @@ def as_local_folder(listing: Listing) -> Folder | None:
 
 def exists(place: Folder) -> bool:
     """Return whether a place has any content, or is anything on a file system, however empty."""
+    if not place.can_list:
+        return is_node(place)
     path = place.local_path()
     return (path is not None and path.exists()) or any(place.children())
 
 
 def file_at(place: Folder) -> File | None:
     """Return the file that lies in that place, or None if a folder or nothing does."""
+    if not place.can_list and is_node(place):  # a web server may answer with a page for a folder
+        return None
     parent = next(place.parents(), None)
     name = place.location.rpartition("/")[2]
     return File(parent, name) if parent and parent.stat(name) else None

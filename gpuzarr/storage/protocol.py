@@ -38,6 +38,10 @@ class Listing(Protocol):
     def location(self) -> str:
         """An absolute path with links resolved, or a URL."""
 
+    @property
+    def can_list(self) -> bool:
+        """Whether `children` and `walk` work. On a web server, objects are found by name alone."""
+
     def local_path(self, key: str = "") -> Path | None:
         """Return the key's path on a file system, or None if the objects lie elsewhere.
 

@@ -17,7 +17,6 @@ from zarr.storage import LocalStore, StorePath
 from gpuzarr.errors import CorruptStreamError
 from gpuzarr.storage.local import LocalFolder
 from gpuzarr.storage.protocol import Listing, join
-from gpuzarr.storage.stores import StoreListing
 from gpuzarr.storage.zarr_private import run_sync
 
 _T = TypeVar("_T")
@@ -209,8 +208,6 @@ def objects_in_folder(folder: Listing) -> Objects:
     """Return the objects of the array that a folder holds."""
     if isinstance(folder, LocalFolder):
         return LocalObjects(folder)
-    if isinstance(folder, StoreListing):
-        return objects_in_store(folder.store, folder.path)
     store = folder.zarr_store()
     if isinstance(store, StorePath):
         return objects_in_store(store.store, store.path)

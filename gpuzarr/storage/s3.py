@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import itertools
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from gpuzarr.errors import import_extra
-from gpuzarr.storage.protocol import Entry, Parts, join
+from gpuzarr.storage.buckets import ObjectFolder
+from gpuzarr.storage.protocol import Entry, join
 from gpuzarr.storage.s3_refusals import NO_CREDENTIALS, code_of, is_refusal, refusal
 
 _CONFLICT_PAUSES = (0.1, 0.5, 2.0, 8.0)
@@ -28,29 +27,15 @@ _MAX_PARTS = 10_000
 
 
 @dataclass(frozen=True)
-class S3Folder:
-    """A `Folder` under a prefix in an S3 bucket, reached through s3fs."""
+class S3Folder(ObjectFolder):
+    """A `Folder` on S3, reached through s3fs. Its path is the bucket and the prefix."""
 
-    path: str
-    """The bucket and the prefix, with no "/" at either end."""
     options: Mapping[str, Any]
     """For s3fs."""
-    request_bytes: int = 1 << 20
-    needs_settling = False
 
     @property
     def location(self) -> str:
         return f"s3://{self.path}"
-
-    def local_path(self, key: str = "") -> None:
-        return None
-
-    def child(self, key: str) -> S3Folder:
-        return replace(self, path=join(self.path, key))
-
-    def parents(self) -> Iterator[S3Folder]:
-        names = self.path.split("/")
-        return (replace(self, path="/".join(names[:n])) for n in range(len(names) - 1, 0, -1))
 
     def open(self, key: str) -> BinaryIO:
         with self._session() as s3:
@@ -129,40 +114,15 @@ class S3Folder:
                     raise
                 time.sleep(pause)
 
-    def write(self, key: str, parts: Parts, permit: str) -> None:
-        """Store an object, provided that the object `permit` still exists.
-
-        A writer may stall for any time after it has seen its permit. So it first tries a request
-        that can replace nothing, and looks again before one that can.
-        """
-        content = b"".join(parts)  # type: ignore[arg-type]
-        self._require(permit)
-        try:
-            self.create(key, content)
-        except FileExistsError:
-            self._require(permit)
-            with self._session() as s3:
-                s3.pipe_file(join(self.path, key), content)
-
-    def _require(self, permit: str) -> None:
-        if self.stat(permit) is None:
-            raise FileNotFoundError(errno.ENOENT, permit)
-
-    @contextlib.contextmanager
-    def staged_file(self, key: str) -> Iterator[Path]:
-        """Give a temporary file, and upload it once it is whole."""
-        with tempfile.NamedTemporaryFile(prefix="gpuzarr-") as scratch:
-            yield Path(scratch.name)
-            self.upload(scratch.name, key)
+    def put(self, key: str, content: bytes) -> None:
+        with self._session() as s3:
+            s3.pipe_file(join(self.path, key), content)
 
     def upload(self, path: str, key: str) -> None:
         """Store a local file as an object, in no more parts than S3 allows."""
         part_bytes = max(_PART_BYTES, -(-Path(path).stat().st_size // _MAX_PARTS))
         with self._session() as s3:
             s3.put_file(path, join(self.path, key), chunksize=part_bytes)
-
-    def settle(self, *keys: str) -> None:
-        pass
 
     def delete(self, key: str) -> None:
         bucket, name = self._split(key)

@@ -10,7 +10,7 @@ import gpuzarr
 from gpuzarr.backends.choice import backend_on
 from gpuzarr.codecs.batched.chunked_array import ChunkedArray
 from gpuzarr.storage.local import LocalFolder
-from gpuzarr.storage.stores import StoreListing
+from gpuzarr.storage.zarr_stores.places import store_folder
 from tests.codecs.test_zarr import FORMS, create
 from tests.support import awkward
 from tests.support.checks import assert_same_bits
@@ -29,7 +29,9 @@ def written(store, form):
 @pytest.mark.parametrize("through", ["store", "folder", "listing"])
 def test_a_pickled_array_reads_what_zarr_reads(form, through, tmp_path):
     stored = written({} if through == "listing" else tmp_path, form)
-    folder = {"folder": LocalFolder(tmp_path), "listing": StoreListing(stored.store)}.get(through)
+    folder = {"folder": LocalFolder(tmp_path), "listing": store_folder(stored.store, "")}.get(
+        through
+    )
     array = pickle.loads(pickle.dumps(ChunkedArray.of(stored, folder)))
     for region in np.s_[0:50, 0:70], np.s_[5:33, 31:65], np.s_[40:50, 0:9], np.s_[3:3, 0:70]:
         assert_same_bits(array.fetch(region).decode(backend_on(None, 1)), stored[region])

@@ -63,7 +63,7 @@ def test_a_new_scheme_holds_sources_stores_and_restored_files(scheme, tmp_path):
 
 
 def test_a_new_scheme_is_known_in_messages_and_in_fsspec_stores(scheme):
-    with pytest.raises(gpuzarr.GPUZarrError, match="s3://bucket/key or toy://bucket/key"):
+    with pytest.raises(gpuzarr.GPUZarrError, match=r"s3://, .*, toy://"):
         folder_at("other://bucket/key", "source")
     assert fsspec_location(("toy", "toys"), "bucket/a/") == "toy://bucket/a"
     assert fsspec_location("toyish", "bucket/a") is None

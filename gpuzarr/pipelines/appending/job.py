@@ -18,6 +18,7 @@ from functools import partial
 from gpuzarr.errors import JobError, UsageError, os_errors
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.messages import Remedy
 from gpuzarr.pipelines.appending.commit import commit, digest_of, is_pending, new_metadata
 from gpuzarr.pipelines.appending.growth import Growth, keys_beyond, plan_growth, write_and_settle
 from gpuzarr.pipelines.appending.journal import AppendJournal
@@ -52,6 +53,11 @@ def open_store(target: Target, name: str, dimension: str, dry_run: bool) -> Sour
     with os_errors(f"cannot write {folder.location}"):
         if folder.stat(JOURNAL) or not is_node(folder):
             return None
+        if not target.can_resume:
+            raise UsageError(
+                f"cannot append to {name}, which has no place for the journal that an append needs",
+                Remedy("append to a store in a folder or bucket, or use xarray's `append_dim`"),
+            )
         target.check_parents()
         target.lock.refuse_if_held()
         if not dry_run and is_pending(folder, AppendJournal.read(folder)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -33,16 +32,17 @@ from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.writing.compress import run_job
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report
-from gpuzarr.pipelines.writing.target import Target
+from gpuzarr.pipelines.writing.zarr_stores.choice import target_in
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.views.request import Patterns, Slices, check_selection
 from gpuzarr.sources.views.selection import select
 from gpuzarr.storage.locations import Location, StorageOptions, file_at, folder_at
+from gpuzarr.storage.targets import check_holds_files, is_in_store, target_at
 
 
 def decompress_store(
-    source: Location,
-    target: Location,
+    source: Any,
+    target: Any,
     *,
     file_format: str | None = None,
     only: Patterns = None,
@@ -67,8 +67,8 @@ def decompress_store(
     that were sorted with `keep_order` come back in their original order.
 
     Args:
-        source: The path or S3 URL of a store, or of a group or an array in it.
-        target: The path or S3 URL of the result.
+        source: The path or URL of a store, or of a group or an array in it.
+        target: The path or URL of the result.
         file_format: "zarr", "hdf5", "netcdf", "npy", "raw", "gadget2" or "tipsy". By default the
             target's suffix decides, and one that is not known means Zarr. For the last two, the
             target may be a folder, in which the files take their original names.
@@ -84,9 +84,10 @@ def decompress_store(
         overwrite: Replace a store, or a file of the same format.
         client: For a Zarr target alone. This and the rest are as for `compress_store`.
     """
-    name = os.fspath(target)
+    folder, name = target_at(target, storage_options)
     file_format, device = folded(file_format), folded(device)
-    file_format = file_format or FORMATS_BY_SUFFIX.get(PurePosixPath(name).suffix.lower(), "zarr")
+    suffix = "" if is_in_store(folder) else PurePosixPath(name).suffix.lower()
+    file_format = file_format or FORMATS_BY_SUFFIX.get(suffix, "zarr")
     if file_format not in (
         formats := sorted({"zarr", *FORMATS_BY_SUFFIX.values(), *SNAPSHOT_FORMATS})
     ):
@@ -102,7 +103,7 @@ def decompress_store(
     selection, corners = check_selection(only, drop, slices), check_box(box)
     room = None if scratch is None else folder_at(scratch, "scratch space", storage_options)
     require_device(device, client)
-    folder = folder_at(target, "target", storage_options)
+    check_holds_files(folder, file_format)
     store = open_source(source, storage_options=storage_options)
     store.warnings += part_warnings(store)
     part_of = partial(
@@ -134,7 +135,7 @@ def decompress_store(
         if file_format != "zarr":
             write = partial(write_file, plan, runner, folder, name, file_format, overwrite, level)
             return particles.write_file(opened, write, overwrite=overwrite)
-        job = Job(_with_strict_json(plan), Target(folder), runner, overwrite)
+        job = Job(_with_strict_json(plan), target_in(folder), runner, overwrite)
         return particles.write_store(job, partial(run_job, target=name, label="Restoring"))
 
 

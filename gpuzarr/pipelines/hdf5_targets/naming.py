@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from gpuzarr.errors import UsageError
+from gpuzarr.errors import UsageError, os_errors
 from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.export.files import FORMATS_BY_SUFFIX
 from gpuzarr.pipelines.planning.plan import Plan
@@ -18,6 +18,7 @@ from gpuzarr.sources.snapshots.layout import particle_type
 from gpuzarr.storage.details import selections_in
 from gpuzarr.storage.locations import File, exists, file_at
 from gpuzarr.storage.protocol import Folder
+from gpuzarr.storage.targets import check_holds_files, is_in_store
 
 SUFFIXES = {"hdf5": ".hdf5", "netcdf": ".nc"}
 
@@ -39,10 +40,13 @@ class FileTarget:
 def target_format(file_format: Any, name: str, place: Folder) -> str:
     """Return "zarr", "hdf5" or "netcdf". A store that is named like a file stays a store."""
     if file_format is None:
-        is_folder = exists(place) and file_at(place) is None
-        return (not is_folder and _format_of_suffix(name)) or "zarr"
+        if not (by_name := _format_of_suffix(name)) or is_in_store(place):
+            return "zarr"
+        with os_errors(f"cannot read {name}"):
+            return "zarr" if exists(place) and file_at(place) is None else by_name
     if file_format not in ("zarr", *SUFFIXES):
         raise UsageError(must_be("file_format", "zarr, hdf5 or netcdf", file_format))
+    check_holds_files(place, file_format)
     return str(file_format)
 
 

@@ -120,6 +120,14 @@ class Workers:
         self._devices.cluster_gpus, self._devices.own_gpu = [], gpu
         self._wants_cluster, self.own_threads = False, max(self.own_threads, GPU_TASKS)
 
+    def keep_in_process(self) -> None:
+        """Have this process do all the work, in threads, whatever cluster there is."""
+        self.close()
+        self.client = self._cluster = self.preflight = self._devices.cluster_gpus = None
+        self.is_users = False
+        self.choose_gpus(alone=True)
+        self._wants_cluster = False
+
     def task_context(self, *, is_local: bool) -> TaskContext:
         """Return what a task needs to know, if it runs in this process or else on the cluster."""
         if is_local:

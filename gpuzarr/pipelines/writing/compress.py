@@ -17,12 +17,14 @@ from gpuzarr.pipelines.writing.report import Report, finished_array, planned, wa
 from gpuzarr.pipelines.writing.target_names import name_warnings
 from gpuzarr.profiling.profiler import Profiler
 from gpuzarr.storage.locations import Location
+from gpuzarr.storage.targets import is_in_store
 
 
 def run_job(job: Job, target: str, label: str, *, dry_run: bool = False) -> Report:
     """Run a job and return its report. A `dry_run` only checks the target, and reports the plan."""
     plan = job.plan
-    report, warnings = planned(plan, target), [*plan.warnings, *name_warnings(target)]
+    report, warnings = planned(plan, target), [*plan.warnings, *job.limits]
+    warnings += [] if is_in_store(job.target) else name_warnings(target)
     if dry_run:
         job.earlier_run()  # which refuses what the real run would
         on_disk = size_on_disk(plan.source, None)

@@ -10,6 +10,7 @@ from gpuzarr.pipelines.measures.masks import Mask
 from gpuzarr.pipelines.planning.plan import Plan, make_plan
 from gpuzarr.pipelines.planning.rules import EARLIER_PRESET, Rules
 from gpuzarr.pipelines.writing.target import OtherContentError, Target
+from gpuzarr.sources.zarr.zipped_folders import with_folder_as_group
 
 _MOST_FAULTS = 3
 
@@ -46,6 +47,9 @@ def _has_finished(target: Target, earlier: Plan, plan: Plan) -> bool:
 
 def _earlier_plan(plan: Plan, rules: Rules) -> Plan | None:
     """Return the plan that 0.1.0 made, or None if that has the same settings as `plan`."""
+    if plan.source.zipped_folder:
+        source = with_folder_as_group(plan.source)
+        return make_plan(source, rules.as_first_release(), plan.zarr_format, as_first_release=True)
     pairs = zip(plan.arrays, plan.source.arrays, strict=False)
     is_alike = all(array.mask == Mask() and array.source is original for array, original in pairs)
     if is_alike and not any(rule.earlier for rule in rules.preset.values()):

@@ -29,7 +29,6 @@ from gpuzarr.pipelines.writing.journal import ArrayJournal, Journal
 from gpuzarr.pipelines.writing.resume import Earlier, resume_from
 from gpuzarr.pipelines.writing.state import ArrayState, complete_boxes, measure_ranges, write_blocks
 from gpuzarr.pipelines.writing.target import OtherContentError, Target
-from gpuzarr.pipelines.writing.tasks import ArrayWriter
 from gpuzarr.sources.core.protocol import Origin
 from gpuzarr.storage.locations import check_apart
 from gpuzarr.storage.protocol import Folder, join
@@ -66,6 +65,8 @@ class Job:
 
     def __init__(self, plan: Plan, target: Target, runner: Runner, overwrite: bool) -> None:
         self.plan, self.runner, self._target = plan, runner, target
+        self.limits = target.admit(plan, runner.workers)
+        """A warning for each thing that the target cannot offer, such as resuming."""
         self._overwrite, self._reads_source = overwrite, True
 
     @property
@@ -135,7 +136,7 @@ class Job:
         target = self._target
         with self._resumable():
             if not self._is_held:
-                self.runner.workers.check_target(target.folder, target.lock.permit)
+                target.check_workers(self.runner.workers)
             if work.earlier is None:
                 target.begin(self.plan, work.journal)
             self._write(work, label)
@@ -153,7 +154,7 @@ class Job:
     @contextlib.contextmanager
     def _locked(self, work: Work) -> Iterator[None]:
         """Hold the target's lock, unless another job has been there since `work` was prepared."""
-        with self._target.lock.held():
+        with self._target.locked():
             if self._target.state() != work.target_state:
                 raise self._target.lock.taken()
             yield
@@ -184,7 +185,7 @@ class Job:
         label, target = self.plan.source.label(array.path), self._target
         block_reader = BlockReader.of(label, array.source, array.layout.blocks, survey.stored)
         encoder = BlockEncoder.of(array, self.plan.zarr_format)
-        writer = ArrayWriter(encoder, target.folder, target.lock.permit)
+        writer = target.writer(encoder)
         return ArrayState(array, survey, block_reader, writer, ArrayJournal(survey.stamps))
 
     def _write(self, work: Work, label: str) -> None:
@@ -196,7 +197,8 @@ class Job:
             for array in unsettled:
                 array.journal.abs_error = array.measured_bound
             self._save(work)
-            write_blocks(self.runner, work.arrays, label)
+            self._target.declare(self.plan, [array.settled for array in work.arrays])
+            write_blocks(self.runner, work.arrays, label, self._target.collect)
             if not work.is_published:
                 complete_boxes(self.runner, work.arrays)
         except BaseException as error:
@@ -211,7 +213,8 @@ class Job:
             with os_errors(f"cannot write {self._target.folder.location}"):
                 yield
         except JobError as error:
-            error.add_note("once that is mended, the same command resumes the job")
+            if self._target.can_resume:
+                error.add_note("once that is mended, the same command resumes the job")
             raise
 
     def _save(self, work: Work) -> None:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.indexing.range_set import RangeSet
@@ -164,8 +165,15 @@ def complete_boxes(runner: Runner, arrays: Sequence[ArrayState]) -> None:
             array.corners.update(corners)
 
 
-def write_blocks(runner: Runner, arrays: Sequence[ArrayState], label: str) -> None:
-    """Encode and write the blocks that are not done yet."""
+def write_blocks(
+    runner: Runner,
+    arrays: Sequence[ArrayState],
+    label: str,
+    collect: Callable[[Any], None] | None = None,
+) -> None:
+    """Encode and write the blocks that are not done yet. `collect` gets each task's changes."""
     assignments = [Assignment(a, a.writer.write, a.block_reader, a.needed - a.done) for a in arrays]
     for (array, _), written in runner.run_blocks(label, assignments):
+        if collect:
+            collect(written.changes)
         array.count(written)

@@ -11,13 +11,18 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any
 
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.messages import Remedy, Setting
-from gpuzarr.pipelines.planning.plan import Plan
+from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
+from gpuzarr.pipelines.runtime.workers import Workers
+from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.journal import Journal
 from gpuzarr.pipelines.writing.lock import Lock
+from gpuzarr.pipelines.writing.tasks import ArrayWriter
 from gpuzarr.storage.details import DETAILS
 from gpuzarr.storage.locations import check_apart, file_at
 from gpuzarr.storage.metadata import read_metadata
@@ -54,8 +59,35 @@ class OtherContentError(UsageError):
 class Target:
     """The folder that a job writes, with its lock and its journal. Its methods raise OSError."""
 
+    can_resume = True
+
     def __init__(self, folder: Folder) -> None:
         self.folder, self.lock = folder, Lock(folder)
+
+    def admit(self, plan: Plan, workers: Workers) -> list[str]:
+        """Refuse a plan that the storage cannot hold, and keep to workers that can write here.
+
+        Warns at once of what the storage cannot offer, such as resuming, and returns the warnings.
+        """
+        return []
+
+    def check_workers(self, workers: Workers) -> None:
+        """Start the workers, and check that each can write here. The caller holds the lock."""
+        workers.check_target(self.folder, self.lock.permit)
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Hold the lock for a `with` block, in which the job does all its writing."""
+        return self.lock.held()
+
+    def writer(self, encoder: BlockEncoder) -> ArrayWriter:
+        """Return what writes an array's objects here, on any worker."""
+        return ArrayWriter(encoder, self.folder, self.lock.permit)
+
+    def declare(self, plan: Plan, arrays: list[ArrayPlan]) -> None:
+        """Write the metadata before any chunk, with settled bounds, if the storage needs that."""
+
+    def collect(self, changes: Any) -> None:
+        """Take over the `changes` that a task has sent back with its result."""
 
     def check_place(self, source_places: Iterable[str]) -> None:
         """Refuse a place where writing would destroy something. Alters nothing."""
@@ -151,7 +183,7 @@ class Target:
             self.folder.delete(name)
         with ThreadPoolExecutor(_WRITES_AT_ONCE) as threads:
             for _, turn in itertools.groupby(
-                sorted(objects, key=_publishing_order), _publishing_order
+                sorted(objects, key=publishing_order), publishing_order
             ):
                 keys = list(turn)
                 list(threads.map(write, keys))
@@ -223,7 +255,8 @@ def _has_changed(folder: Folder, record: Record, objects: RegularGrid, zarr_form
         return True
 
 
-def _publishing_order(key: str) -> tuple[int, bool]:
+def publishing_order(key: str) -> tuple[int, bool]:
+    """Return a key that sorts metadata deepest first, and in each node its own document last."""
     return -key.count("/"), key.rpartition("/")[2] in NODE_FILES
 
 

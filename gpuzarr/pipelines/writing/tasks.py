@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError, os_errors
@@ -46,6 +46,8 @@ class Written(NamedTuple):
     """The range of enough values to show that it is above the bound, or else of all."""
     corners: tuple[tuple[int, Array], ...] = ()
     """For particles' positions, each chunk's number and bounding box."""
+    changes: Any = None
+    """What the target must take over for the objects to count, such as a fork of Icechunk's."""
 
 
 class Measured(NamedTuple):

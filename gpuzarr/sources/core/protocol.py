@@ -161,6 +161,8 @@ class Source:
     """Whether it is to be compared with a store that version 0.1.0 made of a snapshot."""
     corrections: list[str] = field(default_factory=list)
     """What that version got wrong of it, each as a clause such as "it misread dOmega0"."""
+    zipped_folder: str = field(default="", kw_only=True)
+    """The folder at the top of a zip file, if that was taken as the root of the store."""
     metadata_bytes: int = 0
     """The size of a Zarr store's metadata objects."""
     _paths: set[str] = field(default_factory=set)

@@ -37,6 +37,7 @@ from gpuzarr.sources.zarr.arrays import (
 )
 from gpuzarr.sources.zarr.changes import changes_since
 from gpuzarr.sources.zarr.chunks import ZarrChunkReader, decoder_for
+from gpuzarr.sources.zarr.unlisted import ProbedInventory
 from gpuzarr.storage.locations import as_local_folder
 from gpuzarr.storage.protocol import Folder, Listing
 from gpuzarr.storage.record import Record, read_record, renumbered
@@ -141,7 +142,7 @@ def describe_array(
         written = (
             renumbered(record.objects, record.grid, keys.pieces.counts) if record else RangeSet()
         )
-        inventory = ZarrInventory(folder, keys, written)
+        inventory = (ZarrInventory if folder.can_list else ProbedInventory)(folder, keys, written)
     lossy = (step.name for step in steps if step.is_lossy)
     reader = _reader(folder, array, document, keys, steps)
     return StoredArray(

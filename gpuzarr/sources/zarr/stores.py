@@ -1,62 +1,77 @@
-"""Adds open Zarr arrays, groups and stores to a source, and zipped stores too."""
+"""Adds open Zarr arrays, groups and stores to a source, and Icechunk sessions too."""
 
 from __future__ import annotations
 
-import zipfile
+from dataclasses import replace
 from typing import Any
 
-from zarr.storage import FsspecStore, LocalStore, MemoryStore, ZipStore
+import cloudpickle
+import zarr
+from zarr.storage import FsspecStore, MemoryStore, ZipStore
 
-from gpuzarr.errors import JobError, UsageError
+from gpuzarr.errors import UsageError
 from gpuzarr.sources.core.protocol import Origin, Source
 from gpuzarr.sources.zarr.tree import add_zarr
-from gpuzarr.storage.locations import File, file_at, folder_at, fsspec_location
-from gpuzarr.storage.protocol import join
+from gpuzarr.sources.zarr.zips import add_zip
+from gpuzarr.storage.locations import file_at, folder_at
 from gpuzarr.storage.record import NODE_FILES, is_node
-from gpuzarr.storage.stores import StoreListing
-from gpuzarr.storage.zarr_private import run_sync, unwrapped
+from gpuzarr.storage.zarr_private import unwrapped
+from gpuzarr.storage.zarr_stores.folder import StoreFolder
+from gpuzarr.storage.zarr_stores.places import (
+    direct_folder,
+    known_place,
+    store_and_path,
+    store_folder,
+)
 
 
 def place_of(node: Any) -> str | None:
     """Return the location of a Zarr array or group, or None if its store does not tell."""
-    return _place(unwrapped(node.store), node.path)
+    return known_place(node.store, node.path)
 
 
-def _place(store: Any, path: str) -> str | None:
-    if isinstance(store, ZipStore):
-        return folder_at(store.path, "source").location
-    if isinstance(store, LocalStore):
-        return folder_at(store.root / path, "source").location
-    if isinstance(store, FsspecStore):
-        return fsspec_location(store.fs.protocol, join(store.path, path))
-    return None
+def add_if_zarr(source: Source, value: Any) -> bool:
+    """Add an array, a group, a store or a session, and return whether the value is one of those."""
+    found = store_and_path(
+        value.store_path if isinstance(value, zarr.Array | zarr.Group) else value
+    )
+    if found:
+        add_store(source, *found)
+    return found is not None
 
 
 def add_store(source: Source, store: Any, path: str) -> None:
     """Add what lies under a path in an open Zarr store, reading its files directly if possible."""
-    inner = unwrapped(store)
-    place = _place(inner, path)
+    inner, place = unwrapped(store), known_place(store, path)
+    source.name = str(zarr.storage.StorePath(store, path))
     if isinstance(inner, ZipStore) and not inner.read_only:
         # A worker would open the file again in the same mode, and so empty it.
         raise UsageError(f"{source.name} is open for writing: close it, and open it with mode='r'")
     if place and type(store) is ZipStore and (file := file_at(folder_at(place, "source"))):
         source.files.append(file)
         add_zip(source, file, path)
-    elif place and type(store) in (LocalStore, FsspecStore):
-        options = dict(store.fs.storage_options) if type(store) is FsspecStore else {}
-        options.pop("asynchronous", None)
-        add_zarr(source, folder_at(place, "source", options), Origin.STAMPED)
+    elif folder := direct_folder(store, path):
+        add_zarr(source, folder, Origin.STAMPED)
     else:
-        if not _can_be_listed(listing := StoreListing(store, path)):
-            raise UsageError(
-                f"{source.name} cannot be listed: give it as dask.array.from_zarr(...)"
-            )
-        source.folders += [place] if place else []
-        origin = Origin.HELD if isinstance(inner, MemoryStore) else Origin.UNSTAMPED
-        add_zarr(source, listing, origin)
+        listing = store_folder(store, path)
+        source.name = source.name if "://" in source.name else listing.location
+        source.folders.append(place or listing.location)
+        origin = Origin.UNSTAMPED if _can_be_sent(store) else Origin.HELD
+        add_zarr(source, replace(listing, is_listed=_can_be_listed(listing)), origin)
 
 
-def _can_be_listed(root: StoreListing) -> bool:
+def _can_be_sent(store: Any) -> bool:
+    """Return whether a worker can have the store. Icechunk sends no session that can be written."""
+    if isinstance(unwrapped(store), MemoryStore):
+        return False
+    try:
+        cloudpickle.dumps(store)
+    except Exception:  # a store's own `__getstate__` may raise any kind
+        return False
+    return True
+
+
+def _can_be_listed(root: StoreFolder) -> bool:
     """Return whether a store's listing can be trusted to be complete.
 
     Chunks that are not listed count as fill, and fsspec takes a failed listing for an empty one.
@@ -64,19 +79,8 @@ def _can_be_listed(root: StoreListing) -> bool:
     Over HTTP it lists the links of a page, which need not be all that is there.
     """
     inner = unwrapped(root.store)
-    is_http = isinstance(inner, FsspecStore) and "http" in inner.fs.protocol
-    if is_http or not root.store.supports_listing:
+    is_fsspec_http = isinstance(inner, FsspecStore) and "http" in inner.fs.protocol
+    is_obstore_http = type(getattr(inner, "store", None)).__name__ == "HTTPStore"
+    if is_fsspec_http or is_obstore_http or not root.store.supports_listing:
         return False
     return not is_node(root) or any(name in NODE_FILES for name in root.names())
-
-
-def add_zip(source: Source, file: File, path: str = "") -> None:
-    """Add what lies under a path in a zipped Zarr store, which must be on a file system."""
-    if file.local_path is None:
-        raise JobError(f"{source.name} is a zip file, which is read from a file system alone")
-    try:
-        store = run_sync(ZipStore.open(file.local_path, mode="r"))
-    except zipfile.BadZipFile as error:
-        raise JobError(f"{source.name} is a truncated or damaged zip file: {error}") from error
-    add_zarr(source, StoreListing(store, path), Origin.STAMPED)
-    source.folders.clear()  # they are places in the zip file

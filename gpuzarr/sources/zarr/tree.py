@@ -10,6 +10,7 @@ from typing import Any
 from gpuzarr.errors import JobError
 from gpuzarr.sources.core.protocol import Origin, Source
 from gpuzarr.sources.zarr.metadata import describe_array
+from gpuzarr.sources.zarr.unlisted import consolidated_members
 from gpuzarr.storage.details import DETAILS, read_details
 from gpuzarr.storage.metadata import has_metadata, read_metadata
 from gpuzarr.storage.protocol import Listing, join
@@ -37,6 +38,8 @@ def holds_nodes(folder: Listing, depth: int = _MAX_IMPLIED_DEPTH) -> bool:
     """Return whether a folder is a Zarr array or group, or has one within `depth` levels."""
     if is_node(folder):
         return True
+    if not folder.can_list:
+        return False
     # Chunks that have lost their metadata may be millions, and are not searched.
     inner = (name for name, is_folder in folder.children() if is_folder and name != "c")
     return depth > 0 and any(holds_nodes(folder.child(name), depth - 1) for name in inner)
@@ -79,7 +82,10 @@ def _add_node(
         source.faults.append(f"{source.label(path)} does not open in Zarr: {error}")
         return
 
-    for member, is_folder in sorted(folder.children()):
+    copies = {join(path, inner): copy for inner, copy in promised.items()}
+    source.consolidated = copies | source.consolidated  # the root's copy wins, as xarray reads that
+    members = sorted(folder.children()) if folder.can_list else consolidated_members(source, path)
+    for member, is_folder in members:
         if member in METADATA_FILES or member in _IGNORED_NAMES:
             continue
         child = folder.child(member)
@@ -90,7 +96,6 @@ def _add_node(
             _add_node(source, child, inner, origin, (*above, folder.location))
         else:
             source.leave_out(join(path, member), "it is no Zarr array or group")
-    source.consolidated |= {join(path, inner): copy for inner, copy in promised.items()}
     source.lost += [join(path, inner) for inner in promised if not is_node(folder.child(inner))]
 
 

@@ -117,8 +117,8 @@ def test_a_store_whose_listing_fails_in_silence_is_not_read_as_fill(target):
 
         list_prefix = list_dir
 
-    with pytest.raises(gpuzarr.GPUZarrError, match="cannot be listed"):
-        gpuzarr.compress_store(zarr.create_array(Unlisted(), data=np.arange(9)), target)
+    gpuzarr.compress_store(zarr.create_array(Unlisted(), data=np.arange(9), chunks=(2,)), target)
+    assert zarr.open_array(target)[:].tolist() == list(range(9))
 
 
 def test_a_rounding_filter_is_pointed_out(tmp_path, target):

@@ -1,0 +1,137 @@
+"""Defines the target that is a session of Icechunk's.
+
+Icechunk takes an array's chunks only after its metadata, and nobody sees either until the user
+commits. So the metadata comes first here. On a cluster each task writes to a fork of the session,
+and sends it back. The forks join the user's session when the job has ended well.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import pickle
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gpuzarr.errors import JobError, UsageError
+from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.messages import Remedy, Setting
+from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
+from gpuzarr.pipelines.runtime.workers import Workers
+from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
+from gpuzarr.pipelines.writing.journal import Journal
+from gpuzarr.pipelines.writing.metadata import metadata_objects
+from gpuzarr.pipelines.writing.target import publishing_order
+from gpuzarr.pipelines.writing.tasks import ArrayWriter, Written
+from gpuzarr.pipelines.writing.zarr_stores.targets import OneRunTarget
+from gpuzarr.storage.zarr_private import unwrapped
+from gpuzarr.storage.zarr_stores.folder import StoreFolder
+from gpuzarr.storage.zarr_stores.icechunk import IcechunkFolder
+
+_EMPTY_GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}).encode()
+
+
+@dataclass(frozen=True)
+class ForkWriter(ArrayWriter):
+    """Writes each task's objects to a fork of its own, which goes back with the result."""
+
+    target: StoreFolder = field()
+
+    def write(self, block_reader: BlockReader, blocks: RangeSet) -> Written:
+        own = pickle.loads(pickle.dumps(self.target))  # tasks may be threads of one process
+        written = ArrayWriter.write(replace(self, target=own), block_reader, blocks)
+        return written._replace(changes=own.store.session)
+
+
+class SessionTarget(OneRunTarget):
+    """A target in an Icechunk session. The job leaves its result there, and does not commit."""
+
+    def __init__(self, folder: IcechunkFolder) -> None:
+        super().__init__(folder)
+        self._session = unwrapped(folder.store).session
+        self._is_forked = False
+        self._returned: Any = None
+        """The forks that tasks have sent back, merged into one."""
+
+    def _store_limits(self, plan: Plan) -> Iterator[str]:
+        yield (
+            "an Icechunk session takes no lock, and a job in it cannot resume: its result is kept "
+            "only once you commit the session"
+        )
+        if any(plan.source.details.values()):
+            yield (
+                "Icechunk has no place for the details that `decompress` restores, such as links "
+                "and the types of attributes, or for what was selected"
+            )
+
+    def admit(self, plan: Plan, workers: Workers) -> list[str]:
+        if plan.zarr_format != 3:
+            raise UsageError(
+                "Icechunk holds Zarr format 3 alone", Remedy("give {}", Setting("zarr_format", 3))
+            )
+        return super().admit(plan, workers)
+
+    def _share(self) -> str | None:
+        try:
+            fork = self._session.fork()
+            self._session.merge()  # or Icechunk would warn of a lost fork, should the job fail
+            forked = replace(self.folder, store=fork.store)
+            pickle.loads(pickle.dumps(forked)).stat("zarr.json")  # a copy of memory is empty
+        except (ValueError, OSError) as error:  # such as for changes that are not committed
+            cause = str(error).strip().partition("\n")[0]
+            return f"the session cannot be forked, or lies in memory ({cause})"
+        self.folder, self._is_forked = forked, True
+        return None
+
+    def writer(self, encoder: BlockEncoder) -> ArrayWriter:
+        return ForkWriter(encoder, self.folder) if self._is_forked else super().writer(encoder)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Leave no half of a store in the session after a failure, as it could be committed.
+
+        A session that had no changes is left with none, so a store that was overwritten is back.
+        """
+        was_clean = not self._session.has_uncommitted_changes
+        try:
+            yield
+        except BaseException:
+            if was_clean:
+                self._session.discard_changes()
+            elif not self._is_forked:
+                with contextlib.suppress(OSError):  # the first failure is the one to report
+                    self.folder.delete("")
+            raise
+
+    def begin(self, plan: Plan, journal: Journal) -> None:
+        if any(self.folder.children()):
+            self.folder.delete("")
+
+    def declare(self, plan: Plan, arrays: list[ArrayPlan]) -> None:
+        for parent in reversed(list(self.folder.parents())):
+            if not parent.stat("zarr.json"):
+                parent.put("zarr.json", _EMPTY_GROUP)
+        objects = self.folder.storable(metadata_objects(plan, arrays))
+        for key in sorted(objects, key=publishing_order, reverse=True):
+            self.folder.put(key, objects[key])
+
+    def collect(self, changes: Any) -> None:
+        if changes is not None and self._returned is not None:
+            _merge(self._returned, changes)
+        elif changes is not None:
+            self._returned = changes
+
+    def publish(self, objects: Mapping[str, bytes]) -> None:
+        if self._is_forked:
+            _merge(self._session, self._returned or self.folder.store.session)
+
+
+def _merge(session: Any, fork: Any) -> None:
+    from icechunk import IcechunkError
+
+    try:
+        session.merge(fork)
+    except IcechunkError as error:
+        raise JobError(f"Icechunk cannot merge what a worker wrote: {error}") from error

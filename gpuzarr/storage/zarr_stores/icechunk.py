@@ -1,0 +1,67 @@
+"""Implements `Folder` for a session of Icechunk's.
+
+Icechunk holds only `zarr.json` documents and the chunks of arrays that it knows. It fails on any
+other key, and lists only the prefix of a group or an array.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpuzarr.storage.protocol import Entry, join
+from gpuzarr.storage.zarr_stores.folder import StoreFolder, request
+
+_CHUNK_KEY = re.compile(r"(^|/)c(/\d+)*$")
+
+
+def store_of_session(value: Any) -> Any:
+    """Return the Zarr store of an Icechunk session, or any other value as it is."""
+    icechunk = sys.modules.get("icechunk")
+    return value.store if icechunk and isinstance(value, icechunk.Session) else value
+
+
+def is_icechunk(store: Any) -> bool:
+    """Return whether a Zarr store is that of an Icechunk session."""
+    icechunk = sys.modules.get("icechunk")
+    return bool(icechunk and isinstance(store, icechunk.IcechunkStore))
+
+
+def session_location(store: Any) -> str:
+    """Return a location that the stores of one session share. Icechunk does not tell its URL."""
+    session = store.session
+    return f"icechunk://{'' if session.read_only else f'{session.branch}@'}{session.snapshot_id}"
+
+
+@dataclass(frozen=True)
+class IcechunkFolder(StoreFolder):
+    """A `Folder` of what lies under a path in an Icechunk session."""
+
+    def can_hold(self, key: str) -> bool:
+        """Return whether Icechunk takes an object with that key."""
+        path = join(self.path, key)
+        return path.rpartition("/")[2] == "zarr.json" or bool(_CHUNK_KEY.search(path))
+
+    def read(self, key: str, last: int | None = None) -> bytes | None:
+        return super().read(key, last) if self._is_object(key) else None
+
+    def _is_object(self, key: str) -> bool:
+        if not self.can_hold(key):
+            return False
+        # A node may have a name that looks like a chunk's, and Icechunk fails if asked for that.
+        is_node = _CHUNK_KEY.search(join(self.path, key)) and self._has_node(key)
+        return not is_node and bool(request(self.store.exists(join(self.path, key))))
+
+    def _has_node(self, key: str) -> bool:
+        return bool(request(self.store.exists(join(self.path, key, "zarr.json"))))
+
+    def children(self) -> Iterator[tuple[str, bool]]:
+        """Yield the members. Prefixes of chunks do not count as folders, as none can be listed."""
+        for name in self.names():
+            yield name, not self.can_hold(name) or self._has_node(name)
+
+    def walk(self) -> Iterator[Entry]:
+        return super().walk() if any(self.names()) else iter(())

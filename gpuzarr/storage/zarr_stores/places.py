@@ -1,0 +1,95 @@
+"""Finds where a Zarr store lies, and picks the class of `Folder` that serves it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from zarr.abc.store import Store
+from zarr.storage import FsspecStore, LocalStore, ObjectStore, StorePath, ZipStore
+
+from gpuzarr.errors import UsageError, os_errors
+from gpuzarr.storage.locations import folder_at, fsspec_location
+from gpuzarr.storage.protocol import Folder, join
+from gpuzarr.storage.zarr_private import unwrapped
+from gpuzarr.storage.zarr_stores.folder import StoreFolder, request
+from gpuzarr.storage.zarr_stores.icechunk import (
+    IcechunkFolder,
+    is_icechunk,
+    session_location,
+    store_of_session,
+)
+
+_OBSTORE_SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
+
+
+def store_and_path(value: Any) -> tuple[Any, str] | None:
+    """Return the store and the path that a store, a `StorePath` or a session means, or None."""
+    value = store_of_session(value)
+    if isinstance(value, StorePath):
+        return value.store, value.path
+    return (value, "") if isinstance(value, Store) else None
+
+
+def known_place(store: Any, path: str) -> str | None:
+    """Return the path or URL of what lies under a path in a store, or None if it does not tell."""
+    store = unwrapped(store)
+    if isinstance(store, ZipStore):
+        return folder_at(store.path, "source").location
+    if isinstance(store, LocalStore):
+        return folder_at(store.root / path, "source").location
+    if isinstance(store, FsspecStore):
+        return fsspec_location(store.fs.protocol, join(store.path, path))
+    if isinstance(store, ObjectStore):
+        inner, kind = store.store, type(store.store).__name__
+        if kind == "LocalStore":
+            return folder_at(f"{inner.prefix or ''}/{path}", "source").location
+        if scheme := _OBSTORE_SCHEMES.get(kind):
+            bucket = inner.config.get("bucket") or inner.config.get("container_name") or ""
+            return f"{scheme}://{join(bucket, inner.prefix or '', path)}"
+    return None
+
+
+def direct_folder(store: Any, path: str) -> Folder | None:
+    """Return a folder that reaches a store's objects without the store, if there is one.
+
+    That is so for Zarr's own stores on a file system and on S3. A subclass may act otherwise.
+    """
+    place = known_place(store, path)
+    if place and type(store) is LocalStore:
+        return folder_at(place, "source")
+    if place and type(store) is FsspecStore and place.startswith(("/", "s3://")):
+        options = {k: v for k, v in store.fs.storage_options.items() if k != "asynchronous"}
+        return folder_at(place, "source", options)
+    return None
+
+
+def store_folder(store: Any, path: str) -> StoreFolder:
+    """Return a folder that makes all its requests to the store."""
+    inner = unwrapped(store)
+    request(StorePath.open(store, ""))  # which opens the store, if it is not open yet
+    if is_icechunk(inner):
+        return IcechunkFolder(path, store, session_location(inner))
+    name = str(inner)  # Zarr's stores give a URL
+    own = name if "://" in name else f"{type(inner).__name__}://{id(inner)}"
+    return StoreFolder(path, store, known_place(store, "") or own)
+
+
+def target_folder(value: Any) -> Folder | None:
+    """Return the folder of a store that a job is to write, or None if the value is no store."""
+    if (found := store_and_path(value)) is None:
+        return None
+    store, path = found
+    name = f"<{type(value).__name__}>"
+    if store.read_only or not store.supports_writes or _is_read_only_session(store):
+        raise UsageError(f"the target {name} is read-only: open it for writing")
+    if not store.supports_listing:
+        raise UsageError(
+            f"the target {name} cannot be listed, so there is no telling what it holds: "
+            "write to a folder, and copy that"
+        )
+    with os_errors(f"cannot open the target {name}"):
+        return direct_folder(store, path) or store_folder(store, path)
+
+
+def _is_read_only_session(store: Any) -> bool:
+    return is_icechunk(inner := unwrapped(store)) and bool(inner.session.read_only)
