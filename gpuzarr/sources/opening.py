@@ -17,6 +17,7 @@ from gpuzarr.sources.core.protocol import Origin, Source
 from gpuzarr.sources.core.source_format import Content, first_match
 from gpuzarr.sources.flat import raw
 from gpuzarr.sources.formats import FORMATS, outer_format_of, outer_formats
+from gpuzarr.sources.hdf5.job_record import only_file_of_a_job
 from gpuzarr.sources.objects.arrays import add_object
 from gpuzarr.sources.snapshots import finding, rereading
 from gpuzarr.sources.snapshots.gadget.labels import check_blocks, check_used
@@ -157,6 +158,9 @@ def _add_folder(source: Source, folder: Folder) -> None:
     is_store = is_node(folder) or folder.stat(JOURNAL)
     if not is_store and finding.add_from_folder(source, folder, FORMATS):
         source.folders.append(folder.location)
+        return
+    if not is_store and (file := only_file_of_a_job(folder)):
+        _add_file(source, file)
         return
     from gpuzarr.sources.zarr.tree import add_zarr
 

@@ -284,7 +284,9 @@ class FileJob:
             name = field_name(self._plan.source, state.plan.source)
             self._warnings += warnings_from_values(name, state)
             self._not_carried += state.survey.not_carried(name)
-        self._warnings += growth_warnings(on_disk, stored, stored - sum(s.nbytes for s in states))
+        if any(state.plan.rounds for state in states):  # a mere copy need not be smaller
+            metadata_bytes = stored - sum(state.nbytes for state in states)
+            self._warnings += growth_warnings(on_disk, stored, metadata_bytes)
         return replace(
             self._report(status, on_disk),
             arrays=tuple(replace(finished_array(state), shards=None) for state in states),

@@ -14,11 +14,13 @@ from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.format.elements import DType
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, describe, overlap
 from gpuzarr.pipelines.verification.tasks import Checker, Findings
+from gpuzarr.sources.core.bound_marks import MARKS
 from gpuzarr.sources.core.concat import parts_with
 from gpuzarr.sources.core.protocol import Reader, Scratch, Source, SourceArray, fill_of
 from gpuzarr.sources.hdf5.arrays import Hdf5Array
 from gpuzarr.sources.hdf5.job_record import read_job_record
 from gpuzarr.sources.hdf5.types import type_from
+from gpuzarr.sources.snapshots.dimensions import added_names
 from gpuzarr.storage.details import DATA
 from gpuzarr.text import counted
 
@@ -111,6 +113,8 @@ def as_in_files(origin: Source, store: Source) -> Source:
     arrays, stored = origin.arrays, {array.path: array for array in store.arrays}
     if [array.path for array in arrays] == [""] and len(stored) == 1:
         arrays = [replace(arrays[0], path=path) for path in stored]
+    added = added_names(origin)
+    arrays = [_without_additions(array, added.get(array.path)) for array in arrays]
     copied = set(origin.restated) & set(store.restated)
     unseen = [note.partition(": ")[0] for note in origin.not_held if note in copied]
     return replace(
@@ -124,6 +128,13 @@ def as_in_files(origin: Source, store: Source) -> Source:
         not_held=[note for note in origin.not_held if note not in copied],
         cautions=[*origin.cautions, *(f"{what} is there, but was not compared" for what in unseen)],
     )
+
+
+def _without_additions(array: SourceArray, added: tuple[str, ...] | None) -> SourceArray:
+    """Drop what gpuzarr gave a source of its own making: its bounds, and names for its axes."""
+    attributes = {name: value for name, value in array.attributes.items() if name not in MARKS}
+    names = None if array.dimension_names == added else array.dimension_names
+    return replace(array, attributes=attributes, dimension_names=names)
 
 
 def _respelt(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:

@@ -39,7 +39,7 @@ def run_job(job: Job, target: str, label: str, *, dry_run: bool = False) -> Repo
         not_carried += array.survey.not_carried(name)
     on_disk = size_on_disk(plan.source, [array.survey for array in work.arrays])
     stored = work.metadata_bytes + sum(array.nbytes for array in work.arrays)
-    if any(array.settings for array in plan.arrays):  # a plain copy is expected to be larger
+    if any(a.settings and a.rounds for a in plan.arrays):  # a mere copy need not be smaller
         warnings += growth_warnings(on_disk, stored, work.metadata_bytes)
     return replace(
         report,

@@ -6,6 +6,7 @@ off when it changes the file, so a note is true of the file that has it.
 
 from __future__ import annotations
 
+import itertools
 import json
 import struct
 import zlib
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuzarr.storage.locations import File
+from gpuzarr.storage.protocol import Folder
 
 _MAGIC = b"gpuzarr1"
 _END = struct.Struct("<II8s")
@@ -49,3 +51,11 @@ def read_job_record(file: File) -> JobRecord | None:
     length, checksum, _ = _END.unpack(end)
     content = (file.folder.read(file.name, last=length + _END.size) or b"")[: -_END.size]
     return JobRecord(**json.loads(content)) if zlib.crc32(content) == checksum else None
+
+
+def only_file_of_a_job(folder: Folder) -> File | None:
+    """Return a folder's one member, if that is a file that a job has written."""
+    members = list(itertools.islice(folder.children(), 2))
+    if len(members) != 1 or members[0][1]:
+        return None
+    return file if read_job_record(file := File(folder, members[0][0])) else None
