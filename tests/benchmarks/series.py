@@ -66,7 +66,11 @@ def kill_appends(folder, count=20):
     shape, old, new = (96, 144), 5, 45
     first = write_steps(folder / "first.nc", range(old), shape=shape)
     later = write_steps(folder / "later.nc", range(old, new), shape=shape)
-    begun, store, expected = folder / "begun.zarr", folder / "out.zarr", values_at(range(new), shape)
+    begun, store, expected = (
+        folder / "begun.zarr",
+        folder / "out.zarr",
+        values_at(range(new), shape),
+    )
     gpuzarr.compress_store(first, begun, abs_error=0.01, chunks=(2, 48, 72), shards=(4, 48, 144))
     earlier, lock = xarray.open_zarr(begun).TS.values, store / ".gpuzarr-unfinished" / "lock-1"
 
@@ -101,7 +105,9 @@ def kill_appends(folder, count=20):
         gpuzarr.compress_store(later, store, append="time")
         assert (lengths[-1], length()) in ((old, new), (new, new))
         assert gpuzarr.verify_store(store, [first, later]).ok
-    print(f"{count} kills: {lengths.count(old)} left the old length and {lengths.count(new)} the new")
+    print(
+        f"{count} kills: {lengths.count(old)} left the old length and {lengths.count(new)} the new"
+    )
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from gpuzarr.errors import JobError, UsageError
 from gpuzarr.format.elements import is_float
 from gpuzarr.format.settings import Settings
 from gpuzarr.messages import Message, Remedy, Setting
+from gpuzarr.pipelines.planning.conventions import exact_fields
 from gpuzarr.pipelines.planning.named_lengths import lengths_for
 from gpuzarr.pipelines.planning.plan import field_name
 from gpuzarr.pipelines.planning.rules import Rules
@@ -147,7 +148,8 @@ def _check_writable(store: Source, stored: StoredArray) -> None:
 def rule_warnings(store: Source, matches: list[Match], rules: Rules) -> Iterator[str]:
     """Yield a warning for each setting that the store overrides. A tighter bound is refused."""
     rules.check_matches([field_name(store, own) for own in store.arrays])
-    for match in (match for match in matches if match.axis is not None):
+    labels = exact_fields(store)  # such as the times, which general settings are not about
+    for match in (m for m in matches if m.axis is not None and m.stored.path not in labels):
         name, stored, settings = field_name(store, match.stored), match.stored, match.settings
         given = rules.for_field(name)
         for key, lengths in ("chunks", stored.chunks), ("shards", stored.shards):

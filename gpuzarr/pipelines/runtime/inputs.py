@@ -15,7 +15,7 @@ from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.joining.details import joined_dimension
 from gpuzarr.sources.joining.join import Joined, join_sources
 from gpuzarr.sources.joining.patterns import expand
-from gpuzarr.sources.joining.placing import aligned_with
+from gpuzarr.sources.joining.placing import aligned_with, likely_dimension
 from gpuzarr.sources.joining.scanning import lengths_along
 from gpuzarr.sources.joining.selecting import selected
 from gpuzarr.sources.views.request import Selection
@@ -53,9 +53,11 @@ class Inputs:
     def open_as_for(self, store: Source, join: str | None) -> Source:
         """Return the source as it is to be compared with a store, whose own join is the default."""
         dimension = joined_dimension(store) if join is None else join
+        sources = expand(self.given, self.storage_options, self.store_location, must_match=False)
+        if dimension is None and len(sources) > 1:
+            dimension = likely_dimension(store, self.open_one(sources[0]))
         if dimension is None:
             return select_as_for(self._only_one(), store)
-        sources = expand(self.given, self.storage_options, self.store_location)
         inputs = replace(self, given=sources)
         if len(sources) == 1:
             only = self.open_one(sources[0])

@@ -81,8 +81,10 @@ class Appended:
         skipped = f"; skipped {text.counted(len(self.skipped), 'source')} that the store had"
         if status == "already appended":
             return "already appended: the store has these steps, and nothing was written"
-        lead = "planned: nothing was written, of" if status == "planned" else status
-        return f"{lead} {steps}{skipped * bool(self.skipped)}"
+        steps += skipped * bool(self.skipped)
+        return (
+            f"planned: {steps}; nothing was written" if status == "planned" else f"{status} {steps}"
+        )
 
 
 @dataclass(frozen=True)

@@ -121,3 +121,13 @@ def aligned_with(store: Source, joined: Joined) -> Source:
             "source does not have them"
         )
     return source
+
+
+def likely_dimension(store: Source, first: Source) -> str | None:
+    """Return the one dimension in which a store is longer than a source, or that it has gained."""
+    given, names = {own.path: own.shape for own in first.arrays}, set()
+    for own in (own for own in store.arrays if own.path in given and own.dimension_names):
+        shape = (0,) * (len(own.shape) - len(given[own.path])) + given[own.path]
+        axes = zip(own.dimension_names or (), own.shape, shape, strict=False)
+        names |= {name for name, ours, theirs in axes if ours > theirs}
+    return names.pop() if len(names) == 1 else None

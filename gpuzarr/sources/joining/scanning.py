@@ -110,7 +110,7 @@ class Scan:
         if len(lengths) > 1:
             sizes = " and ".join(f"{n} steps in {path}" for n, path in list(lengths.items())[:2])
             raise JobError(f"{name} has more than one dimension {self.dimension}, with {sizes}")
-        fixed = _coordinates(source, coordinate) if is_stacked else set()
+        fixed = _coordinates(source, coordinate) if is_stacked else {}
         along = []
         for own in source.arrays:
             axis, piece = self._axis(name, own, is_stacked, fixed), _piece(source, name, own)
@@ -152,13 +152,15 @@ class Scan:
         self._places |= {source.places[0]: name} if is_file else {}
         self.notes.folders += source.folders[:1] if is_file else source.folders
 
-    def _axis(self, name: str, own: SourceArray, is_stacked: bool, fixed: set[str]) -> int | None:
+    def _axis(
+        self, name: str, own: SourceArray, is_stacked: bool, fixed: Mapping[str, bool]
+    ) -> int | None:
         """A stack takes every array but the coordinates. Those that are scalars may differ."""
         if not is_stacked:
             return axis_of(own, self.dimension, name)
         if own.path in self._stored:
             return None if axis_of(self._stored[own.path], self.dimension) is None else 0
-        return None if own.path in fixed and own.shape else 0
+        return None if fixed.get(own.path) else 0
 
     def _add_array(
         self, own: SourceArray, piece: Piece, axis: int | None, *, may_agree: bool
@@ -273,17 +275,20 @@ def _piece(source: Source, name: str, own: SourceArray) -> Piece:
     return Piece(name, own.reader, encoding_of(source, own), sentinel=own.sentinel)
 
 
-def _coordinates(source: Source, joined: SourceArray | None) -> set[str]:
-    """Return the paths of the coordinates and their bounds, but for those of the joined one."""
+def _coordinates(source: Source, joined: SourceArray | None) -> dict[str, bool]:
+    """Return whether each coordinate lies along an axis, by its path. Bounds go with their own.
+
+    The joined coordinate is left out.
+    """
     nodes = (*source.groups.values(), *(own.attributes for own in source.arrays))
     keys = ("coordinates", "grid_mapping", "bounds")
     words = {word for node in nodes for key in keys for word in str(node.get(key, "")).split()}
-    return {
-        own.path
+    owners = {
+        own.path: owner_of(source, own) or own
         for own in source.arrays
         if posixpath.basename(own.path) in {*words, *(own.dimension_names or ())}
-        and not (joined and (own is joined or owner_of(source, own) is joined))
     }
+    return {path: bool(owner.shape) for path, owner in owners.items() if owner is not joined}
 
 
 def unfit(path: str, first: str, other: str, error: UnfitError) -> JobError:

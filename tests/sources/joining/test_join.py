@@ -247,6 +247,21 @@ def test_a_scalar_coordinate_becomes_the_dimension_and_other_coordinates_stay():
     xarray.testing.assert_equal(xarray.load_dataset("back.nc"), expected)
 
 
+def test_the_bounds_of_a_scalar_time_are_stacked_with_it():
+    for day in range(2):
+        attributes = {"units": "days since 2000-01-01", "bounds": "span"}
+        coordinates = {"t": ((), float(day), attributes)}
+        xarray.Dataset({"span": ("nv", [day, day + 1.0])}, coordinates).to_netcdf(f"{day}.nc")
+    join("*.nc", "scan")
+    assert loaded("out.zarr", decode_times=False).span.values.tolist() == [[0, 1], [1, 2]]
+
+
+def test_a_joined_netcdf_file_is_verified_without_a_record_of_the_join():
+    files = [write_steps(f"{day}.nc", [day]) for day in range(2)]
+    gpuzarr.compress_store(files, "joined.nc", join="time", abs_error=0.01)
+    assert gpuzarr.verify_store("joined.nc", files).ok
+
+
 def test_stacked_hdf5_files_export_again():
     for number in range(2):
         with h5py.File(f"{number}.h5", "w") as file:
