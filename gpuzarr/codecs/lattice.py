@@ -158,13 +158,18 @@ class _Period:
             gaps = before - after
             return (gaps > half).view(np.int8) - (gaps < -half).view(np.int8)
 
-        turns = np.zeros(slab.shape, np.int8)
-        turns[0, 0, 1:] = np.cumsum(crossings(slab[0, 0, :-1], slab[0, 0, 1:]), axis=0)
-        turns[0, 1:] = turns[0, 0] + np.cumsum(crossings(slab[0, :-1], slab[0, 1:]), 0, np.int8)
+        # A slab with more planes than a line has rows is of several tiles, which lie apart.
+        planes, side = len(slab), slab.shape[2]
+        depth = planes if planes <= side else 1 if planes % side else side
+        tiles = slab.reshape(-1, depth, *slab.shape[1:])
+        turns = np.zeros(tiles.shape, np.int8)
+        face, first = tiles[:, 0], turns[:, 0]
+        first[:, 0, 1:] = np.cumsum(crossings(face[:, 0, :-1], face[:, 0, 1:]), 1, np.int8)
+        first[:, 1:] = first[:, :1] + np.cumsum(crossings(face[:, :-1], face[:, 1:]), 1, np.int8)
         # The first particle may itself have crossed, so the plane's majority is left in place.
-        turns[0] -= np.rint(turns[0, ::4, ::4].mean(axis=(0, 1))).astype(np.int8)
-        for plane in range(1, len(slab)):
-            turns[plane] = turns[plane - 1] + crossings(slab[plane - 1], slab[plane])
+        first -= np.rint(first[:, ::4, ::4].mean(axis=(1, 2), keepdims=True)).astype(np.int8)
+        for plane in range(1, depth):
+            turns[:, plane] = turns[:, plane - 1] + crossings(tiles[:, plane - 1], tiles[:, plane])
         return turns
 
 

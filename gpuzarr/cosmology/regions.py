@@ -58,7 +58,8 @@ def read_region(
     """
     backend = choose_backend(folded(device), None)
     source = open_source(store, storage_options=storage_options)
-    region, found = SpaceRegion.of(lower, upper, layout.box_of(source)), {}
+    region = SpaceRegion.of(lower, upper, layout.box_of(source))
+    found: dict[str, Array] = {}
     with os_errors(f"cannot read {source.name}"), backend.current():
         for positions, arrays in _chosen(source, fields):
             parts = {array.path: [_read(source, array, slice(0, 0), backend)] for array in arrays}

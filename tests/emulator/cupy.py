@@ -306,7 +306,7 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):  # noqa: N801
         if isinstance(value, np.ndarray) and value.ndim:
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         self._run_kernel()
-        self._values[key] = _unwrap(value)
+        self._values[_unwrap(key)] = _unwrap(value)
 
     def get(self, out=None, blocking=True):
         machine.bytes_to_host += self.nbytes

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from gpuzarr.api import compress
 from gpuzarr.backends.arrays import Array
-from gpuzarr.codecs.lattice import slab_shape
+from gpuzarr.codecs.lattice import foldings
+from gpuzarr.format.settings import Settings
 from gpuzarr.pipelines.sorting.columns import Column
 
 # The codec takes a shorter line for the components of a vector.
@@ -41,8 +43,9 @@ def spacing_of(ids: Array) -> Array:
 def side_of(rows: int, spacings: Sequence[Array], positions: Column) -> int:
     """Return the side of the lattice that a type's sorted IDs number, or 0 if they number none.
 
-    The IDs must rise in equal steps, which need not be 1. Some codes count along a space-filling
-    curve instead, so one slab of the positions must also be smaller if it is folded.
+    The IDs must rise in equal steps, which need not be 1. They may count through the whole box,
+    or through one cubic tile after another as in N-GenIC, or along a space-filling curve. So one
+    chunk of the positions is coded in each way, and the side is that of the tile that does best.
     """
     ends = [own[:2].tolist() for own in spacings]
     gaps = {gap for own in spacings for gap in own[2:].tolist()}
@@ -51,8 +54,14 @@ def side_of(rows: int, spacings: Sequence[Array], positions: Column) -> int:
     if side is None or len(gaps) > 1 or 0 in gaps or positions.dtype.kind != "f":
         return 0
     values = positions.rows(0, slab_rows(side, positions.row_bytes))
-    flat, folded = (
-        len(compress(values.reshape(shape), range_error=_TRIAL_ERROR, threads=1))
-        for shape in (values.shape, slab_shape(values.shape, side) or values.shape)
-    )
-    return side if folded < flat else 0
+    finite = values[np.isfinite(values)]
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    if not 0 < _TRIAL_ERROR * (high - low) < math.inf:
+        return 0
+    trial = Settings(abs_error=_TRIAL_ERROR * (high - low), limits=(low, high))
+
+    def size_as(tile: int) -> int:
+        slab = next(foldings(values, tile, trial))[0] if tile else values
+        return len(compress(slab, abs_error=trial.abs_error, threads=1))
+
+    return min([0, *(n for n in range(side, _SHORTEST_SIDE - 1, -1) if side % n == 0)], key=size_as)

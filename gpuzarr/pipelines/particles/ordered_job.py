@@ -29,8 +29,8 @@ from gpuzarr.storage.locations import Location, StorageOptions, folder_at
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.record import SORT_FOLDER, Record
 
-# Along the curve, a chunk is about a thousandth of the particles, within these many rows.
-_CELL_CHUNKS, _FEWEST_ROWS, _MOST_ROWS = 1024, 1 << 14, 1 << 18
+# Along the curve, a chunk is about 1/2000 of the particles, within these many rows.
+_CELL_CHUNKS, _FEWEST_ROWS, _MOST_ROWS = 2048, 1 << 13, 1 << 18
 _CHUNK_BYTES = 4 << 20
 _NEEDS = {names.BY_ID: "IDs that are integers", names.BY_CELL: "positions in three dimensions"}
 _KEEP = Setting("keep_order", True)
@@ -214,12 +214,8 @@ def _with_lattices(plan: Plan, sides: Mapping[str, int]) -> Plan:
 
     def folded_array(array: ArrayPlan) -> ArrayPlan:
         side = sides.get(array.path.partition("/")[0])
-        fits = side and _may_fold(array) and array.layout.shape[:1] == (side**3,)
-        return (
-            replace(array, lattice=side)
-            if side and fits and slab_shape(array.layout.chunks, side)
-            else array
-        )
+        fits = side and _may_fold(array) and slab_shape(array.layout.chunks, side)
+        return replace(array, lattice=side) if fits else array
 
     return replace(plan, arrays=list(map(folded_array, plan.arrays)))
 

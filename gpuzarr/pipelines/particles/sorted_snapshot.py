@@ -195,7 +195,8 @@ def column_of(source: Source, array: SourceArray, name: str = "") -> Column:
 
 def rearranged(array: SourceArray) -> SourceArray:
     """Return an array's description without what ties its rows to the places where they lie."""
-    inventory = array.inventory and _OneObject(array.inventory, _one_piece(array))
+    stored = array.inventory if all(array.shape) else None
+    inventory = stored and _OneObject(stored, _one_piece(array))
     return replace(
         array, chunks=None, splits_chunks=False, fortran_order=False, inventory=inventory
     )

@@ -19,7 +19,7 @@ from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.planning.plan import digest
 from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.writing.lock import Lock
-from gpuzarr.storage.locations import check_apart, folder_at
+from gpuzarr.storage.locations import contains, folder_at
 from gpuzarr.storage.protocol import Folder, join
 from gpuzarr.storage.record import WORK_FOLDER
 from gpuzarr.text import size_text
@@ -118,14 +118,13 @@ class ScratchSpace:
         return cls(parent, f"gpuzarr-sort-{uuid.uuid4().hex}", is_shared=False)
 
     def check(self, nbytes: int, places: list[str], workers: Workers) -> None:
-        """Refuse a space that overlaps one of the places, or lacks room. Alters nothing."""
+        """Refuse a space that lies in one of the places, or lacks room. Alters nothing."""
         if workers.is_users and not self._is_shared:
             raise UsageError("sorting needs scratch space that all workers can reach", _ELSEWHERE)
-        try:
-            check_apart(self.folder.location, places)
-        except UsageError:
-            message = f"the scratch space {self.folder.location} would lie in the source or target"
-            raise UsageError(message, _ELSEWHERE) from None
+        own = self.folder.location
+        if any(own.startswith(f"{place}/") or contains(place, own) for place in places):
+            message = f"the scratch space {own} would lie in the source or target"
+            raise UsageError(message, _ELSEWHERE)
         if (path := self.folder.local_path()) is None:
             return
         with os_errors(f"cannot use the scratch space {path}"):

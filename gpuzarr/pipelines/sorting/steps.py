@@ -14,20 +14,28 @@ from gpuzarr.pipelines.sorting.scratch import ScratchFiles
 
 SPLITTER_KEYS, SPLITTER_ROWS = "splitter-keys", "splitter-rows"
 _SAMPLES = 256
+_MOST_SLOTS_A_KEY = 4
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def stable_order(keys: Array) -> Array:
     """Return the indices that sort integer keys, with equal ones in the order that they had.
 
-    NumPy sorts values far faster than indices, so each index goes below its key, if it fits.
+    Distinct keys that lie close together, as IDs do, are put straight into their places. Otherwise
+    each index goes below its key, if it fits, as NumPy sorts values far faster than indices.
     """
     keys = keys.astype(keys.dtype.newbyteorder("="), copy=False)
     bits, least = (len(keys) - 1).bit_length(), keys.min()
-    if (int(keys.max()) - int(least)).bit_length() + bits > 64:
+    span = int(keys.max()) - int(least)
+    if span.bit_length() + bits > 64:
         return np.argsort(keys, kind="stable")
     packed = keys.astype(np.uint64)
     packed -= least.astype(np.uint64)
+    if len(keys) <= span + 1 <= _MOST_SLOTS_A_KEY * len(keys):
+        slots = np.full(span + 1, -1, np.int32)
+        slots[packed.view(np.int64)] = np.arange(len(keys), dtype=np.int32)
+        if len(order := slots[slots >= 0]) == len(keys):
+            return order
     packed <<= np.uint64(bits)
     packed |= np.arange(len(keys), dtype=np.uint32)
     packed.sort()
