@@ -16,7 +16,7 @@ from gpuzarr.storage.obstores.services import AzureFolder, GoogleFolder
 from gpuzarr.storage.obstores.web import WebFolder
 from gpuzarr.storage.protocol import Folder, Listing, join
 from gpuzarr.storage.record import is_node
-from gpuzarr.storage.s3 import S3Folder
+from gpuzarr.storage.s3.folder import S3Folder
 
 Location = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None

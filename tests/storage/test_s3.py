@@ -23,7 +23,7 @@ from gpuzarr.cli.main import main
 from gpuzarr.codecs.batched.chunked_array import ChunkedArray
 from gpuzarr.pipelines.writing.lock import Lock
 from gpuzarr.storage.locations import folder_at
-from gpuzarr.storage.s3 import S3Folder
+from gpuzarr.storage.s3.folder import S3Folder
 from tests.support import awkward
 from tests.support.checks import assert_within
 from tests.support.stores import is_data, spy_on_writes, zarr_objects

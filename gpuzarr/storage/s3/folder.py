@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 from gpuzarr.errors import import_extra
 from gpuzarr.storage.buckets import ObjectFolder
 from gpuzarr.storage.protocol import Entry, join
-from gpuzarr.storage.s3_refusals import NO_CREDENTIALS, code_of, is_refusal, refusal
+from gpuzarr.storage.s3.refusals import NO_CREDENTIALS, code_of, is_refusal, refusal
 
 _CONFLICT_PAUSES = (0.1, 0.5, 2.0, 8.0)
 _DELETED_AT_ONCE = 1000

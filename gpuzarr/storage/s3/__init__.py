@@ -1,0 +1,1 @@
+"""Implements `Folder` on S3, in `folder`. `refusals` explains why a request was refused."""
