@@ -26,6 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_zarr_format(parser)
     parser.add_argument(
+        "--portable",
+        action="store_true",
+        help="write lossy arrays as integers with a scale_factor, which any reader of Zarr opens "
+        "at close to the lossy size",
+    )
+    parser.add_argument(
         "--deflate",
         type=int,
         metavar="LEVEL",
@@ -70,6 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
             arguments.target,
             file_format=arguments.format,
             zarr_format=arguments.zarr_format,
+            portable=arguments.portable,
             deflate=arguments.deflate,
             keep_compressed=arguments.keep_compressed,
             single_precision=arguments.single_precision,

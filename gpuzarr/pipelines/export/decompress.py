@@ -16,6 +16,7 @@ from gpuzarr.pipelines.export.bound_attributes import with_bounds_recorded
 from gpuzarr.pipelines.export.chunked_output import check_deflate
 from gpuzarr.pipelines.export.files import FORMATS_BY_SUFFIX, write_file
 from gpuzarr.pipelines.export.hdf5_filtering import check_keep_compressed, with_streams_kept
+from gpuzarr.pipelines.export.portable import check_portable, portable_plan
 from gpuzarr.pipelines.export.snapshots.export import (
     SNAPSHOT_FORMATS,
     check_single_precision,
@@ -51,6 +52,7 @@ def decompress_store(
     box: Sequence[Sequence[float]] | None = None,
     scratch: Location | None = None,
     zarr_format: int = 3,
+    portable: bool = False,
     deflate: int | None = None,
     keep_compressed: bool = False,
     single_precision: bool = False,
@@ -77,6 +79,8 @@ def decompress_store(
         box: Takes only a snapshot's particles in this region, which has a pair (low, high) for each
             of x, y and z. It may cross a face of the periodic box.
         scratch: A folder for the sort that restores an order. By default, beside the target.
+        portable: For Zarr, store each lossy array as the integers of its grid with a
+            `scale_factor`, which any reader opens at close to the lossy size.
         deflate: For HDF5 and NetCDF, a level of compression from 1 to 9, with shuffle.
         keep_compressed: For HDF5 and NetCDF, copy the streams into datasets with the gpuzarr
             filter. No value changes, and the file is as small as the store.
@@ -92,6 +96,7 @@ def decompress_store(
         formats := sorted({"zarr", *FORMATS_BY_SUFFIX.values(), *SNAPSHOT_FORMATS})
     ):
         raise UsageError(must_be("file_format", f"one of {', '.join(formats)}", file_format))
+    check_portable(portable, file_format)
     level = check_deflate(deflate, file_format)
     check_keep_compressed(keep_compressed, file_format)
     check_single_precision(single_precision, file_format)
@@ -123,11 +128,16 @@ def decompress_store(
             store, corners, runner, folder, room, is_file=file_format != "zarr", progress=progress
         )
         opened = opened if particles.source is store else part_of(particles.source)
+        plain_plan = partial(
+            make_plan, rules=gather_rules({}, None, None), zarr_format=zarr_format, plain=True
+        )
         if keep_compressed:
             plan = with_streams_kept(opened, file_format)
         else:
-            plan = make_plan(opened, gather_rules({}, None, None), zarr_format, plain=True)
-            plan = with_bounds_recorded(plan, file_format)
+            plan = with_bounds_recorded(plain_plan(opened), file_format)
+        if portable:
+            readable = store if particles.needs_sorting else opened
+            plan = portable_plan(plan, readable, runner, plain_plan)
         if file_format in SNAPSHOT_FORMATS:
             options = {"overwrite": overwrite, "single_precision": single_precision}
             write = partial(write_snapshot, plan, runner, folder, name, file_format, **options)

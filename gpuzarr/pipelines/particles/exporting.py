@@ -41,6 +41,11 @@ class ParticleExport:
             self._snapshot.source if self._snapshot else store
         )
 
+    @property
+    def needs_sorting(self) -> bool:
+        """Whether `source` can be read only while it is written."""
+        return self._snapshot is not None
+
     def write_store(self, job: Job, run: Callable[[Job], Report]) -> Report:
         """Have `run` carry out a job, once the particles are in order."""
         if not self._snapshot:

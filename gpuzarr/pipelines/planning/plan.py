@@ -29,6 +29,7 @@ from gpuzarr.pipelines.planning.kept_values import (
 from gpuzarr.pipelines.planning.layout import Layout, completed, plan_layout, rereads
 from gpuzarr.pipelines.planning.named_lengths import check_names, lengths_for
 from gpuzarr.pipelines.planning.rules import Rules, settings_of
+from gpuzarr.pipelines.planning.shuffling import Shuffling
 from gpuzarr.pipelines.planning.summed_bounds import summed_bound_warning
 from gpuzarr.sources.core.attributes import DIMENSIONS, FILL, mask_for
 from gpuzarr.sources.core.bound_marks import marks_for
@@ -66,6 +67,10 @@ class ArrayPlan:
     """If not, its values were rounded before, and each is stored as it is."""
     copies_streams: bool = field(default=False, kw_only=True)
     """Whether its chunks are the source's own streams, and not encoded again."""
+    shuffling: Shuffling | None = field(default=None, kw_only=True)
+    """In a portable store, how an array of scaled integers is compressed."""
+    plain_because: str | None = field(default=None, kw_only=True)
+    """In a portable store, why an array is not scaled."""
 
     @property
     def path(self) -> str:
@@ -110,6 +115,7 @@ class Plan:
                 array.layout.chunks,
                 array.layout.shards,
                 array.layout.block,
+                *filter(None, [array.shuffling and vars(array.shuffling)]),
                 *filter(None, [array.settings and array.settings.range_error and array.mask.valid]),
             )
             for array in self.arrays

@@ -21,6 +21,7 @@ from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region, RegularGrid
 from gpuzarr.pipelines.planning.layout import Layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan
+from gpuzarr.pipelines.planning.shuffling import Shuffling
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.workspace import Stream, Workspace, chunks_of
 from gpuzarr.profiling.profile import ENCODE
@@ -47,8 +48,9 @@ class BlockEncoder:
     may_step: bool = True
     """If not, data that was rounded before gets the bytes that version 0.1.0 gave it."""
     rounds: bool = field(default=True, kw_only=True)
+    shuffling: Shuffling | None = field(default=None, kw_only=True)
     copies_streams: bool = field(default=False, kw_only=True)
-    """These two are as in the array's plan."""
+    """These are as in the array's plan."""
     lattice: int | None = field(default=None, kw_only=True)
 
     @classmethod
@@ -63,6 +65,7 @@ class BlockEncoder:
             array.settings,
             array.fill_value,
             rounds=array.rounds,
+            shuffling=array.shuffling,
             lattice=array.lattice,
             copies_streams=array.copies_streams,
         )
@@ -173,6 +176,8 @@ class BlockEncoder:
         import numcodecs
 
         chunk = to_host(chunk)
+        if self.shuffling:
+            return self.shuffling.compress(chunk, has_checksum=bool(self.keys.prefix))  # format 3
         if self.dtype.hasobject:
             codec = numcodecs.VLenUTF8() if self.dtype.kind == "T" else numcodecs.VLenBytes()
             content = codec.encode(chunk.astype(object).reshape(-1))

@@ -31,7 +31,10 @@ def metadata_objects(plan: Plan, arrays: list[ArrayPlan]) -> dict[str, bytes]:
             zarr.create_group(store, path=path, zarr_format=version, attributes=attributes)
         for array in arrays:
             try:
-                zarr.create_array(store, name=array.path or None, **_options(array, version))
+                options = _options(array, version)
+                if array.shuffling:
+                    options |= array.shuffling.zarr_options(version, len(array.layout.shape))
+                zarr.create_array(store, name=array.path or None, **options)
             except (TypeError, ValueError) as error:
                 raise JobError(
                     f"Zarr cannot hold {plan.source.label(array.path)}: {error}"

@@ -47,6 +47,10 @@ class ArrayReport:
     compressed_nbytes: int = 0
     rule: str = ""
     """What decided its bound, such as "general bound", "field: T*" or "preset: position"."""
+    scale_factor: float | None = field(default=None, kw_only=True)
+    """In a portable store, what the integers that stand for its floats are multiplied by."""
+    plain_because: str | None = field(default=None, kw_only=True)
+    """In a portable store, why it is stored with plain zstd instead."""
     lattice: int | None = None
     """The side of the lattice whose slabs its chunks are, if its particles' IDs number one."""
 
@@ -190,6 +194,7 @@ class Report(text.Tabular):
             rows.append(("speed", f"{self.gb_per_second:.3g} GB/s ({self.seconds:.2f} s)"))
         if self.backends:
             rows.append(("back end", ", ".join(self.backends)))
+        rows += self._portable_rows
         rows += text.listed("warning", self.warnings) + text.listed("not carried", self.not_carried)
         has_table = self.arrays and not only and self._has_layout
         parts = [has_table and self._table, text.facts(rows), self.profile]
@@ -202,6 +207,18 @@ class Report(text.Tabular):
         return (
             f"{self.order}{lattices}; up to {text.size_text(self.scratch_nbytes)} of scratch space"
         )
+
+    @property
+    def _portable_rows(self) -> list[tuple[str, str]]:
+        """Name the arrays of a portable store that are scaled, and those that are not."""
+        names: dict[str | None, list[str]] = {}
+        for array in self.arrays:
+            if array.scale_factor or array.plain_because:
+                names.setdefault(array.plain_because, []).append(array.path or "the array")
+        how = "integers to multiply by their scale_factor, as xarray does"
+        scaled = [f"{', '.join(names.pop(None))}: {how}"] if None in names else []
+        plain = [f"{', '.join(paths)}: {reason}" for reason, paths in names.items()]
+        return [*text.listed("scaled", scaled), *text.listed("plain zstd", plain)]
 
     @property
     def _source_size_text(self) -> str:
@@ -298,6 +315,8 @@ def planned_array(array: ArrayPlan) -> ArrayReport:
         nbytes=array.source.nbytes,
         objects=array.layout.objects.count,
         rule=array.rule,
+        scale_factor=array.attributes["scale_factor"] if array.shuffling else None,
+        plain_because=array.plain_because,
         lattice=array.lattice,
     )
 
