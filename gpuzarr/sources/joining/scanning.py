@@ -92,7 +92,7 @@ class Scan:
         self._attributes: dict[str, Mapping[str, Any]] = {}
         self._data: dict[str, str] = {}
         self._kinds: dict[frozenset[str], int] = {}
-        self._places: dict[str, str] = {}
+        self._places: dict[File | str | None, str] = {}
 
     def add(self, source: Source, name: str) -> None:
         """Take in one more source. Raises JobError if it does not go with an earlier one."""
@@ -144,13 +144,15 @@ class Scan:
             self.faults.setdefault(path, error)
 
     def _add_places(self, source: Source, name: str) -> None:
-        is_file = bool(source.places) and not source.name.startswith("<")
-        if is_file and source.places[0] in self._places:
-            raise JobError(
-                f"{self._places[source.places[0]]} and {name} overlap, as they are the same file"
-            )
-        self._places |= {source.places[0]: name} if is_file else {}
-        self.notes.folders += source.folders[:1] if is_file else source.folders
+        place = (
+            None
+            if source.name.startswith("<")
+            else next(iter(source.files or source.folders), None)
+        )
+        if place in self._places:
+            raise JobError(f"{self._places[place]} and {name} overlap, as they are the same file")
+        self._places |= {place: name} if place else {}
+        self.notes.folders += source.folders[:1] if place else source.folders
 
     def _axis(
         self, name: str, own: SourceArray, is_stacked: bool, fixed: Mapping[str, bool]

@@ -23,6 +23,10 @@ from gpuzarr.sources.joining.times import UnfitError
 from gpuzarr.storage.protocol import Listing
 
 
+class PieceError(JobError):
+    """One source of a joined array cannot be read or converted. The text names it."""
+
+
 class Piece(NamedTuple):
     """What one source holds of a joined array."""
 
@@ -43,13 +47,13 @@ class Piece(NamedTuple):
             values = np.asarray(to_host(values)).reshape(shape_of(region))
             return convert(values, self.encoding, encoding)
         except UnfitError as error:
-            raise JobError(f"{self.name} does not fit, as {error}") from error
-        except (MemoryError, DeviceError):
+            raise PieceError(f"{self.name} does not fit, as {error}") from error
+        except (MemoryError, DeviceError, PieceError):
             raise
         except Exception as error:  # each library has its own
             if not self.name:
                 raise
-            raise JobError(f"in {self.name}, {str(error) or type(error).__name__}") from error
+            raise PieceError(f"in {self.name}, {str(error) or type(error).__name__}") from error
 
 
 @dataclass(frozen=True)

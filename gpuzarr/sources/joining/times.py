@@ -101,9 +101,12 @@ class Clock:
 
     def numbers(self, ticks: Array, tick: int, dtype: DType) -> Array | None:
         """Return ticks since this clock's epoch in its units, or None if the type changes any."""
-        whole, rest = np.divmod(ticks, per_unit := self.unit // tick)
+        per_unit = self.unit // tick
+        # In lowest terms the quotient is rounded only once, and readers get whole hours back.
+        common = np.gcd(ticks, per_unit)
+        exact = (ticks // common) / (per_unit // common) if dtype.kind == "f" else ticks // per_unit
         with np.errstate(over="ignore"):
-            numbers = (whole + rest / per_unit if dtype.kind == "f" else whole).astype(dtype)
+            numbers: Array = exact.astype(dtype)
         is_same = np.isfinite(numbers).all() and (self.ticks(numbers, self, tick) == ticks).all()
         return numbers if is_same else None
 

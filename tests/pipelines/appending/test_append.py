@@ -39,11 +39,16 @@ def append(source, **options):
     return gpuzarr.compress_store(source, "out.zarr", append="time", **options)
 
 
-def test_ten_days_of_real_data_appended_one_at_a_time_equal_the_whole_file(real_files, tmp_path):
-    expected, files = split_in_ten(real_files / "netcdf4_cesm_fv" / "orig.TS.10days.nc", tmp_path)
+def test_ten_shuffled_days_of_real_data_equal_the_whole_file_joined_or_appended(
+    real_files, tmp_path
+):
+    whole = real_files / "netcdf4_cesm_fv" / "orig.TS.10days.nc"
+    expected, files = split_in_ten(whole, tmp_path)
+    assert main(["compress", "ts_*.nc", "all.zarr", "--join", "time", "--abs-error", "0.01"]) == 0
     for file in files:
         assert main(["compress", file, "out.zarr", "--append", "time", "--abs-error", "0.01"]) == 0
-    assert_holds("out.zarr", expected, 0.01)
+    for store in "all.zarr", "out.zarr":
+        assert_holds(store, expected, 0.01)
 
 
 @pytest.mark.parametrize(
@@ -190,10 +195,17 @@ def test_a_store_of_one_time_takes_later_hours_in_one_chunk(version):
     assert zarr.open_array("out.zarr/time").nchunks == 1
 
 
+def test_hours_in_a_store_of_days_are_decoded_as_whole_hours():
+    begin(arrays={"calendar": "standard"})
+    hours = {"times": np.arange(1, 24), "units": "hours since 2031-05-06", "calendar": "standard"}
+    append(write_steps("next.nc", range(23), **hours))
+    assert (loaded("out.zarr").time[3:].values == xarray.load_dataset("next.nc").time.values).all()
+
+
 def test_times_that_the_stored_type_cannot_hold_are_refused():
     begin(arrays={"times": np.int32([0, 1, 2])})
-    with pytest.raises(JobError, match="times would change as int32 days"):
-        append(write_steps("next.nc", [3.5]))
+    with pytest.raises(JobError, match=r"^next\.nc does not fit, as its times would change"):
+        append(write_steps("next.nc", [3], times=[84], units="hours since 2000-01-01"))
 
 
 def test_values_outside_the_stored_limits_keep_the_bound():

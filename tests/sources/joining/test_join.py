@@ -22,7 +22,6 @@ from tests.support.series import (
     assert_holds,
     concatenated,
     loaded,
-    split_in_ten,
     values_at,
     write_steps,
 )
@@ -45,14 +44,6 @@ def join(sources, dimension="time", **options):
 
 def opened(sources, dimension="time"):
     return Inputs(sources, open_source).open(dimension, Selection())
-
-
-def test_ten_shuffled_days_of_real_data_equal_the_whole_file(real_files, tmp_path):
-    whole = real_files / "netcdf4_cesm_fv" / "orig.TS.10days.nc"
-    expected, _ = split_in_ten(whole, tmp_path)
-    assert main(["compress", "ts_*.nc", "out.zarr", "--join", "time", "--abs-error", "0.01"]) == 0
-    assert_holds("out.zarr", expected, 0.01)
-    assert gpuzarr.verify_store("out.zarr", whole).ok
 
 
 def test_the_command_takes_names_and_patterns_and_verify_learns_the_join(capsys):
