@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from gpuzarr.cosmology.rules import check_preset, rules_for
@@ -17,9 +18,9 @@ from gpuzarr.pipelines.planning.plan import make_plan
 from gpuzarr.pipelines.planning.rules import folded, gather_rules
 from gpuzarr.pipelines.planning.size_goal import check_goal
 from gpuzarr.pipelines.runtime.devices import require_device
+from gpuzarr.pipelines.runtime.inputs import Inputs
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.views.request import Patterns, Slices, check_selection
-from gpuzarr.sources.views.selection import select
 from gpuzarr.storage.locations import Location, StorageOptions
 
 
@@ -39,6 +40,7 @@ def estimate_store(
     limits: Limits = None,
     fields: Mapping[str, Mapping[str, Any]] | None = None,
     recipe: Location | None = None,
+    join: str | None = None,
     only: Patterns = None,
     drop: Patterns = None,
     slices: Slices = None,
@@ -77,10 +79,10 @@ def estimate_store(
         )
     selection = check_selection(only, drop, slices)
     require_device(device, None)
-    opened = open_source(
-        source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
+    open_one = partial(
+        open_source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
     )
-    opened = select(opened, selection)
+    opened = Inputs(source, open_one, storage_options, progress=progress).open(join, selection)
     if not opened.arrays:
         raise UsageError(f"{opened.name} has no array, so there is nothing to estimate")
     if not is_one_job:

@@ -14,7 +14,8 @@ SUMMARY = "predict the size for a ladder of bounds, or a job's size and time"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `gpuzarr estimate` to its parser."""
-    parser.add_argument("source", metavar="SOURCE", help=options.SOURCE_HELP)
+    parser.add_argument("source", metavar="SOURCE", nargs="+", help=options.SOURCES_HELP)
+    options.add_join(parser)
     bounds.add_bounds(parser)
     options.add_selection(parser)
     bounds.add_layout(parser.add_argument_group("store"))
@@ -36,7 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
     settings = bounds.settings_of(arguments) | options.selection_of(arguments)
     from gpuzarr.estimate_api import estimate_store
 
-    same_name = "shape dtype blocks device workers"
+    same_name = "join shape dtype blocks device workers"
     settings |= {name: getattr(arguments, name) for name in same_name.split()}
-    options.show(estimate_store(arguments.source, progress=True, **settings), arguments)
+    source = options.sources_of(arguments.source, arguments)
+    options.show(estimate_store(source, progress=True, **settings), arguments)
     return 0

@@ -63,6 +63,12 @@ class Fitted:
             )
             if not fit.is_met:
                 warnings.append(_missed(fit, size))
+            elif size < (1 - TOLERANCE) * fit.target_nbytes <= fit.estimated_nbytes:
+                spare = text.percent_text(1 - size / fit.target_nbytes)
+                warnings.append(
+                    f"the store is {spare} smaller than it may be, as the samples were not "
+                    "typical: a tighter bound would have fitted"
+                )
         return replace(report, fit=fit, warnings=(*report.warnings, *warnings))
 
 

@@ -36,7 +36,7 @@ class SizeGoal:
 
     def nbytes_for(self, source_nbytes: int) -> int:
         """Return the size that the store may have."""
-        return self.max_size or int(source_nbytes / (self.target_ratio or 1))
+        return self.max_size or max(int(source_nbytes / (self.target_ratio or 1)), 1)
 
 
 @dataclass(frozen=True)

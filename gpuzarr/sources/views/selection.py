@@ -17,7 +17,7 @@ from typing import Any
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.sources.core.attributes import HDF5_DETAILS
-from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.hdf5.details import HDF5
 from gpuzarr.sources.snapshots import counts, layout, tables
 from gpuzarr.sources.snapshots.dimensions import with_named_axes
@@ -94,15 +94,7 @@ def _slices(
 ) -> tuple[dict[str, list[list[int]]], list[str], list[str]]:
     """Return the slices as they are recorded, a note on each, and warnings."""
     arrays = [array for array in with_named_axes(source) if array.path not in left_out]
-    axes = {
-        array.path: [
-            (name or str(axis), length)
-            for axis, (name, length) in enumerate(
-                zip(array.dimension_names or [None] * len(array.shape), array.shape, strict=True)
-            )
-        ]
-        for array in arrays
-    }
+    axes = {array.path: list(_axes(array, wanted)) for array in arrays}
     notes, warnings = [], []
     for name, taken in wanted.items():
         lengths = _lengths_of(name, axes)
@@ -124,6 +116,14 @@ def _slices(
             pairs = zip(named, ranges, strict=True)
             slices[path] = [[length, r.start, r.stop, r.step] for (_, length), r in pairs]
     return slices, notes, warnings
+
+
+def _axes(array: SourceArray, wanted: Collection[str]) -> Iterator[tuple[str, int]]:
+    """Yield the name and length of each axis. One with no name of its own goes by its number."""
+    names = array.dimension_names or [None] * len(array.shape)
+    for axis, (name, length) in enumerate(zip(names, array.shape, strict=True)):
+        is_made_up = name == f"axis{axis}_{length}" and name not in wanted
+        yield name if name and not is_made_up else str(axis), length
 
 
 def _lengths_of(name: str, axes: Mapping[str, list[tuple[str, int]]]) -> set[int]:
