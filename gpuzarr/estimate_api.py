@@ -88,6 +88,8 @@ def estimate_store(
     if not is_one_job:
         return estimate(opened, others, device, zarr_format=zarr_format, progress=progress)
     rules = rules_for(opened, rules, preset)
-    fitted = goal and fit_size(opened, rules, goal, zarr_format, device=device, progress=progress)
+    fitted = None
+    if goal:
+        fitted = fit_size(opened, rules, goal, zarr_format, device=device, progress=progress)
     plan = make_plan(opened, fitted.rules if fitted else rules, zarr_format)
     return forecast(plan, fitted, device=device, workers=workers, progress=progress)

@@ -129,7 +129,7 @@ def estimate(
         ladder = tuple(
             SizeAtBound(
                 error,
-                settings and settings.abs_error,
+                settings.abs_error if settings else None,
                 array.source.nbytes,
                 round(sizes[distinct.index(settings)].nbytes),
             )

@@ -147,8 +147,8 @@ def fit_size(
     if size > target:
         raise _out_of_reach(plan, goal, trials, size)
     share = None if step == _LOSSLESS else _share(step)
-    shares = (None, share) if goal.is_pointwise else (share, None)
-    fit = Fit(goal.target_ratio, goal.max_size, target, *shares, size)
+    of_range, of_value = (None, share) if goal.is_pointwise else (share, None)
+    fit = Fit(goal.target_ratio, goal.max_size, target, of_range, of_value, size)
     if progress:
         print(f"{'Fitted':12}{fit}", file=sys.stderr, flush=True)
     bounds = {name: Rule(name, {"lossless": True}, label="fit") for name in rules.preset}

@@ -100,8 +100,8 @@ def _size(given: Any) -> int:
         digits, exponent, prefix, is_binary = found.groups(default="")
         power = "kmgtpe".index(prefix.lower()) + 1 if prefix else 0
         nbytes = int(Decimal(digits + exponent) * (1024 if is_binary else 1000) ** power)
-    elif isinstance(given, numbers.Real) and type(given) is not bool and math.isfinite(given):
-        nbytes = math.floor(given)
+    elif isinstance(given, numbers.Real) and math.isfinite(given):
+        nbytes = int(float(given))
     if nbytes < 1:
         raise UsageError(must_be("max_size", "a size such as 2TB, 500GiB or 1000000", given))
     return nbytes

@@ -7,7 +7,7 @@ to. The floats here are the very ones that xarray gives, with NaN for what is mi
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -111,15 +111,15 @@ def unpacked(array: SourceArray, packing: Packing) -> SourceArray:
     reader: Reader = _UnpackingReader(array.reader, packing)
     if isinstance(array.reader, DaskReader):
         reader = DaskReader(array.reader.array.map_blocks(packing.unpack, dtype=packing.floats))
-    return SourceArray(
-        **{name: getattr(array, name) for name in SourceArray.__dataclass_fields__}
-        | {
-            "dtype": packing.floats,
-            "reader": reader,
-            "fill_value": packing.unpack(fill_of(array.fill_value, array.dtype))[()],
-            "fill_is_default": False,
-            "attributes": with_encoded_fill(attributes, packing.floats),
-        }
+    # A stored array's codec and record are those of the integers, so the floats get none.
+    plain = SourceArray(**{field.name: getattr(array, field.name) for field in fields(SourceArray)})
+    return replace(
+        plain,
+        dtype=packing.floats,
+        reader=reader,
+        fill_value=packing.unpack(fill_of(array.fill_value, array.dtype))[()],
+        fill_is_default=False,
+        attributes=with_encoded_fill(attributes, packing.floats),
     )
 
 
