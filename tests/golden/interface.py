@@ -22,6 +22,7 @@ _COMMANDS = [
     "verify snap.zarr --against snap --power-spectrum",
     "info snap.zarr",
     "estimate snap",
+    "estimate snap --max-size 1GB",
     "decompress snap.zarr plain.zarr",
 ]
 _PROTOCOLS = re.compile(r"__(call|enter|exit|[gs]etitem|r?add|len|iter|bool|array|dlpack\w*)__")
