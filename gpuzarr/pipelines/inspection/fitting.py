@@ -267,11 +267,12 @@ def _out_of_reach(plan: Plan, goal: SizeGoal, trials: _Trials, size: int) -> Usa
     """Return the error for a size that no bound gives, with what takes the room."""
     nbytes = sum(array.source.nbytes for array in plan.arrays)
     least = f"{text.size_text(size)}, a ratio of {text.ratio_text(nbytes / size)}"
-    remedy = Remedy("ask for less")
+    relax = Message("give a {} {}", "larger" if goal.max_size else "lower", goal.setting)
+    remedy = Remedy("{}", relax)
     if any(
         sample.array.settings and sample.array.settings.mode == "fast" for sample in trials.open
     ):
-        remedy = Remedy("ask for less, or try {}", Setting("mode", "dense"))
+        remedy = Remedy("{}, or try {}", relax, Setting("mode", "dense"))
     fixed = total_of(list(trials.others.values())).nbytes
     if fixed > size / 2:
         name = max(trials.others, key=lambda name: trials.others[name].nbytes)
@@ -279,8 +280,8 @@ def _out_of_reach(plan: Plan, goal: SizeGoal, trials: _Trials, size: int) -> Usa
             f", of which {text.size_text(fixed)} is arrays with no bound to fit, such as {name}"
         )
         remedy = Remedy(
-            "ask for less, leave arrays out with {}, or name those of floats or packed integers "
-            "with {}",
+            "{}, leave arrays out with {}, or give floats or packed integers a bound with {}",
+            relax,
             Setting("drop"),
             Setting("fields"),
         )
