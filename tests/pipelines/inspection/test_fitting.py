@@ -73,12 +73,14 @@ def test_a_resumed_job_has_the_same_bounds_on_other_workers(
 ):
     np.save(source := tmp_path / "in.npy", walk() * np.linspace(1, 30, 512, dtype="f4")[:, None])
     settings = {"target_ratio": 6, **SMALL_CHUNKS}
-    with monkeypatch.context() as patch, pytest.raises(JobError):
+    with monkeypatch.context() as patch:
         spy_on_writes(patch, room=3)
-        gpuzarr.compress_store(source, target, **settings)
+        with pytest.raises(JobError):
+            gpuzarr.compress_store(source, target, **settings)
     monkeypatch.setattr("gpuzarr.pipelines.runtime.workers.usable_cores", lambda: 7)
     report = gpuzarr.compress_store(source, target, **settings)
-    assert report.status == "resumed" and report.ratio == pytest.approx(6, rel=0.1)
+    assert report.status == "resumed"
+    assert report.ratio == pytest.approx(6, rel=0.1)
     assert gpuzarr.compress_store(source, target, **settings).status == "already finished"
     gpuzarr.compress_store(source, tmp_path / "clean", abs_error=report.abs_error, **SMALL_CHUNKS)
     assert zarr_objects(target) == zarr_objects(tmp_path / "clean")
@@ -117,7 +119,8 @@ def test_a_size_that_is_missed_is_reported(small_samples, target):
     assert 0 < seen.sum() < 64
     values[~seen.repeat(8)] *= 100
     report = gpuzarr.compress_store(values, target, **settings)
-    assert size_of(target) > 150_000 and report.fit.is_met is False
+    assert size_of(target) > 150_000
+    assert report.fit.is_met is False
     assert "the store has missed its max_size" in str(report)
     assert gpuzarr.verify_store(target, values).ok
 
@@ -126,13 +129,15 @@ def test_an_undeclared_fill_value_does_not_flatten_the_rest(target):
     values = walk((128, 512))
     values[np.random.default_rng(0).random(values.shape) < 0.02] = 1e30
     report = gpuzarr.compress_store(values, target, target_ratio=4)
-    assert report.abs_error < 0.1 and report.ratio == pytest.approx(4, rel=0.05)
+    assert report.abs_error < 0.1
+    assert report.ratio == pytest.approx(4, rel=0.05)
     assert "looks like a fill value" in str(report)
 
 
 def test_nothing_is_lost_if_the_exact_values_fit(target):
     report = gpuzarr.compress_store(values := walk((16, 512)), target, max_size="1GiB")
-    assert np.array_equal(zarr.open_array(target)[...], values) and report.fit.is_met
+    assert np.array_equal(zarr.open_array(target)[...], values)
+    assert report.fit.is_met
 
 
 def test_an_hdf5_target_is_sampled_in_its_own_chunks(tmp_path):

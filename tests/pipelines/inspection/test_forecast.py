@@ -39,7 +39,8 @@ def test_a_sparse_source_is_predicted_from_what_it_has_stored(tmp_path, target, 
     settings = {"abs_error": 0.01, "chunks": (16, 512)}
     predicted = gpuzarr.estimate_store(tmp_path / "in", **settings)
     real = gpuzarr.compress_store(tmp_path / "in", target, **settings)
-    assert predicted.sampled_nbytes <= 1 << 20 and predicted.size_uncertainty > 0
+    assert predicted.sampled_nbytes <= 1 << 20
+    assert predicted.size_uncertainty > 0
     assert predicted.compressed_nbytes == pytest.approx(real.compressed_nbytes, rel=0.05)
 
 

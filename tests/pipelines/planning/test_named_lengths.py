@@ -35,8 +35,10 @@ def test_each_array_gets_the_lengths_of_its_own_dimensions(target):
 
 def test_the_other_axes_are_cut_to_the_usual_size_unless_asked_for_whole(target):
     [chunks, shards] = layouts(target, chunks={"time": -1}, shards={"lat": 30})["TS"]
-    assert chunks[0] == 1000 and 1 << 20 < 4 * np.prod(chunks) <= 4 << 20
-    assert shards[1] == 30 and not any(np.mod(shards, chunks))
+    assert chunks[0] == 1000
+    assert 1 << 20 < 4 * np.prod(chunks) <= 4 << 20
+    assert shards[1] == 30
+    assert not any(np.mod(shards, chunks))
     assert layouts(target, chunks={"time": 500, "lat": -1, "lon": -1})["TS"][0] == (500, 192, 288)
 
 

@@ -143,9 +143,10 @@ def test_a_selection_of_a_selection_verifies_against_both_sources(file, tmp_path
 
 def test_a_job_resumes_with_its_own_slice_and_no_other(source, target, monkeypatch):
     settings = {"abs_error": 0.1, "chunks": (2, 64, 96), "shards": (2, 64, 96)}
-    with monkeypatch.context() as patch, pytest.raises(JobError):
+    with monkeypatch.context() as patch:
         spy_on_writes(patch, room=2)
-        gpuzarr.compress_store(source, target, slices={0: slice(0, 10)}, **settings)
+        with pytest.raises(JobError):
+            gpuzarr.compress_store(source, target, slices={0: slice(0, 10)}, **settings)
     with pytest.raises(UsageError, match="with other settings"):
         gpuzarr.compress_store(source, target, slices={0: slice(10, 20)}, **settings)
     assert gpuzarr.compress_store(source, target, slices="0=:10", **settings).status == "resumed"

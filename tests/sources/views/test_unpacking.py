@@ -58,7 +58,8 @@ def test_the_bound_holds_for_what_readers_show_and_masks_stay(form, tmp_path, ta
         assert 0.2 < abs(found.astype("f8") - given).max() <= 0.25
     assert np.array_equal(masked(tmp_path / "out.nc"), masked(path))
     verdict = gpuzarr.verify_store(target, path)
-    assert verdict.ok and 0.2 < verdict.arrays[0].max_error <= report.abs_error == 0.25
+    assert verdict.ok
+    assert 0.2 < verdict.arrays[0].max_error <= report.abs_error == 0.25
 
 
 @pytest.mark.parametrize(
@@ -98,9 +99,10 @@ def test_a_lazy_dataset_takes_a_share_of_its_physical_range(tmp_path, target, cl
 def test_an_unfinished_job_that_kept_it_exact_goes_on_so(tmp_path, target, monkeypatch):
     """Version 0.1.0 ignored the bound."""
     path = write(tmp_path / "in.nc", **SINGLE)
-    with monkeypatch.context() as patch, pytest.raises(JobError):
+    with monkeypatch.context() as patch:
         spy_on_writes(patch, room=0)
-        gpuzarr.compress_store(path, target)
+        with pytest.raises(JobError):
+            gpuzarr.compress_store(path, target)
     assert gpuzarr.compress_store(path, target, fields=BOUND).status == "resumed"
     assert zarr.open_array(target / "sst").dtype == "i2"
 
