@@ -13,7 +13,7 @@ import numpy as np
 from gpuzarr.api import find_extremes
 from gpuzarr.backends.arrays import DLPACK_CPU, DLPACK_CUDA, Array, as_array, is_on_gpu, to_host
 from gpuzarr.backends.choice import check_device, choose_backend, choose_gpu
-from gpuzarr.compressed_array import saving
+from gpuzarr.compressed_array import masks, saving
 from gpuzarr.compressed_array.bounds import Error, check_integer_sum, error_of_sum
 from gpuzarr.compressed_array.chunking import check_chunks
 from gpuzarr.compressed_array.chunks import Chunks
@@ -154,6 +154,8 @@ class CompressedArray:
     def __getitem__(self, index: Any) -> Any:
         """Decode what any of NumPy's indices selects, to NumPy, or on a GPU to CuPy."""
         chunks = self._chunks
+        if (mask := masks.dense_mask(index, chunks)) is not None:
+            return masks.read_masked(chunks, mask)
         if has_arrays(index):
             return chunks.read_points(check_points(index, chunks.shape))
         ranges, shape, alignment = check_region(index, chunks.shape)
@@ -166,6 +168,11 @@ class CompressedArray:
         """Encode again the chunks that the index touches. Their other values keep every bit."""
         values = as_values(value, self._chunks.element)
         with self._writing:
+            # A slab of a sum cannot be written back whole, as that would round its other values.
+            mask = None if self._chunks.is_sum else masks.dense_mask(index, self._chunks)
+            if mask is not None:
+                self._chunks = masks.written_masked(self._chunks, mask, values)
+                return
             if has_arrays(index):
                 points = check_points(index, self.shape)
                 self._chunks = self._chunks.written_points(points, values)

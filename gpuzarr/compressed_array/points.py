@@ -126,7 +126,7 @@ def _is_array(item: Any) -> bool:
 
 def check_points(index: Any, shape: Shape) -> Points:
     """Check an index that `has_arrays` by NumPy's rules, or raise RegionError."""
-    items = list(map(_on_host, index if isinstance(index, tuple) else (index,)))
+    items = list(map(on_host, index if isinstance(index, tuple) else (index,)))
     arrays = [item for item in items if isinstance(item, np.ndarray)]
     named = sum(map(_axes_of, items))
     if sum(item is ... for item in items) > 1:
@@ -165,7 +165,7 @@ def check_points(index: Any, shape: Shape) -> Points:
     )
 
 
-def _on_host(item: Any) -> Any:
+def on_host(item: Any) -> Any:
     """Return an item of an index, as a NumPy array unless it is a slice, None or the ellipsis."""
     if item is None or item is ... or isinstance(item, slice):
         return item

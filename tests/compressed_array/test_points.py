@@ -37,6 +37,8 @@ INDICES = [
     S[True],
     S[:, np.False_],
     S[1, True, [2, 3]],
+    S[np.arange(MASK.size).reshape(SHAPE) % 100 == 7],
+    S[MASK & (np.arange(5) != 2)[:, None, None] & (np.arange(5) != 3)[:, None, None]],
 ]
 
 
@@ -63,7 +65,7 @@ def test_it_reads_and_writes_as_numpy_does(dtype, settings):
 
 
 def test_it_does_so_on_a_gpu_with_the_cpus_bytes(cupy):
-    indices = [INDICES[n] for n in (1, 4, 11, 14, 17)]
+    indices = [INDICES[n] for n in (1, 4, 11, 12, 14, 17)]
     on_gpu = follow_numpy(indices, "f4", cupy.asarray, abs_error=0.01)
     on_cpu = follow_numpy(indices, "f4", abs_error=0.01)
     assert on_gpu.__getstate__()["streams"] == on_cpu.__getstate__()["streams"]
@@ -87,6 +89,7 @@ def test_what_is_written_to_a_sum_is_rounded_as_by_a_slice():
     term = CompressedArray(holed_field((50,), "f4", 0), abs_error=0.1)
     ours, theirs = term + term, term + term
     ours[[3, 4]] = theirs[3:5] = [0.123, 7.77]
+    ours[np.arange(50) > 40] = theirs[41:] = 0.33
     assert_same_bits(ours[...], theirs[...])
 
 

@@ -67,9 +67,9 @@ def write_snapshot(
         surveys = survey_arrays(runner, source, blocks, strict=True)
         for _, file in targets:
             check_apart(file.location, (link for survey in surveys for link in survey.links))
-        _write_parameters(snapshot, folder, stem)
         backends = _write_files(source, runner, targets, snapshot.warnings)
-        size = sum(file.size for _, file in targets)
+        files = [*(file for _, file in targets), *_write_parameters(snapshot, folder, stem)]
+        size = sum(file.size for file in files)
     report = planned(replace(plan, arrays=arrays), name)
     return replace(
         report,
@@ -84,7 +84,7 @@ def write_snapshot(
         backends=tuple(sorted(backends)),
         compressed_nbytes=size,
         seconds=time.perf_counter() - start - runner.workers.starting_seconds,
-        files=tuple(file.location for _, file in targets),
+        files=tuple(file.location for file in files),
     )
 
 
@@ -137,10 +137,13 @@ def _check_target(source: Source, file: File, overwrite: bool, file_format: str 
             )
 
 
-def _write_parameters(snapshot: Snapshot, folder: Folder, stem: str) -> None:
-    """Write Tipsy's `.param` file. A run's snapshots share it, so it is never replaced."""
+def _write_parameters(snapshot: Snapshot, folder: Folder, stem: str) -> list[File]:
+    """Write Tipsy's `.param` file, and return it if it then has the snapshot's parameters.
+
+    A run's snapshots share it, so it is never replaced.
+    """
     if snapshot.parameters is None:
-        return
+        return []
     own = snapshot.parameters_name if stem == snapshot.name else None
     file = _file_in(folder, own or f"{stem.rpartition('.')[0] or stem}.param")
     if (earlier := folder.read(file.name)) is None:
@@ -151,6 +154,8 @@ def _write_parameters(snapshot: Snapshot, folder: Folder, stem: str) -> None:
             f"{file.location} is left as it is, though the snapshot's parameters differ from it: "
             "if readers get the units or the precision wrong, write to a folder without that file"
         )
+        return []
+    return [file]
 
 
 def _write_files(

@@ -226,6 +226,8 @@ def _side_files(particles: Particles, numbers: list[int]) -> list[OutputFile]:
     files, total = [], sum(particles.counts.values())
     for suffix, name in names.items():
         arrays = [a for number in numbers if (a := particles.field(number, name, kinds="fiu"))]
+        if arrays and name == layout.IDS:
+            arrays = list(map(particles.ids, numbers))
         if len(arrays) == len(numbers):
             kinds = {array.dtype.str[1:] for array in arrays}
             is_binary = kinds in ({"i4"}, {"f4"})
