@@ -6,11 +6,13 @@ Floats need a bound. Coordinates, their bounds, times, integers and text stay ex
 from __future__ import annotations
 
 import argparse
+import contextlib
 import re
 from pathlib import Path
 
 from gpuzarr.cli import bounds, options
 from gpuzarr.errors import UsageError
+from gpuzarr.pipelines.runtime.progress import progress_of
 
 SUMMARY = "compress a file or a store into Zarr, HDF5 or NetCDF"
 
@@ -97,8 +99,10 @@ def run(arguments: argparse.Namespace) -> int:
             "use `gpuzarr decompress`"
         )
     _check_target_is_named(arguments.source, arguments.target)
-    from gpuzarr.runs.api import compress_run
-    from gpuzarr.store_api import compress_store
+    # These imports take most of a second, and a join has its bar from the start.
+    with progress_of("Opening", 1, minor=True) if arguments.join else contextlib.nullcontext():
+        from gpuzarr.runs.api import compress_run
+        from gpuzarr.store_api import compress_store
 
     source = options.sources_of(arguments.source, arguments)
     same_name = "file_format shape dtype blocks device workers dashboard profile overwrite dry_run"
