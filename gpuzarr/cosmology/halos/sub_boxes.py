@@ -180,7 +180,8 @@ def read_sub_box(box: SubBox, source: Readers, store: Readers, space: Space) -> 
         while len(held[0].points) > MOST_PARTICLES:
             box, _ = _halves(box, held[0].points, _FILL)
             held = _selected(held, box.holds(held[0].points))
-    return held
+    # Trees are quicker over points whose neighbours lie near them in memory.
+    return _selected(held, space.tree(held[0].points).indices)
 
 
 def _selected(versions: list[Particles], chosen: Array) -> list[Particles]:
