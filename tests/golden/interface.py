@@ -19,7 +19,7 @@ from gpuzarr.pipelines.planning.rules import _KEYS as RECIPE_KEYS
 MODULES = ["gpuzarr", "gpuzarr.cluster", "gpuzarr.cosmology"]
 _COMMANDS = [
     "compress snap snap.zarr --preset cosmology",
-    "verify snap.zarr --against snap --power-spectrum",
+    "verify snap.zarr --against snap --power-spectrum --halos",
     "info snap.zarr",
     "estimate snap",
     "estimate snap --max-size 1GB",
