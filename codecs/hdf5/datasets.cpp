@@ -7,9 +7,10 @@
 namespace gpuzarr::hdf5 {
 namespace {
 
-// Of H5T_class_t, H5T_order_t, H5T_sign_t, H5T_norm_t and H5D_fill_value_t.
+// Of H5T_class_t, H5T_order_t, H5T_sign_t, H5T_norm_t, H5D_fill_value_t and H5D_fill_time_t.
 constexpr int kInteger = 0, kFloat = 1, kBitField = 4, kCompound = 6, kEnum = 8, kComplex = 11;
 constexpr int kLittleEndian = 0, kBigEndian = 1, kUnsigned = 0, kImpliedBit = 0, kUserDefined = 2;
+constexpr int kFillNever = 1;
 constexpr int kMostAxes = 32;
 
 // A type that HDF5 opened for the filter.
@@ -109,6 +110,13 @@ Dataset describe_dataset(const Host& host, Id creation_list, Id type) {
   dataset.chunk.assign(lengths, lengths + std::min(rank, kMostAxes));
   dataset.fill = fill_of(host, creation_list, type, dataset);
   return dataset;
+}
+
+bool is_never_filled(const Host& host, Id creation_list) {
+  int status, time;
+  host.checked("H5Pfill_value_defined", creation_list, &status);
+  host.checked("H5Pget_fill_time", creation_list, &time);
+  return status != kUserDefined && time == kFillNever;
 }
 
 }  // namespace gpuzarr::hdf5

@@ -1,4 +1,5 @@
 // The HDF5 filter plugin. Each chunk is one stream of the whole chunk shape.
+#include <atomic>
 #include <random>
 
 #include "../cpu/memory.h"
@@ -116,6 +117,17 @@ size_t filter(unsigned flags, size_t count, const unsigned* options, size_t byte
   }
 }
 
+// It is said once, on standard error, since HDF5 has no warnings.
+void warn_of_hidden_fill() {
+  static std::atomic<bool> was_said{false};
+  if (was_said.exchange(true)) return;
+  std::fputs(
+      "gpuzarr: this program creates datasets in no-fill mode, which hides any _FillValue from the "
+      "filter. A fill value that is not among the filter's keep values comes back only within the "
+      "bound, and may then no longer mask its cells: add it to them, or use `gpuzarr compress`\n",
+      stderr);
+}
+
 // HDF5's H5Z_set_local_func_t. It checks a new dataset, and adds what the filter must know of it to
 // the options. Those of a copied dataset have such an ending already, which is replaced.
 int prepare_dataset(Id creation_list, Id type, Id /* space */) {
@@ -133,7 +145,10 @@ int prepare_dataset(Id creation_list, Id type, Id /* space */) {
     }
     const Settings settings = read_settings(options, std::min(count, kMostOptions));
     Dataset dataset = describe_dataset(host, creation_list, type);
-    chunk_header(settings, dataset);  // which refuses now what would fail at the first write
+    const Header header = chunk_header(settings, dataset);  // so that no write can fail for it
+    if (header.bound != 0 && settings.keep.empty() && is_never_filled(host, creation_list)) {
+      warn_of_hidden_fill();
+    }
     if (settings.mode == Mode::kArchive) dataset.token = std::random_device()();
     const std::vector<u32> words = pack_options(settings, dataset);
     return host.checked("H5Pmodify_filter", creation_list, kFilterId, flags, words.size(),

@@ -48,16 +48,15 @@ class Host {
     return result;
   }
 
-  // Adds a message to HDF5's error stack, or prints it if the program hides that stack.
+  // Adds a message to HDF5's error stack. It is printed too, since HDF5 2 drops what a filter adds
+  // while it codes a chunk, and NetCDF and HDF5's own tools hide the stack.
   void report(const char* message) const {
+    std::fprintf(stderr, "gpuzarr: %s\n", message);
     using Push = int (*)(Id, const char*, const char*, unsigned, Id, Id, Id, const char*, ...);
     const auto push = reinterpret_cast<Push>(dlsym(library_, "H5Epush2"));
     const Id *kind = id("H5E_ERR_CLS_g"), *major = id("H5E_PLINE_g"), *minor = id("H5E_CALLBACK_g");
-    if (push && kind && major && minor) {
-      push(kDefaultStack, "gpuzarr", "filter", 0, *kind, *major, *minor, "gpuzarr: %s", message);
-    } else {
-      std::fprintf(stderr, "gpuzarr: %s\n", message);
-    }
+    if (!push || !kind || !major || !minor) return;
+    push(kDefaultStack, "gpuzarr", "filter", 0, *kind, *major, *minor, "gpuzarr: %s", message);
   }
 
  private:

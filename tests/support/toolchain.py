@@ -4,8 +4,11 @@ import fcntl
 import hashlib
 import os
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 CODECS = ROOT / "codecs"
@@ -36,3 +39,9 @@ def build(name, arguments, *, sources, compiler=CXX, folder=BUILD):
 def sources_in(*folders):
     suffixes = {".h", ".cpp", ".cu", ".cuh"}
     return [path for folder in folders for path in folder.iterdir() if path.suffix in suffixes]
+
+
+def need_programs(*names):
+    """Skip the test if one of these is not installed, except in CI, where it then fails."""
+    if (missing := [name for name in names if not shutil.which(name)]) and "CI" not in os.environ:
+        pytest.skip(f"needs {' and '.join(missing)}")
