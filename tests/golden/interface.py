@@ -16,7 +16,7 @@ from gpuzarr.cli.main import _parser, main
 from gpuzarr.cosmology import write_zeldovich_snapshot
 from gpuzarr.pipelines.planning.rules import _KEYS as RECIPE_KEYS
 
-MODULES = ["gpuzarr", "gpuzarr.cluster", "gpuzarr.cosmology"]
+MODULES = ["gpuzarr", "gpuzarr.cluster", "gpuzarr.cosmology", "gpuzarr.hdf5"]
 _COMMANDS = [
     "compress snap snap.zarr --preset cosmology",
     "verify snap.zarr --against snap --power-spectrum --halos",
@@ -69,7 +69,9 @@ def _python():
     for module in map(import_module, MODULES):
         for key in module.__all__:
             name, found = f"{module.__name__}.{key}", getattr(module, key)
-            if not isinstance(found, type):
+            if not callable(found):
+                yield name
+            elif not isinstance(found, type):
                 yield from _function(name, found)
             elif issubclass(found, Exception):
                 yield from (f"{name} is a {base.__name__}" for base in found.__mro__[1:-2])
