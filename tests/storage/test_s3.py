@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import uuid
+from functools import partial
 from types import SimpleNamespace
 
 import aiobotocore.client
@@ -26,6 +27,7 @@ from gpuzarr.storage.locations import folder_at
 from gpuzarr.storage.s3.folder import S3Folder
 from tests.support import awkward
 from tests.support.checks import assert_within
+from tests.support.snapshots import particles, write_hdf5
 from tests.support.stores import is_data, spy_on_writes, zarr_objects
 
 SETTINGS = {"abs_error": 0.01, "shards": (8, 64, 96)}
@@ -105,6 +107,16 @@ def test_an_external_link_is_not_read_from_the_file_that_has_it(s3, bucket, targ
     report = gpuzarr.compress_store(f"{bucket}/in.h5", target)
     assert [array.path for array in report.arrays] == ["a"]
     assert "/earlier" in report.not_carried[0]
+
+
+def test_a_set_of_hdf5_files_is_mirrored_from_bucket_to_bucket(s3, bucket, tmp_path):
+    for path in write_hdf5(tmp_path / "snap", particles(), 2):
+        s3.put_file(path, f"{bucket}/in/{path.name}")
+    job = partial(gpuzarr.compress_store, f"{bucket}/in", f"{bucket}/out", file_format="hdf5")
+    assert [job(preset="cosmology").status for _ in range(2)] == ["written", "already finished"]
+    assert sorted(objects(s3, f"{bucket}/out")) == ["snap.0.hdf5", "snap.1.hdf5"]
+    verdict = gpuzarr.verify_store(f"{bucket}/out", tmp_path / "snap")
+    assert (verdict.problems, verdict.max_error > 0) == ((), True)
 
 
 def test_an_interrupted_job_resumes(s3, bucket, source, monkeypatch):

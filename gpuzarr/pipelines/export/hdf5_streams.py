@@ -1,7 +1,8 @@
 """Fills the datasets that have the gpuzarr filter with streams, which HDF5 takes as they are.
 
 The streams come from the code that writes a store's. Only one process can add chunks to a file, so
-the workers of a cluster send theirs to the process that has it open.
+the workers of a cluster send theirs to the process that has it open. On this machine's CPU, that
+process's own threads are faster.
 """
 
 from __future__ import annotations
@@ -17,9 +18,13 @@ from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.planning.plan import ArrayPlan
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
+from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.runtime.workspace import Stream, widest
 from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.tasks import ArrayWriter, Written
+from gpuzarr.sources.hdf5.datasets import Hdf5Reader
+from gpuzarr.sources.objects.arrays import DaskReader
+from gpuzarr.sources.zarr.arrays import ZarrReader
 from gpuzarr.storage.protocol import Folder
 
 # These bound the memory of the process that gathers a cluster's streams.
@@ -65,8 +70,11 @@ def fill_by_workers(
     task_bytes = _GPU_TASK_BYTES if workers.has_gpu_workers else _TASK_BYTES
     for index, filling in enumerate(fillings):
         block_reader, writer = filling.block_reader, _writer(place, filling)
-        if workers.client is None or block_reader.is_held:
-            work = partial(_written_directly, writer)
+        if _suits_threads(workers, block_reader):
+            work, block_reader = (
+                partial(_written_directly, writer),
+                replace(block_reader, is_held=True),
+            )
             assignments.append(Assignment(index, work, block_reader, filling.blocks))
             continue
         gather = partial(_gathered, ArrayWriter(writer.encoder, place, mask=writer.mask))
@@ -76,13 +84,22 @@ def fill_by_workers(
             for blocks in _runs_of(filling.blocks, count)
         ]
     totals = [NOTHING_WRITTEN] * len(fillings)
-    most = None if workers.client is None else _GATHERED_BYTES // task_bytes
+    is_gathered = not all(assignment.block_reader.is_held for assignment in assignments)
+    most = _GATHERED_BYTES // task_bytes if is_gathered else None
     for (index, _), (written, streams) in runner.run_blocks(label, assignments, most_tasks=most):
         with os_errors(f"cannot write {place.location}"):
             for number, stream in streams:
                 _put(fillings[index], number, stream)
         totals[index] = summed(totals[index], written)
     return totals
+
+
+def _suits_threads(workers: Workers, block_reader: BlockReader) -> bool:
+    """Return whether this process is to encode an array itself."""
+    if workers.client is None or block_reader.is_held:
+        return True
+    needs_processes = isinstance(block_reader.reader, Hdf5Reader | ZarrReader | DaskReader)
+    return not (needs_processes or workers.is_users or workers.has_gpu_workers)
 
 
 def summed(one: Written, other: Written) -> Written:
