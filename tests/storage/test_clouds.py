@@ -10,6 +10,7 @@ from datetime import timedelta
 import h5py
 import numpy as np
 import pytest
+import xarray
 import zarr
 
 import gpuzarr
@@ -167,3 +168,14 @@ def test_zarrs_own_store_for_a_bucket_is_a_target_and_is_told_from_the_source(cl
     assert_within(gpuzarr.read(store), VALUES, 0.01)
     with pytest.raises(gpuzarr.GPUZarrError, match="overlaps the source"):
         gpuzarr.compress_store(f"{cloud.root}/out", store, abs_error=1, overwrite=True)
+
+
+def test_a_pattern_is_joined_and_appended_to_in_a_bucket(cloud, tmp_path):
+    for n in range(3):
+        step = xarray.Dataset({"a": (("t", "y", "x"), VALUES[n : n + 1])}, {"t": [n]})
+        step.to_netcdf(tmp_path / ("new.nc" if n == 2 else f"ts_{n}.nc"), format="NETCDF3_64BIT")
+    cloud.hold("", contents(tmp_path))
+    store = f"{cloud.root}/out"
+    gpuzarr.compress_store(f"{cloud.root}/ts_*.nc", store, join="t", abs_error=0.01)
+    gpuzarr.compress_store(f"{cloud.root}/new.nc", store, append="t")
+    assert_within(gpuzarr.read(folder_at(f"{store}/a", "source").zarr_store()), VALUES[:3], 0.01)

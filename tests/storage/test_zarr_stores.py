@@ -14,8 +14,11 @@ from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipSto
 
 import gpuzarr
 from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
+from gpuzarr.pipelines.writing.zarr_stores.choice import target_in
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.zarr.zipped_folders import with_folder_as_group
+from gpuzarr.storage.targets import target_at
+from gpuzarr.storage.zarr_stores.icechunk import IcechunkFolder
 from tests.support import awkward
 from tests.support.checks import assert_within
 
@@ -232,3 +235,54 @@ def test_a_flipped_bit_in_a_zip_file_is_reported(tmp_path, target):
     (tmp_path / "in.zip").write_bytes(content)
     with pytest.raises(gpuzarr.GPUZarrError, match=r"checksum .* does not match"):
         gpuzarr.compress_store(tmp_path / "in.zip", target, lossless=True)
+
+
+def steps(start, stop):
+    return xarray.Dataset({"a": (("t", "y", "x"), VALUES[start:stop])}, {"t": range(start, stop)})
+
+
+@pytest.mark.parametrize("kind", ["memory", "session"])
+def test_a_store_is_appended_to_whatever_the_workers(kind, repository, client, tmp_path):
+    session = repository.writable_session("main")
+    store = session.store if kind == "session" else MemoryStore()
+    gpuzarr.compress_store(steps(0, 3), store, abs_error=0.01, chunks={"t": 2}, shards={"t": 2})
+    steps(3, 5).to_netcdf(tmp_path / "more.nc")
+    gpuzarr.compress_store(tmp_path / "more.nc", store, append="t", workers=2)
+    with pytest.warns(UserWarning, match="this process does the work"):
+        gpuzarr.compress_store(steps(5, 6), store, append="t", client=client)
+    assert gpuzarr.compress_store(steps(5, 6), store, append="t").status == "already appended"
+    if kind == "session":
+        session.commit("six steps")
+        store = repository.readonly_session("main").store
+    found = xarray.open_zarr(store, consolidated=kind == "memory")
+    assert found["t"].values.tolist() == list(range(6))
+    assert_within(found["a"].values, VALUES, 0.01)
+
+
+def test_a_failed_append_leaves_a_sessions_earlier_changes(repository, monkeypatch):
+    session, write = repository.writable_session("main"), IcechunkFolder.write
+    gpuzarr.compress_store(steps(0, 3), session, abs_error=0.01, shards={"t": 1})
+
+    def fail(self, key, parts, permit):
+        if key == "a/c/5/0/0":
+            raise OSError("the disk is full")
+        write(self, key, parts, permit)
+
+    monkeypatch.setattr(IcechunkFolder, "write", fail)
+    with pytest.raises(gpuzarr.GPUZarrError, match="disk is full"):
+        gpuzarr.compress_store(steps(3, 6), session, append="t")
+    session.commit("three steps")
+    assert gpuzarr.verify_store(repository.readonly_session("main"), steps(0, 3)).ok
+
+
+def test_a_thread_that_outlives_its_job_cannot_write_to_the_session(repository):
+    session = repository.writable_session("main")
+    zarr.create_array(session.store, data=np.arange(3), compressors=None)
+    session.commit("mine")
+    session = repository.writable_session("main")
+    target = target_in(target_at(session)[0])
+    with pytest.raises(KeyboardInterrupt), target.locked():
+        raise KeyboardInterrupt
+    with pytest.raises(FileNotFoundError):
+        target.folder.write("c/0", [bytes(24)], target.lock.permit)
+    assert not session.has_uncommitted_changes

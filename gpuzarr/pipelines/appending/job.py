@@ -18,7 +18,6 @@ from functools import partial
 from gpuzarr.errors import JobError, UsageError, os_errors
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.indexing.range_set import RangeSet
-from gpuzarr.messages import Remedy
 from gpuzarr.pipelines.appending.commit import commit, digest_of, is_pending, new_metadata
 from gpuzarr.pipelines.appending.growth import Growth, keys_beyond, plan_growth, write_and_settle
 from gpuzarr.pipelines.appending.journal import AppendJournal
@@ -53,11 +52,6 @@ def open_store(target: Target, name: str, dimension: str, dry_run: bool) -> Sour
     with os_errors(f"cannot write {folder.location}"):
         if folder.stat(JOURNAL) or not is_node(folder):
             return None
-        if not target.can_resume:
-            raise UsageError(
-                f"cannot append to {name}, which has no place for the journal that an append needs",
-                Remedy("append to a store in a folder or bucket, or use xarray's `append_dim`"),
-            )
         target.check_parents()
         target.lock.refuse_if_held()
         if not dry_run and is_pending(folder, AppendJournal.read(folder)):
@@ -112,6 +106,7 @@ class Append:
     def run(self, runner: Runner, *, dry_run: bool) -> Report:
         """Append what the store lacks, and return the report. A `dry_run` only compares."""
         start, folder, store = time.perf_counter(), self._target.folder, self._store
+        limits = self._target.admit_append(runner.workers)
         presence = find_presence(runner, store, self._length, self._joined, self._matches)
         growths = [
             plan_growth(folder, store, match, presence.is_new)
@@ -123,7 +118,7 @@ class Append:
         status = "already appended" if not growths else "planned" if dry_run else "appended"
         with os_errors(f"cannot write {folder.location}"):
             if status == "appended":
-                with self._target.lock.held():
+                with self._target.locked():
                     self._append(runner, growths, presence)
                     store = _read_store(self._target, store.name)
             elif not dry_run:
@@ -132,7 +127,7 @@ class Append:
         report = summary(runner, store, self._joined, self._length, presence, growths, status)
         return replace(
             report,
-            warnings=(*self._warnings, *report.warnings, *runner.workers.warnings),
+            warnings=(*self._warnings, *limits, *report.warnings, *runner.workers.warnings),
             seconds=seconds * (status == "appended"),
             backends=tuple(sorted(self._backends)),
         )
@@ -154,14 +149,16 @@ class Append:
                 growth.resume_from(RangeSet(tuple(earlier.done.get(growth.stored.path, ()))))
         elif earlier:
             self._discard(earlier)
+        dimension = self._joined.dimension
+        grown = partial(new_metadata, folder, self._store, growths, dimension, presence.parts)
         with self._resumable():
             if not all(own.origin is Origin.HELD for own in source.arrays):
-                runner.workers.check_target(folder, target.lock.permit)
+                target.check_workers(runner.workers)
+            target.declare_growth(grown)
             self._write(runner, growths, journal)
             if self._stamps_now() != self._stamps:
                 raise JobError(f"the source {source.name} changed while it was read")
-            dimension = self._joined.dimension
-            journal.new = new_metadata(folder, self._store, growths, dimension, presence.parts)
+            journal.new = grown()
             journal.old = {key: digest_of(folder, key) for key in journal.new}
             journal.save(folder, target.lock.permit)
             commit(target, journal)

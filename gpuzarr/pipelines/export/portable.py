@@ -15,9 +15,8 @@ import numpy as np
 
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import UsageError
-from gpuzarr.format.elements import is_float
-from gpuzarr.format.header import make_header
-from gpuzarr.format.settings import Settings
+from gpuzarr.format.elements import element_of, is_float
+from gpuzarr.format.header import grid_step
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import cut
 from gpuzarr.messages import Message, Remedy, Setting
@@ -161,9 +160,7 @@ def _why_off_grid(census: _Census, array: SourceArray) -> str | None:
 
 
 def _step(array: SourceArray) -> float:
-    return make_header(
-        (1,), array.dtype, Settings(abs_error=array.codec_settings["abs_error"])
-    ).step
+    return grid_step(array.codec_settings["abs_error"], element_of(array.dtype))
 
 
 def _survey(

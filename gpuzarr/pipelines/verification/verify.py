@@ -45,6 +45,7 @@ from gpuzarr.pipelines.verification.verdict import ArrayVerdict, SpectrumVerdict
 from gpuzarr.sources.core.characters import joined_strings
 from gpuzarr.sources.core.columns import stored_dtype
 from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
+from gpuzarr.sources.views.scaling import scaled_like
 from gpuzarr.sources.views.unpacking import is_packed, packing_of, unpacked
 from gpuzarr.sources.zarr.metadata import StoredArray
 
@@ -186,6 +187,7 @@ def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, Sour
         twin = stored.pop(array.path, None)
         if is_packed(array) and twin and twin.dtype.kind == "f":
             array = unpacked(array, packing_of(origin, array, twin.dtype))
+        array = scaled_like(array, twin) if twin else array
         dtype = stored_dtype(array.dtype)
         if dtype is None:
             origin.leave_out(f"the array {array.path}", f"Zarr has no type like {array.dtype}")

@@ -15,6 +15,7 @@ from gpuzarr.pipelines.planning.size_goal import Fit
 from gpuzarr.pipelines.runtime.workspace import Extremes, widest
 from gpuzarr.pipelines.writing.state import ArrayState
 from gpuzarr.profiling.profile import Profile
+from gpuzarr.sources.views.scaling import unscaled_nbytes
 
 _USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38)
 
@@ -312,7 +313,7 @@ def planned_array(array: ArrayPlan) -> ArrayReport:
         mode=settings.mode if settings else None,
         exact_because=array.exact_because,
         keep=settings.keep if settings else (),
-        nbytes=array.source.nbytes,
+        nbytes=unscaled_nbytes(array.source) if array.shuffling else array.source.nbytes,
         objects=array.layout.objects.count,
         rule=array.rule,
         scale_factor=array.attributes["scale_factor"] if array.shuffling else None,

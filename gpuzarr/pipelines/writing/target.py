@@ -9,7 +9,7 @@ import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any
@@ -71,6 +71,10 @@ class Target:
         """
         return []
 
+    def admit_append(self, workers: Workers) -> list[str]:
+        """Do the same for an append to the store that is here."""
+        return []
+
     def check_workers(self, workers: Workers) -> None:
         """Start the workers, and check that each can write here. The caller holds the lock."""
         workers.check_target(self.folder, self.lock.permit)
@@ -85,6 +89,9 @@ class Target:
 
     def declare(self, plan: Plan, arrays: list[ArrayPlan]) -> None:
         """Write the metadata before any chunk, with settled bounds, if the storage needs that."""
+
+    def declare_growth(self, metadata: Callable[[], Mapping[str, str]]) -> None:
+        """Write an append's new metadata before any chunk, if the storage needs that."""
 
     def collect(self, changes: Any) -> None:
         """Take over the `changes` that a task has sent back with its result."""

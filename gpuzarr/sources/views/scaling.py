@@ -169,3 +169,8 @@ def scaled_like(array: SourceArray, stored: SourceArray) -> SourceArray:
             missing = tuple(map(float, attributes.get(_MISSING, ())))[:MAX_MISSING]
             return scaled(array, Scaling(float(attributes[_SCALE]), stored.dtype, missing))
     return array
+
+
+def unscaled_nbytes(array: SourceArray) -> int:
+    """Return the size of the floats that a result of `scaled` stands for."""
+    return math.prod(array.shape) * int(np.dtype(array.attributes[_FLOATS]).itemsize)

@@ -6,13 +6,16 @@ other key, and lists only the prefix of a group or an array.
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpuzarr.storage.protocol import Entry, join
+from gpuzarr.storage.protocol import Entry, Parts, join
 from gpuzarr.storage.zarr_stores.folder import StoreFolder, request
 
 _CHUNK_KEY = re.compile(r"(^|/)c(/\d+)*$")
@@ -36,9 +39,44 @@ def session_location(store: Any) -> str:
     return f"icechunk://{'' if session.read_only else f'{session.branch}@'}{session.snapshot_id}"
 
 
+class Gate:
+    """Lets threads write to a session until it is closed. It stands in for a job's permit."""
+
+    def __init__(self) -> None:
+        self._changed, self._writers, self._is_open = threading.Condition(), 0, True
+
+    @contextlib.contextmanager
+    def passing(self) -> Iterator[None]:
+        """Count a write as under way, or raise FileNotFoundError as a lost permit does."""
+        with self._changed:
+            if not self._is_open:
+                raise FileNotFoundError(errno.ENOENT, "the job has ended")
+            self._writers += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._writers -= 1
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Refuse all further writes, and wait for those that are under way."""
+        with self._changed:
+            self._is_open = False
+            self._changed.wait_for(lambda: not self._writers)
+
+
 @dataclass(frozen=True)
 class IcechunkFolder(StoreFolder):
     """A `Folder` of what lies under a path in an Icechunk session."""
+
+    gate: Gate | None = None
+
+    def write(self, key: str, parts: Parts, permit: str) -> None:
+        """Store an object of Zarr's. One of the pipeline's own, such as a journal, is dropped."""
+        with self.gate.passing() if self.gate else contextlib.nullcontext():
+            if self.can_hold(key):
+                super().write(key, parts, permit)
 
     def can_hold(self, key: str) -> bool:
         """Return whether Icechunk takes an object with that key."""

@@ -10,8 +10,9 @@ from __future__ import annotations
 import contextlib
 import json
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from gpuzarr.errors import JobError, UsageError
@@ -28,7 +29,7 @@ from gpuzarr.pipelines.writing.tasks import ArrayWriter, Written
 from gpuzarr.pipelines.writing.zarr_stores.targets import OneRunTarget
 from gpuzarr.storage.zarr_private import unwrapped
 from gpuzarr.storage.zarr_stores.folder import StoreFolder
-from gpuzarr.storage.zarr_stores.icechunk import IcechunkFolder
+from gpuzarr.storage.zarr_stores.icechunk import Gate, IcechunkFolder
 
 _EMPTY_GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}).encode()
 
@@ -48,23 +49,32 @@ class ForkWriter(ArrayWriter):
 class SessionTarget(OneRunTarget):
     """A target in an Icechunk session. The job leaves its result there, and does not commit."""
 
+    folder: IcechunkFolder
+
     def __init__(self, folder: IcechunkFolder) -> None:
-        super().__init__(folder)
+        self._gate = Gate()
+        super().__init__(replace(folder, gate=self._gate))
         self._session = unwrapped(folder.store).session
         self._is_forked = False
         self._returned: Any = None
         """The forks that tasks have sent back, merged into one."""
+        self._undo: Callable[[], None] = lambda: None
 
-    def _store_limits(self, plan: Plan) -> Iterator[str]:
+    def _store_limits(self) -> Iterator[str]:
         yield (
             "an Icechunk session takes no lock, and a job in it cannot resume: its result is kept "
             "only once you commit the session"
         )
-        if any(plan.source.details.values()):
-            yield (
-                "Icechunk has no place for the details that `decompress` restores, such as links "
-                "and the types of attributes, or for what was selected"
-            )
+
+    def _plan_limits(self, plan: Plan) -> list[str]:
+        lost = (
+            "Icechunk has no place for gpuzarr's own notes, such as links, the types of "
+            "attributes, what was selected and where particles lie, which later commands need"
+        )
+        return [lost] if plan.order or any(plan.source.details.values()) else []
+
+    def admit_append(self, workers: Workers) -> list[str]:
+        return self._admit(workers, [], lambda: "an append reads the session that it writes")
 
     def admit(self, plan: Plan, workers: Workers) -> list[str]:
         if plan.zarr_format != 3:
@@ -77,7 +87,7 @@ class SessionTarget(OneRunTarget):
         try:
             fork = self._session.fork()
             self._session.merge()  # or Icechunk would warn of a lost fork, should the job fail
-            forked = replace(self.folder, store=fork.store)
+            forked = replace(self.folder, store=fork.store, gate=None)
             pickle.loads(pickle.dumps(forked)).stat("zarr.json")  # a copy of memory is empty
         except (ValueError, OSError) as error:  # such as for changes that are not committed
             cause = str(error).strip().partition("\n")[0]
@@ -98,24 +108,33 @@ class SessionTarget(OneRunTarget):
         try:
             yield
         except BaseException:
+            self._gate.close()  # after Ctrl-C, threads are still at work
             if was_clean:
                 self._session.discard_changes()
             elif not self._is_forked:
                 with contextlib.suppress(OSError):  # the first failure is the one to report
-                    self.folder.delete("")
+                    self._undo()
             raise
 
     def begin(self, plan: Plan, journal: Journal) -> None:
+        self._undo = partial(self.folder.delete, "")
         if any(self.folder.children()):
             self.folder.delete("")
+
+    def declare_growth(self, metadata: Callable[[], Mapping[str, str]]) -> None:
+        new = {key: text.encode() for key, text in metadata().items() if self.folder.can_hold(key)}
+        self._undo = partial(self._put_all, {key: self.folder.read(key) or b"" for key in new})
+        self._put_all(new)
+
+    def _put_all(self, objects: Mapping[str, bytes]) -> None:
+        for key in sorted(objects, key=publishing_order, reverse=True):  # groups first
+            self.folder.put(key, objects[key])
 
     def declare(self, plan: Plan, arrays: list[ArrayPlan]) -> None:
         for parent in reversed(list(self.folder.parents())):
             if not parent.stat("zarr.json"):
                 parent.put("zarr.json", _EMPTY_GROUP)
-        objects = self.folder.storable(metadata_objects(plan, arrays))
-        for key in sorted(objects, key=publishing_order, reverse=True):
-            self.folder.put(key, objects[key])
+        self._put_all(self.folder.storable(metadata_objects(plan, arrays)))
 
     def collect(self, changes: Any) -> None:
         if changes is not None and self._returned is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import cloudpickle
@@ -34,17 +34,29 @@ class StoreTarget(Target):
         self._limits: list[str] | None = None
 
     def admit(self, plan: Plan, workers: Workers) -> list[str]:
+        return self._admit(workers, self._plan_limits(plan), self._share)
+
+    def admit_append(self, workers: Workers) -> list[str]:
+        return self._admit(workers, [], self._share)
+
+    def _admit(
+        self, workers: Workers, further: list[str], share: Callable[[], str | None]
+    ) -> list[str]:
         if self._limits is None:
-            self._limits = list(self._store_limits(plan))
-            if why := workers.is_users and self._share():
+            self._limits = [*self._store_limits(), *further]
+            if why := workers.is_users and share():
                 self._limits.append(f"this process does the work, not the cluster: {why}")
             if why or not workers.is_users:
                 workers.keep_in_process()
             for limit in self._limits:
-                warnings.warn(limit, stacklevel=4)
+                warnings.warn(limit, stacklevel=5)
         return self._limits
 
-    def _store_limits(self, plan: Plan) -> Iterator[str]:
+    def _plan_limits(self, plan: Plan) -> list[str]:
+        """Return a warning for each part of a plan that the store has no place for."""
+        return []
+
+    def _store_limits(self) -> Iterator[str]:
         if not self.folder.creates_atomically:
             yield (
                 f"{self.folder.location} has no conditional write, so the lock does not stop a job "
@@ -88,7 +100,13 @@ class OneRunTarget(StoreTarget):
         super().__init__(replace(folder, checks_permits=False))
         self.lock = Lock(store_folder(MemoryStore(), ""))
 
-    def _store_limits(self, plan: Plan) -> Iterator[str]:
+    def admit_append(self, workers: Workers) -> list[str]:
+        raise UsageError(
+            f"cannot append to {self.folder.location}, whose store cannot replace an object: "
+            "unpack it first"
+        )
+
+    def _store_limits(self) -> Iterator[str]:
         yield (
             f"{self.folder.location} cannot delete, so the job takes no lock, and cannot resume "
             "if it is interrupted"
