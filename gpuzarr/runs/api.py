@@ -220,7 +220,7 @@ def _each(
                 outcomes.append((member, work(member), None))
             except GPUZarrError as error:
                 outcomes.append((member, None, error.text))
-                _say(progress, "FAILED", error.text)
+                _say(progress, "FAILED", error.message or error.text)
     return outcomes
 
 

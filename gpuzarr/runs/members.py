@@ -23,6 +23,7 @@ from gpuzarr.storage.protocol import Folder, join
 from gpuzarr.storage.record import JOURNAL, is_node
 
 _SUFFIXES = (".hdf5", ".h5", ".hdf", ".nc", ".nc4", ".npy", ".zip")
+_KINDS = {Content.SNAPSHOT: "snapshot", Content.CATALOGUE: "catalogue", Content.ARRAYS: "file"}
 _BINARY_GADGET = "Gadget"
 
 
@@ -135,7 +136,7 @@ class _Finder:
         try:
             source = open_source(file.location, blocks=blocks, storage_options=self._options)
         except GPUZarrError as error:
-            self._add_failure(path, file, error)
+            self._add_failure(path, file, error, _KINDS[found.content])
             return
         own = {other.location for other in source.files}
         if found.content is Content.ARRAYS and not self._taken.isdisjoint(own):
@@ -156,11 +157,11 @@ class _Finder:
         is_catalogue = tables.is_catalogue(header, source.groups) and not layout.has_particles(
             source
         )
-        kind = "snapshot" if found.content is Content.SNAPSHOT else "file"
+        kind = "catalogue" if is_catalogue else _KINDS[found.content]
         member = Member(
             path,
             location,
-            "catalogue" if is_catalogue or found.content is Content.CATALOGUE else kind,
+            kind,
             len(source.files),
             stated(source, "Redshift"),
             tuple(field_name(source, array) for array in source.arrays),
@@ -171,7 +172,7 @@ class _Finder:
         )
         self.members.append(member)
 
-    def _add_failure(self, path: str, file: File, error: GPUZarrError) -> None:
+    def _add_failure(self, path: str, file: File, error: GPUZarrError, kind: str = "file") -> None:
         """Note a member that does not open. The other files of its set would all fail alike."""
         pattern, number = sets.split(file.name)
         own = {file.location}
@@ -182,7 +183,7 @@ class _Finder:
             own = {join(file.folder.location, name) for name in alike}
             path = posixpath.join(posixpath.dirname(path), pattern.stem + pattern.suffix)
         self._taken |= own
-        self.members.append(Member(path, file.location, files=len(own), error=error))
+        self.members.append(Member(path, file.location, kind, len(own), error=error))
 
 
 def _named_apart(members: list[Member]) -> list[Member]:
