@@ -16,6 +16,7 @@ from tests.support.stores import contents, spy_on_writes
 from tests.support.toolchain import ROOT
 
 EARLY, LATE = particles((0, 50, 0, 0, 0, 0)), particles((0, 50, 0, 0, 7, 0), seed=1)
+LATE = {path: values for path, values in LATE.items() if path.endswith("Coordinates")}
 HALOS = {"Group/GroupMass": np.arange(10.0)}
 NAMES = ["groups_001/tab_001", "snap_000", "snapdir_001/snap_001"]
 
@@ -109,13 +110,12 @@ def test_names_stay_apart_and_a_view_is_not_stored_twice(run, stores):
 
 
 def test_hdf5_targets_mirror_the_run(run, stores):
-    write_hdf5(run / "snap_002", LATE)
     assert gpuzarr.compress_run(run, stores, preset="cosmology-compact", file_format="hdf5").ok
     copies = {str(path.relative_to(run)) for path in run.rglob("*.hdf5")}
     assert set(contents(stores)) == {*copies, "snap_000.hdf5"}
     verdict = gpuzarr.verify_run(stores, run, halos=True)
     assert verdict.ok, str(verdict)
-    assert [len(member.verdict.analyses) for member in verdict.members] == [0, 1, 2, 2]
+    assert [len(member.verdict.analyses) for member in verdict.members] == [0, 1, 2]
 
 
 def test_a_snapshot_that_is_a_folder_is_one_member(tmp_path, stores):

@@ -26,7 +26,8 @@ def add_zarr(source: Source, root: Listing, origin: Origin) -> None:
     if not holds_nodes(root):
         _refuse_unfinished(root)
         raise JobError(
-            f"{source.name} has no Zarr metadata and no snapshot, so is unfinished or no store"
+            f"{source.name} has no Zarr metadata and no snapshot, so is unfinished or no store. "
+            "If it is a run with many snapshots, use --each, or compress_run and verify_run"
         )
     _add_node(source, root, "", origin, ())
     if any(array.has_named_axes for array in source.arrays):

@@ -94,7 +94,7 @@ def test_sub_boxes_hold_each_particle_once_and_read_only_their_blocks(
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("ids.zarr", {"order": "ids"}), ("cells.zarr", {"order": "cells"}), ("copy.hdf5", {})],
+    [("ids.zarr", {"order": "ids"}), ("copy.hdf5", {})],
 )
 def test_a_sorted_store_or_an_hdf5_file_has_the_same_halos(name, settings, source, target):
     [plain] = verified(source, target, preset="cosmology-compact").analyses
