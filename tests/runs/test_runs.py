@@ -16,7 +16,7 @@ from tests.support.stores import contents, spy_on_writes
 from tests.support.toolchain import ROOT
 
 EARLY, LATE = particles((0, 50, 0, 0, 0, 0)), particles((0, 50, 0, 0, 7, 0), seed=1)
-LATE = {path: values for path, values in LATE.items() if path.endswith("Coordinates")}
+LATE = {path: values for path, values in LATE.items() if path.endswith(("Coordinates", "IDs"))}
 HALOS = {"Group/GroupMass": np.arange(10.0)}
 NAMES = ["groups_001/tab_001", "snap_000", "snapdir_001/snap_001"]
 
