@@ -145,10 +145,10 @@ def _as_written(array: ArrayReport, written: Written) -> ArrayReport:
 
 
 @contextlib.contextmanager
-def _reopened(plan: Plan, draft: Path) -> Iterator[Any]:
-    """Open a laid-out HDF5 file, unbuffered, as workers write to other parts of it meanwhile."""
+def _reopened(plan: Plan, draft: Path, *, is_shared: bool) -> Iterator[Any]:
+    """Open a laid-out HDF5 file. It has no buffer if workers write to other parts meanwhile."""
     with (
-        draft.open("r+b", buffering=0) as file,
+        draft.open("r+b", buffering=0 if is_shared else -1) as file,
         import_h5py().File(file, "r+", libver=versions_for(plan)) as root,
     ):
         yield root
@@ -178,7 +178,7 @@ def _write_streams(
     filtered = [pair for pair in zip(plan.arrays, surveys, strict=True) if pair[0].settings]
     if not filtered:
         return {}
-    with _reopened(plan, draft) as root:
+    with _reopened(plan, draft, is_shared=False) as root:
         fillings = []
         for array, survey in filtered:
             dataset, native = root[places[array.path]], array.dtype.newbyteorder("=")
@@ -196,7 +196,7 @@ def _write_values(
     assignments = []
     with contextlib.ExitStack() as stack:
         if any(isinstance(place, bytes) for place in places.values()):
-            root = stack.enter_context(_reopened(plan, draft))
+            root = stack.enter_context(_reopened(plan, draft, is_shared=True))
         for array, survey in zip(plan.arrays, surveys, strict=True):
             if (place := places.get(array.path)) is None or array.settings:
                 continue
@@ -206,11 +206,11 @@ def _write_values(
             )
             if isinstance(place, bytes):
                 write = ChunkWriter(root[place], array.dtype).write
-                block_reader = replace(
-                    block_reader, is_held=True
-                )  # so that this process does the work
             else:
                 write = _ContiguousWriter(draft, place, array.dtype).write
+            # Only this process can add chunks, and a user's cluster may not see the draft.
+            if isinstance(place, bytes) or runner.workers.is_users:
+                block_reader = replace(block_reader, is_held=True)
             assignments.append(Assignment(None, write, block_reader, needed))
         is_minor = any(array.settings for array in plan.arrays)  # those are the most of it
         results = runner.run_blocks("Restoring", assignments, minor=is_minor)

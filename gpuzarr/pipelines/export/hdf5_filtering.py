@@ -101,7 +101,7 @@ def with_filters_planned(plan: Plan, file_format: str) -> Plan:
             plan.warnings.append(
                 f"/{array.path} stays exact, as the HDF5 filter takes only arrays of plain numbers"
             )
-        if not (fits and is_worth_filtering(array, array.source)):
+        if not (fits and is_worth_filtering(array)):
             reason = array.exact_because or (None if fits else "no filter")
             array = replace(array, settings=None, copies_streams=False, exact_because=reason)
         elif array.copies_streams:
@@ -115,11 +115,12 @@ def with_filters_planned(plan: Plan, file_format: str) -> Plan:
     return replace(plan, arrays=arrays)
 
 
-def is_worth_filtering(array: ArrayPlan, part: SourceArray) -> bool:
-    """Return whether a dataset that holds all or part of an array is to get the filter.
+def is_worth_filtering(array: ArrayPlan) -> bool:
+    """Return whether an array's dataset is to get the filter.
 
     Coordinates and small exact datasets do not, so that any program can at least list the file.
     """
+    part = array.source
     if not (array.settings and part.shape and part.nbytes):
         return False
     is_coordinate = array.exact_because == "coordinate" and len(part.shape) == 1

@@ -6,13 +6,14 @@ A set of files is planned as one source, so that a field has the same bound in e
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpuzarr.errors import GPUZarrError, JobError
+from gpuzarr.format.settings import Settings
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.export.hdf5_filtering import (
     LIBRARY_VERSIONS,
@@ -23,12 +24,13 @@ from gpuzarr.pipelines.export.hdf5_filtering import (
 )
 from gpuzarr.pipelines.export.hdf5_streams import Filling, summed
 from gpuzarr.pipelines.hdf5_targets.hierarchy import HierarchyCopier, properties_like
+from gpuzarr.pipelines.measures.masks import Mask
 from gpuzarr.pipelines.planning.layout import plan_layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.writing.tasks import Written
 from gpuzarr.sources.core.bound_marks import MARKS
-from gpuzarr.sources.core.protocol import Scratch, SourceArray
+from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.hdf5.arrays import DatasetId, Hdf5Array, dataset_id
 from gpuzarr.sources.hdf5.datasets import inventory_for, reader_for
 from gpuzarr.sources.hdf5.files import datasets_of, home_of, import_h5py, virtual_sources
@@ -40,21 +42,47 @@ Fill = Callable[[Sequence[Filling]], Sequence[Written]]
 
 
 @dataclass(frozen=True)
-class _NoReader:
-    """Stands for the reader of a joined array, which is too large to send with every file."""
-
-    def read(self, region: Any, scratch: Scratch = None) -> Any:
-        raise NotImplementedError("each file's dataset is read by itself")
-
-
-@dataclass(frozen=True)
 class Storage:
-    """Says how the datasets that hold one array of the plan are to be stored."""
+    """Says how the datasets that hold one array of the plan are to be stored.
 
-    array: ArrayPlan
+    It is that array's plan without its reader, which for a large set is too much to send each time.
+    """
+
+    path: str
+    settings: Settings | None
+    exact_because: str | None
+    mask: Mask
+    rounds: bool
+    copies_streams: bool
     chunking: Chunking
     marks: Mapping[str, Any]
     """The attributes that record its bounds."""
+
+    @classmethod
+    def of(cls, source: Source, array: ArrayPlan) -> Storage:
+        """Take from an array's plan what its datasets need."""
+        marks = {name: value for name, value in array.source.attributes.items() if name in MARKS}
+        coding = array.settings, array.exact_because, array.mask, array.rounds, array.copies_streams
+        return cls(array.path, *coding, Chunking.of(source, array), marks)
+
+    def plan_for(self, part: SourceArray) -> ArrayPlan:
+        """Return the plan for one of the datasets."""
+        if self.copies_streams:
+            layout = plan_layout(part, part.chunks, None, sharded=False)
+        else:
+            layout = self.chunking.layout(part)
+        return ArrayPlan(
+            part,
+            layout,
+            part.dtype.newbyteorder("="),
+            self.settings,
+            self.exact_because,
+            part.fill_value,
+            {},
+            mask=self.mask,
+            rounds=self.rounds,
+            copies_streams=self.copies_streams,
+        )
 
 
 @dataclass
@@ -77,10 +105,7 @@ def storage_by_dataset(plan: Plan) -> dict[DatasetId, Storage]:
     for array in plan.arrays:
         if not isinstance(source := array.source, Hdf5Array):
             continue
-        bare = SourceArray(source.path, source.shape, source.dtype, _NoReader())
-        marks = {name: value for name, value in source.attributes.items() if name in MARKS}
-        chunking = Chunking.of(plan.source, array)
-        storage = Storage(replace(array, source=bare, attributes={}), chunking, marks)
+        storage = Storage.of(plan.source, array)
         is_virtual = any(holder.is_virtual for holder in source.holders)
         for holder in source.holders:
             (of_virtual if is_virtual and not holder.is_virtual else own)[holder.id] = storage
@@ -104,7 +129,7 @@ class Mirror:
             is_ordered = bool(own.get_link_creation_order() or own.get_attr_creation_order())
         options = {"track_order": is_ordered, "userblock_size": block_bytes}
         # Through a file object, as HDF5 would want the lock that the job holds.
-        with draft.open("r+b", buffering=0) as stream:
+        with draft.open("r+b") as stream:
             with import_h5py().File(stream, "w", libver=LIBRARY_VERSIONS, **options) as new_root:
                 copy = _Copy(self, new_root)
                 copy.lay_out()
@@ -151,9 +176,7 @@ class _Copy:
             for name, value in found.marks.items():
                 twin.attrs[name] = np.bytes_(value) if isinstance(value, str) else value
             if twin not in recoded:
-                self.outcome.add(
-                    found.array.path, Written(1, twin.id.get_storage_size(), None, None)
-                )
+                self.outcome.add(found.path, Written(1, twin.id.get_storage_size(), None, None))
 
     def _stays_virtual(self, dataset: Any) -> bool:
         """Return whether all its sources will be there, with the bound that it is to have."""
@@ -174,18 +197,11 @@ class _Copy:
     def _recoded(self, address: bytes, dataset: Any) -> Any:
         """Create the dataset with the filter that is to hold this one's values, if any is."""
         storage = self._storage_of(dataset)
-        if storage is None or storage.array.settings is None:
+        if storage is None or storage.settings is None or not dataset.size:
             return None
-        part = self._array(storage.array.path, address, dataset)
-        if not is_worth_filtering(storage.array, part):
+        array = storage.plan_for(part := self._array(storage.path, address, dataset))
+        if not is_worth_filtering(array):
             return None
-        if storage.array.copies_streams:
-            layout = plan_layout(part, dataset.chunks, None, sharded=False)
-        else:
-            layout = storage.chunking.layout(part)
-        array = replace(
-            storage.array, source=part, layout=layout, dtype=part.dtype.newbyteorder("=")
-        )
         h5py, properties = import_h5py(), properties_like(dataset)
         set_filter(properties, array)
         most = dataset.id.get_space().get_simple_extent_dims(True)
@@ -193,7 +209,7 @@ class _Copy:
         kind = h5py.h5t.py_create(part.dtype)
         twin = h5py.Dataset(h5py.h5d.create(self._new_root.id, None, kind, space, properties))
         label = f"{part.path} in {self._file.location}"
-        block_reader = BlockReader.of(label, part, layout.blocks)
+        block_reader = BlockReader.of(label, part, array.layout.blocks)
         self.fillings.append(Filling(array, twin, block_reader, _stored_blocks(array)))
         return twin
 

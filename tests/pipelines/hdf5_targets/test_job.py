@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 
 import h5py
 import numpy as np
@@ -130,6 +131,21 @@ def test_refusals_alter_nothing(snapdir, small, tmp_path):
     with pytest.raises(UsageError, match="is no hdf5 file"):
         compress(snapdir, tmp_path / "notes.h5", overwrite=True)
     assert compress(snapdir, small, overwrite=True).status == "written"
+
+
+@pytest.mark.parametrize("name", ["one.hdf5", "snap.0.hdf5"])
+def test_a_full_disk_is_an_error_and_leaves_no_file(name, tmp_path):
+    write_hdf5(tmp_path / "one", FIELDS), write_hdf5(tmp_path / "snap", FIELDS, 2)
+    size = compress(tmp_path / name, tmp_path / "whole.h5").compressed_nbytes
+    before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    try:
+        for room in (size // 5, size - 2000, size - 1):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+            with pytest.raises(JobError, match="too large"):
+                compress(tmp_path / name, tmp_path / "out.h5")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(tmp_path) == before
 
 
 def test_a_source_that_changes_meanwhile_gives_no_file(tmp_path, monkeypatch):
