@@ -122,7 +122,7 @@ def fit_size(
     UsageError if no bound would do.
     """
     rules = _open_rules(source, rules, goal)
-    plan = make_plan(source, rules, zarr_format)
+    plan = make_plan(replace(source, warnings=[]), rules, zarr_format)  # the job warns itself
     plan = for_file(plan) if for_file else plan
     target = goal.nbytes_for(sum(array.source.nbytes for array in plan.arrays))
     if client is not None:  # the device is that of its workers

@@ -29,8 +29,9 @@ from gpuzarr.storage.details import SELECTIONS, selections_in
 
 Entry = dict[str, Any]
 
-# The path in a note such as "the dataset /a/b: Zarr has no type like it".
-_SUBJECT = re.compile(r"(?:^|\s)/([^\s:,]+)")
+# The node in a note such as "the dataset /a/b: Zarr has no type like it", and in a warning.
+_SUBJECT = re.compile(r"the (?:dataset /([^:]+)|link /([^:]+?)(?: to [^:]*)?|[^:]*? of /([^:]+)): ")
+_FIRST_PATH = re.compile(r"(?:^|\s)/([^\s:,]+)")
 _MOST_NAMES = 8
 
 
@@ -85,8 +86,8 @@ def _listed(names: list[str]) -> str:
 
 
 def _subject(note: str) -> str | None:
-    found = _SUBJECT.search(note)
-    return found[1] if found else None
+    found = _SUBJECT.match(note)
+    return found[found.lastindex or 0] if found else None
 
 
 def _slices(
@@ -172,8 +173,12 @@ def _applied(source: Source, entry: Entry) -> Source:
         details={p: copy.deepcopy(d) for p, d in source.details.items() if p not in left_out},
         not_carried=without_left_out(source.not_carried),
         not_held=without_left_out(source.not_held),
-        warnings=without_left_out(source.warnings),
-        cautions=without_left_out(source.cautions),
+        warnings=[
+            warning
+            for warning in source.warnings
+            if left_out.isdisjoint(_FIRST_PATH.findall(warning)[:1])
+        ],
+        cautions=list(source.cautions),
         selected_from=source.selected_from or source,
         unselected=[*source.unselected, *(a.path for a in source.arrays if a.path in left_out)],
     )

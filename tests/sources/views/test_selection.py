@@ -193,3 +193,14 @@ def test_what_zarr_cannot_hold_fails_verify_only_if_it_is_selected(tmp_path):
 def test_the_axes_of_a_simulations_grids_go_by_their_numbers(real_snapshots):
     found = selected(real_snapshots / "nyx_hdf5/z255_32.h5", only="temperature", slices="0=:8")
     assert found == {"native_fields/temperature": (8, 32, 32)}
+
+
+def test_only_the_losses_of_what_is_left_out_are_forgiven():
+    source = open_source({"my": np.arange(3), "my var": np.arange(3)})
+    for what in (
+        "the attribute k of /my",
+        "the attribute k of /my var",
+        "the other 3 of the 4 files",
+    ):
+        source.leave_out(what, "it is not in /data/run")
+    assert select(source, check_selection(only="my var")).not_held == source.not_held[1:]
