@@ -38,7 +38,7 @@ from gpuzarr.sources.zarr.metadata import StoredArray
 from gpuzarr.sources.zarr.tree import add_zarr
 from gpuzarr.storage.locations import check_apart
 from gpuzarr.storage.protocol import join
-from gpuzarr.storage.record import JOURNAL, is_node
+from gpuzarr.storage.record import APPEND_FOLDER, JOURNAL, WORK_FOLDER, is_node
 
 _CHECKPOINT_SECONDS = 5
 
@@ -122,7 +122,7 @@ class Append:
                     self._append(runner, growths, presence)
                     store = _read_store(self._target, store.name)
             elif not dry_run:
-                self._target.lock.clear_leftovers()
+                self._clear_leftovers()
         seconds = time.perf_counter() - start - runner.workers.starting_seconds
         report = summary(runner, store, self._joined, self._length, presence, growths, status)
         return replace(
@@ -188,6 +188,14 @@ class Append:
             with contextlib.suppress(OSError):  # the first failure is the one to report
                 save()
             raise
+
+    def _clear_leftovers(self) -> None:
+        """Delete what a run that was killed while it cleared up has left. A journal stays."""
+        folder = self._target.folder
+        if any(folder.child(WORK_FOLDER).children()):
+            with self._target.lock.held():
+                if AppendJournal.read(folder) is None:
+                    folder.delete(APPEND_FOLDER)
 
     def _discard(self, earlier: AppendJournal) -> None:
         """Delete the objects that another append, which never finished, left beyond the end."""

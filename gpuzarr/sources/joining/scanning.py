@@ -144,7 +144,7 @@ class Scan:
             self.faults.setdefault(path, error)
 
     def _add_places(self, source: Source, name: str) -> None:
-        place = (
+        place: File | str | None = (
             None
             if source.name.startswith("<")
             else next(iter(source.files or source.folders), None)

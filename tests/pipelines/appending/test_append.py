@@ -121,6 +121,9 @@ def test_the_same_file_twice_changes_nothing_and_says_so(tmp_path, capsys):
     assert loaded("out.zarr").sizes["time"] == 3
     append("next.nc")
     before = contents(tmp_path / "out.zarr")
+    leftover = Path("out.zarr/.gpuzarr-unfinished/append")  # of a kill at the very end
+    leftover.mkdir(parents=True)
+    (leftover / "copy").touch()
     for name in "next.nc", "first.nc":
         assert main(["compress", name, "out.zarr", "--append", "time"]) == 0
         assert "already appended" in capsys.readouterr().out
