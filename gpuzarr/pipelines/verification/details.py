@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from gpuzarr.sources.core.netcdf_details import FROM_XARRAY
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.hdf5.details import HDF5
-from gpuzarr.storage.details import DATA
+from gpuzarr.storage.details import DATA, SELECTIONS
 
 
 def compare_details(origin: Source, store: Source) -> list[str]:
@@ -21,7 +21,7 @@ def compare_details(origin: Source, store: Source) -> list[str]:
         for key in (
             key
             for key in entry
-            if key != FROM_XARRAY and _text(entry[key]) != _text(stored.get(key))
+            if key not in (FROM_XARRAY, SELECTIONS) and _text(entry[key]) != _text(stored.get(key))
         ):
             if key == DATA:
                 origin.leave_out(f"the {', '.join(entry[key])} of /{path}", "no record has them")
