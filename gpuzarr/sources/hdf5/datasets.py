@@ -90,7 +90,7 @@ class _SparseTextReader(Hdf5Reader):
         numbers = list(self.pieces.overlapping(region))
         if all(number in self.stored for number in numbers):
             return super().read(region, scratch)
-        values = np.empty(shape_of(region), self.dtype)
+        values: Array = np.empty(shape_of(region), self.dtype)
         values[...] = fill_of(self.fill_value, self.dtype)
         for number in filter(self.stored.__contains__, numbers):
             part = overlap(self.pieces.region(number), region)
