@@ -24,7 +24,7 @@ def check_layout(key: str, given: Any) -> Shape | dict[str, int] | None:
     if not isinstance(given, Mapping):
         return check_lengths(key, given)
     for name, length in given.items():
-        is_whole = isinstance(length, numbers.Integral) and type(length) is not bool
+        is_whole = not isinstance(length, bool) and isinstance(length, numbers.Integral)
         if not (isinstance(name, str) and is_whole and (length > 0 or length == WHOLE)):
             requirement = "a positive whole number for each name, or -1 for all of a dimension"
             raise UsageError(must_be(key, requirement, dict(given)))

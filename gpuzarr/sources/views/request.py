@@ -80,7 +80,7 @@ def _slice(name: str, given: Any) -> slice:
         words = [word.strip() for word in given.split(":")]
         parts = [int(word) if _INDEX.fullmatch(word) else word or None for word in words]
     is_whole = (
-        isinstance(n, numbers.Integral) and type(n) is not bool for n in parts if n is not None
+        not isinstance(n, bool) and isinstance(n, numbers.Integral) for n in parts if n is not None
     )
     if not (1 <= len(parts) <= 3 and all(is_whole)) or parts == [None]:
         raise UsageError(
