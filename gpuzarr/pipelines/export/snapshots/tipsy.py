@@ -9,6 +9,8 @@ import math
 import struct
 from typing import Any, NamedTuple
 
+from gpuzarr.backends.arrays import to_host
+from gpuzarr.indexing.regular_grid import RegularGrid
 from gpuzarr.pipelines.export.snapshots.particles import (
     CRITICAL_DENSITY,
     GADGET_UNITS,
@@ -22,6 +24,7 @@ from gpuzarr.pipelines.export.snapshots.particles import (
 from gpuzarr.pipelines.export.snapshots.parts import Column, OutputFile, Rows, Snapshot, Table
 from gpuzarr.pipelines.planning import units
 from gpuzarr.pipelines.planning.quantities import Dimension, Unit
+from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.sources.core.attributes import HDF5_DETAILS
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
@@ -40,6 +43,7 @@ _HUBBLE = math.sqrt(8 * math.pi / 3)
 """Hubble's constant where G and the critical density are 1."""
 # Gadget's two usual units of length differ by a factor of 1e9 in density.
 _MOST_DENSITY = 30
+_ROWS_AT_ONCE = 1 << 22
 _VECTORS = layout.COORDINATES, layout.VELOCITIES
 
 
@@ -216,7 +220,7 @@ def _header(particles: Particles, time: float) -> bytes:
 def _side_files(particles: Particles, numbers: list[int]) -> list[OutputFile]:
     """Return the files of the IDs, and of the arrays that lay beside a Tipsy file.
 
-    They are text, unless their values have 32 bits, which is all that readers take as binary.
+    They are text, unless their values fit in 32 bits, which is all that readers take as binary.
     """
     names = {"iord": layout.IDS}
     for array in particles.source.arrays:
@@ -229,10 +233,19 @@ def _side_files(particles: Particles, numbers: list[int]) -> list[OutputFile]:
         if arrays and name == layout.IDS:
             arrays = list(map(particles.ids, numbers))
         if len(arrays) == len(numbers):
-            kinds = {array.dtype.str[1:] for array in arrays}
-            is_binary = kinds in ({"i4"}, {"f4"})
-            tables = [Table((Column(a, f">{a.dtype.str[1:]}"),)) for a in arrays]
+            is_binary = all(_fits_in_32_bits(particles.source, array) for array in arrays)
+            tables = [Table((Column(a, ">f4" if a.dtype.kind == "f" else ">i4"),)) for a in arrays]
             start = struct.pack(">I", total % 2**32) if is_binary else b"%d\n" % total
             parts = [start, *(Rows(table, 0, table.length) for table in tables)]
             files.append(OutputFile(f".{suffix}", parts, None if is_binary else "%r\n"))
     return files
+
+
+def _fits_in_32_bits(source: Source, array: SourceArray) -> bool:
+    """Integers of a wider type are read to find out, which is far quicker than to write text."""
+    if array.dtype.kind == "f" or array.dtype.name == "int32":
+        return array.dtype.itemsize <= 4
+    blocks = RegularGrid(array.shape, (_ROWS_AT_ONCE,))
+    reader = BlockReader.of(source.label(array.path), array, blocks)
+    parts = (to_host(reader.read(region)) for region in blocks.regions())
+    return all(int(part.min()) >= -(2**31) and int(part.max()) < 2**31 for part in parts)

@@ -107,7 +107,7 @@ def test_peculiar_velocities_become_gadgets_and_what_is_lacking_is_named(tmp_pat
     ("real", "header", "kpc"), [("f4", {}, 1000), ("f8", {"UnitLength_in_cm": MPC / 1000}, 1)]
 )
 def test_tipsy_is_the_same_physically(tmp_path, real, header, kpc):
-    fields = particles((4, 50, 3, 0, 7, 2), real, "u8")
+    fields = particles((4, 50, 3, 0, 7, 2), real, f"u{real[1]}")
     path, report = converted(hdf5(tmp_path, fields, **header), "tipsy", "run.1")
     assert any("and, to suit the particles' masses, Mpc/h" in w for w in report.warnings) != bool(
         header
@@ -125,6 +125,7 @@ def test_tipsy_is_the_same_physically(tmp_path, real, header, kpc):
     np.testing.assert_allclose(snapshot.dm["mass"].in_units("Msol")[0], 2.5e10 / h, 1e-3)
     assert snapshot.properties["h"] == pytest.approx(h, 1e-3)
     assert snapshot.star["tform"].tolist() == [0] * 7 + [-1] * 2
+    assert path.with_name("run.1.iord").read_bytes().startswith(b"66\n") == (real == "f8")
     ids = values_of(path)["PartType4/ParticleIDs"]
     assert ids.tolist() == joined("ParticleIDs")[-9:].tolist()
 
