@@ -21,7 +21,7 @@ from gpuzarr.pipelines.export.snapshots.particles import (
     time_of,
     with_assumed_units,
 )
-from gpuzarr.pipelines.export.snapshots.parts import Column, OutputFile, Rows, Snapshot, Table
+from gpuzarr.pipelines.export.snapshots.parts import Column, OutputFile, Part, Rows, Snapshot, Table
 from gpuzarr.pipelines.planning import units
 from gpuzarr.pipelines.planning.quantities import Dimension, Unit
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
@@ -236,7 +236,7 @@ def _side_files(particles: Particles, numbers: list[int]) -> list[OutputFile]:
             is_binary = all(_fits_in_32_bits(particles.source, array) for array in arrays)
             tables = [Table((Column(a, ">f4" if a.dtype.kind == "f" else ">i4"),)) for a in arrays]
             start = struct.pack(">I", total % 2**32) if is_binary else b"%d\n" % total
-            parts = [start, *(Rows(table, 0, table.length) for table in tables)]
+            parts: list[Part] = [start, *(Rows(table, 0, table.length) for table in tables)]
             files.append(OutputFile(f".{suffix}", parts, None if is_binary else "%r\n"))
     return files
 

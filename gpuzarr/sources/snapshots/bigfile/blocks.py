@@ -61,7 +61,7 @@ def read_block(folder: SnapshotFolder, path: str) -> SourceArray | None:
 
 def read_attributes(folder: SnapshotFolder, path: str) -> dict[str, Any]:
     """Return the attributes of the block at `path`. One number stands alone, as in HDF5."""
-    attributes = {}
+    attributes: dict[str, Any] = {}
     for name, parse in ((_BINARY_ATTRIBUTES, _binary), (_TEXT_ATTRIBUTES, _text)):
         if (key := join(path, name)) in folder.sizes:
             try:
