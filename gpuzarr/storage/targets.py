@@ -16,12 +16,17 @@ from gpuzarr.storage.protocol import Folder, Listing
 
 def target_at(target: Any, options: StorageOptions = None) -> tuple[Folder, str]:
     """Return the folder of a path, a URL, a store or an Icechunk session, and what to call it."""
-    if "zarr" in sys.modules and not isinstance(target, str | os.PathLike):
+    if isinstance(target, str | os.PathLike):
+        return folder_at(target, "target", options), os.fspath(target)
+    if "zarr" in sys.modules:
         from gpuzarr.storage.zarr_stores.places import target_folder
 
         if folder := target_folder(target):
             return folder, folder.location
-    return folder_at(target, "target", options), os.fspath(target)
+    raise UsageError(
+        "the target must be a path, a URL, a Zarr store, a StorePath or an Icechunk session, "
+        f"not {type(target).__name__}"
+    )
 
 
 def is_in_store(folder: Listing) -> bool:

@@ -115,6 +115,8 @@ def test_a_store_that_cannot_be_written_is_refused(source, repository):
         gpuzarr.compress_store(
             source, repository.writable_session("main"), abs_error=1, zarr_format=2
         )
+    with pytest.raises(gpuzarr.GPUZarrError, match="or an Icechunk session, not Repository"):
+        gpuzarr.compress_store(source, repository, **SETTINGS)
     with pytest.raises(gpuzarr.GPUZarrError, match="one npy file"):
         gpuzarr.decompress_store(source, MemoryStore(), file_format="npy")
 
@@ -146,9 +148,15 @@ def test_a_session_gets_a_store_that_can_be_committed(on_cluster, repository, cl
     assert gpuzarr.verify_store(first, source, **running).ok
 
     session = repository.writable_session("main")
+    gpuzarr.decompress_store(first, session, overwrite=True, **running)  # to the same path
+    session.commit("a plain array")
+    assert gpuzarr.verify_store(repository.readonly_session("main"), first).ok
+
+    session = repository.writable_session("main")
     with pytest.raises(gpuzarr.GPUZarrError, match="holds a Zarr store"):
         gpuzarr.compress_store(source, session, **SETTINGS)
     chunked = DATASET.chunk(z=2)
+    chunked["a"].attrs["missing_value"] = np.nan
     gpuzarr.compress_store(chunked, session.store, range_error=1e-3, overwrite=True, **running)
     session.commit("a dataset")
     found = xarray.open_zarr(repository.readonly_session("main").store, consolidated=False)

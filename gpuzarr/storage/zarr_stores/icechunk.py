@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import json
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,6 +83,13 @@ class IcechunkFolder(StoreFolder):
         """Return whether Icechunk takes an object with that key."""
         path = join(self.path, key)
         return path.rpartition("/")[2] == "zarr.json" or bool(_CHUNK_KEY.search(path))
+
+    def storable(self, metadata: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Return Zarr's own documents, with text for each NaN or infinity, which JSON lacks."""
+        return {
+            key: json.dumps(json.loads(content, parse_constant=str)).encode()
+            for key, content in super().storable(metadata).items()
+        }
 
     def read(self, key: str, last: int | None = None) -> bytes | None:
         return super().read(key, last) if self._is_object(key) else None

@@ -11,12 +11,13 @@ def target_in(folder: Folder) -> Target:
     """Return the target for a job that writes a store into the folder."""
     if not is_in_store(folder):
         return Target(folder)
-    from gpuzarr.pipelines.writing.zarr_stores.sessions import SessionTarget
     from gpuzarr.pipelines.writing.zarr_stores.targets import OneRunTarget, StoreTarget
     from gpuzarr.storage.zarr_stores.folder import StoreFolder
     from gpuzarr.storage.zarr_stores.icechunk import IcechunkFolder
 
     if isinstance(folder, IcechunkFolder):
+        from gpuzarr.pipelines.writing.zarr_stores.sessions import SessionTarget
+
         return SessionTarget(folder)
     assert isinstance(folder, StoreFolder)
     return StoreTarget(folder) if folder.store.supports_deletes else OneRunTarget(folder)

@@ -3,6 +3,9 @@
 Icechunk takes an array's chunks only after its metadata, and nobody sees either until the user
 commits. So the metadata comes first here. On a cluster each task writes to a fork of the session,
 and sends it back. The forks join the user's session when the job has ended well.
+
+Icechunk 1 forks no session that has changes, so there the metadata goes into a fork too. Icechunk 2
+does, and would not merge forks that have each replaced the same array.
 """
 
 from __future__ import annotations
@@ -14,6 +17,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+import icechunk
 
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.indexing.range_set import RangeSet
@@ -28,7 +33,6 @@ from gpuzarr.pipelines.writing.target import publishing_order
 from gpuzarr.pipelines.writing.tasks import ArrayWriter, Written
 from gpuzarr.pipelines.writing.zarr_stores.targets import OneRunTarget
 from gpuzarr.storage.zarr_private import unwrapped
-from gpuzarr.storage.zarr_stores.folder import StoreFolder
 from gpuzarr.storage.zarr_stores.icechunk import Gate, IcechunkFolder
 
 _EMPTY_GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes": {}}).encode()
@@ -38,10 +42,11 @@ _EMPTY_GROUP = json.dumps({"zarr_format": 3, "node_type": "group", "attributes":
 class ForkWriter(ArrayWriter):
     """Writes each task's objects to a fork of its own, which goes back with the result."""
 
-    target: StoreFolder = field()
+    forks: list[IcechunkFolder] = field(default_factory=list)
+    """Its one item is the fork to copy, which is there once the metadata has been written."""
 
     def write(self, block_reader: BlockReader, blocks: RangeSet) -> Written:
-        own = pickle.loads(pickle.dumps(self.target))  # tasks may be threads of one process
+        own = pickle.loads(pickle.dumps(self.forks[0]))  # tasks may be threads of one process
         written = ArrayWriter.write(replace(self, target=own), block_reader, blocks)
         return written._replace(changes=own.store.session)
 
@@ -55,7 +60,9 @@ class SessionTarget(OneRunTarget):
         self._gate = Gate()
         super().__init__(replace(folder, gate=self._gate))
         self._session = unwrapped(folder.store).session
-        self._is_forked = False
+        self._trial: IcechunkFolder | None = None
+        """A fork that workers can read, if they are to write."""
+        self._forks: list[IcechunkFolder] = []
         self._returned: Any = None
         """The forks that tasks have sent back, merged into one."""
         self._undo: Callable[[], None] = lambda: None
@@ -67,11 +74,17 @@ class SessionTarget(OneRunTarget):
         )
 
     def _plan_limits(self, plan: Plan) -> list[str]:
-        lost = (
-            "Icechunk has no place for gpuzarr's own notes, such as links, the types of "
-            "attributes, what was selected and where particles lie, which later commands need"
-        )
-        return [lost] if plan.order or any(plan.source.details.values()) else []
+        found = []
+        if plan.order or any(plan.source.details.values()):
+            found.append(
+                "Icechunk has no place for gpuzarr's own notes, so `decompress` cannot restore "
+                "links or the types of attributes, and `verify` cannot repeat a selection or a join"
+            )
+        try:
+            json.dumps([plan.source.groups, [a.attributes for a in plan.arrays]], allow_nan=False)
+        except ValueError:
+            found.append("Icechunk takes no NaN or infinity in an attribute, so those become text")
+        return found
 
     def admit_append(self, workers: Workers) -> list[str]:
         return self._admit(workers, [], lambda: "an append reads the session that it writes")
@@ -85,18 +98,25 @@ class SessionTarget(OneRunTarget):
 
     def _share(self) -> str | None:
         try:
-            fork = self._session.fork()
-            self._session.merge()  # or Icechunk would warn of a lost fork, should the job fail
-            forked = replace(self.folder, store=fork.store, gate=None)
-            pickle.loads(pickle.dumps(forked)).stat("zarr.json")  # a copy of memory is empty
+            trial = self._fork()
+            pickle.loads(pickle.dumps(trial)).stat("zarr.json")  # a copy of memory is empty
         except (ValueError, OSError) as error:  # such as for changes that are not committed
             cause = str(error).strip().partition("\n")[0]
             return f"the session cannot be forked, or lies in memory ({cause})"
-        self.folder, self._is_forked = forked, True
+        self._trial = trial
+        if int(icechunk.__version__.partition(".")[0]) < 2:
+            self.folder = trial
         return None
 
+    def _fork(self) -> IcechunkFolder:
+        fork = self._session.fork()
+        self._session.merge()  # or Icechunk would warn of a lost fork, should the job fail
+        return replace(self.folder, store=fork.store, gate=None)
+
     def writer(self, encoder: BlockEncoder) -> ArrayWriter:
-        return ForkWriter(encoder, self.folder) if self._is_forked else super().writer(encoder)
+        if self._trial:
+            return ForkWriter(encoder, self._trial, forks=self._forks)
+        return super().writer(encoder)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -111,7 +131,7 @@ class SessionTarget(OneRunTarget):
             self._gate.close()  # after Ctrl-C, threads are still at work
             if was_clean:
                 self._session.discard_changes()
-            elif not self._is_forked:
+            else:
                 with contextlib.suppress(OSError):  # the first failure is the one to report
                     self._undo()
             raise
@@ -135,6 +155,8 @@ class SessionTarget(OneRunTarget):
             if not parent.stat("zarr.json"):
                 parent.put("zarr.json", _EMPTY_GROUP)
         self._put_all(self.folder.storable(metadata_objects(plan, arrays)))
+        if self._trial:
+            self._forks.append(self._trial if self.folder is self._trial else self._fork())
 
     def collect(self, changes: Any) -> None:
         if changes is not None and self._returned is not None:
@@ -143,14 +165,12 @@ class SessionTarget(OneRunTarget):
             self._returned = changes
 
     def publish(self, objects: Mapping[str, bytes]) -> None:
-        if self._is_forked:
-            _merge(self._session, self._returned or self.folder.store.session)
+        if self._forks:
+            _merge(self._session, self._returned or self._forks[0].store.session)
 
 
 def _merge(session: Any, fork: Any) -> None:
-    from icechunk import IcechunkError
-
     try:
         session.merge(fork)
-    except IcechunkError as error:
+    except icechunk.IcechunkError as error:
         raise JobError(f"Icechunk cannot merge what a worker wrote: {error}") from error
