@@ -1,4 +1,4 @@
-"""Lets one job at a time write a target, on any file system or S3, and survives `kill -9`.
+"""Lets one job at a time write a target, in a folder or a bucket, and survives `kill -9`.
 
 A job makes the object "lock-N" exclusively, where N is one more than that of the last holder, and
 rewrites it every few seconds. A holder on this machine is alive if its process is. One elsewhere
