@@ -21,18 +21,28 @@ Span span_at(const Plan& plan, u64 number) {
   return {first, u32(lesser<u64>(kSpanTiles, plan.tile_count - first))};
 }
 
+struct alignas(64) Line {
+  unsigned char bytes[64];
+};
+
 // A thread keeps its memory for its next call: fresh pages cost a tenth of a dense call on 1 MiB.
+// These two outlive the object that frees it, because HDF5 still encodes while a program exits.
+thread_local Line* thread_memory = nullptr;
+thread_local size_t thread_bytes = 0;
+
+thread_local struct MemoryOwner {
+  static void release() { delete[] std::exchange(thread_memory, nullptr), thread_bytes = 0; }
+  ~MemoryOwner() { release(); }
+} memory_owner;
+
 unsigned char* own_memory(size_t bytes) {
-  struct alignas(64) Line {
-    unsigned char bytes[64];
-  };
-  thread_local std::unique_ptr<Line[]> memory;
-  thread_local size_t held = 0;
-  if (held < bytes) {
-    memory.reset(new Line[bytes / sizeof(Line) + 1]);  // not make_unique, which would zero it
-    held = bytes;
+  if (thread_bytes < bytes) {
+    static_cast<void>(&memory_owner);  // its first use arranges for its destruction
+    MemoryOwner::release();
+    thread_memory = new Line[bytes / sizeof(Line) + 1];
+    thread_bytes = bytes;
   }
-  return memory[0].bytes;
+  return thread_memory->bytes;
 }
 
 // A span's draft comes first, though only an encoder touches those pages.

@@ -21,9 +21,10 @@ u32 usable_cores() {
   return greater(std::thread::hardware_concurrency(), 1u);
 }
 
+// The list is never destroyed, because HDF5 still encodes while a program exits.
 const std::vector<const Kernels*>& all_kernels() {
-  static const std::vector<const Kernels*> usable = usable_kernels();
-  return usable;
+  static const auto* const usable = new std::vector<const Kernels*>(usable_kernels());
+  return *usable;
 }
 
 }  // namespace

@@ -120,3 +120,22 @@ def test_nccopy_keeps_the_mask_or_is_warned(tmp_path, monkeypatch):
     assert np.array_equal(found.mask, values.mask)
     assert_within(found.compressed(), values.compressed(), 0.01)
     assert not np.array_equal(found.compressed(), values.compressed())
+
+
+CARELESS_WRITER = """
+import ctypes, h5py, numpy
+file = h5py.File("open.h5", "w")
+options = {"compression": 51024, "compression_opts": (1,), "chunks": (4096,)}
+file.create_dataset("closed", data=numpy.arange(4096), **options)
+left_open = file.create_dataset("left open", data=numpy.arange(4096), **options)
+ctypes.CDLL(None).exit(0)
+"""
+
+
+def test_a_chunk_that_hdf5_flushes_while_the_program_exits_is_stored(tmp_path, monkeypatch):
+    """By then, the C++ runtime has destroyed the filter's static and thread-local objects."""
+    monkeypatch.chdir(tmp_path)
+    output_of(sys.executable, "-c", CARELESS_WRITER)
+    with h5py.File("open.h5") as file:
+        assert file["left open"].id.get_storage_size() < 4096
+        assert_same_bits(file["left open"][:], np.arange(4096))
