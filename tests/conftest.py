@@ -24,6 +24,8 @@ _EMULATED_BACKENDS = {}
 
 # swiftsimio would take longer to compile its few loops than to run them as Python.
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
+# Dask's sampling profiler can deadlock Python 3.11: see "Checks" in docs/clusters.md.
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
 
 def pytest_collection_finish():

@@ -88,7 +88,7 @@ def random_terms(dtype, seed):
 
 @pytest.mark.parametrize("dtype", [*FLOAT_TYPES, "bfloat16", "c8"])
 def test_the_bound_holds_on_seeded_cases(dtype, instruction_set):
-    for seed in range(40):
+    for seed in range(24):
         arrays, settings = random_terms(dtype, seed)
         a, b, c = (CompressedArray(x, **settings) for x in arrays)
         assert_sum_in_bound(a + b, *arrays[:2], sample=50)

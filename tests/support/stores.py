@@ -3,6 +3,7 @@
 import contextlib
 import errno
 
+import dask.config
 import distributed
 
 from gpuzarr.storage.local import LocalFolder
@@ -11,6 +12,7 @@ from gpuzarr.storage.local import LocalFolder
 @contextlib.contextmanager
 def loopback_client(**options):
     with (
+        dask.config.set({"distributed.worker.profile.enabled": False}),  # as in conftest.py
         distributed.LocalCluster(
             n_workers=2,
             threads_per_worker=2,

@@ -19,11 +19,13 @@ from gpuzarr.errors import JobError
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 # With an arena for each thread, glibc keeps twice the memory that a worker needs.
 _FEW_ARENAS = {"MALLOC_ARENA_MAX": "2"}
+# Dask's profiler calls sys._current_frames(), which can deadlock Python 3.11 as a thread starts.
+_NO_PROFILER = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
 
 
 def worker_environment() -> dict[str, str]:
     """Return the environment for a worker, with one thread for each numerical library."""
-    return {**_FEW_ARENAS, **os.environ, **_ONE_THREAD}
+    return {**_FEW_ARENAS, **_NO_PROFILER, **os.environ, **_ONE_THREAD}
 
 
 def start_module(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:

@@ -44,7 +44,7 @@ def summed(terms, **options):
     return first
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("size", [2, 3])  # the tests on threads take up to nine
 def test_mpi_ranks_get_the_same_bits_within_the_bound(size):
     program = [sys.executable, "-m", "mpi4py", "-m", "tests.cluster.collectives.checks"]
     done = subprocess.run(
