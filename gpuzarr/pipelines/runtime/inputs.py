@@ -19,6 +19,7 @@ from gpuzarr.sources.joining.placing import aligned_with, likely_dimension
 from gpuzarr.sources.joining.scanning import lengths_along
 from gpuzarr.sources.joining.selecting import selected
 from gpuzarr.sources.views.request import Selection
+from gpuzarr.sources.views.scaling import is_scaled
 from gpuzarr.sources.views.selection import select, select_as_for
 from gpuzarr.storage.details import selections_in
 from gpuzarr.storage.locations import StorageOptions
@@ -52,6 +53,8 @@ class Inputs:
 
     def open_as_for(self, store: Source, join: str | None) -> Source:
         """Return the source as it is to be compared with a store, whose own join is the default."""
+        if any(map(is_scaled, store.arrays)):
+            return self._open_for_portable(store)
         dimension = joined_dimension(store) if join is None else join
         sources = expand(self.given, self.storage_options, self.store_location, must_match=False)
         if dimension is None and len(sources) > 1:
@@ -66,6 +69,17 @@ class Inputs:
                 return only  # it is the whole stack already
             inputs = replace(inputs, open_one=lambda _: only)
         return aligned_with(store, inputs.joined(dimension, Selection(), store))
+
+    def _open_for_portable(self, store: Source) -> Source:
+        """Return the one source of a portable store, whatever that source was joined from."""
+        advice = "a portable store is verified against the store that it was made from"
+        sources = expand(self.given, self.storage_options, self.store_location, must_match=False)
+        if len(sources) > 1:
+            raise UsageError(f"{advice}, not against {len(sources)} sources")
+        source = select_as_for(self.open_one(sources[0]), store)
+        if not any(array.lossy_step for array in source.arrays):
+            source.cautions.append(f"{advice}: the original's values lie on no grid, and so differ")
+        return source
 
     def joined(
         self,

@@ -161,10 +161,15 @@ def _valid_range_scaled(array: SourceArray, scaling: Scaling) -> dict[str, Any]:
     return restated
 
 
+def is_scaled(array: SourceArray) -> bool:
+    """Return whether an array is a result of `scaled`, as in a portable store."""
+    return array.dtype.kind in "iu" and _FLOATS in array.attributes
+
+
 def scaled_like(array: SourceArray, stored: SourceArray) -> SourceArray:
     """Return an array as `scaled` showed it for a stored one, or as it is if that is not scaled."""
     attributes = stored.attributes
-    if stored.dtype.kind in "iu" and attributes.get(_FLOATS) == array.dtype.name:
+    if is_scaled(stored) and attributes[_FLOATS] == array.dtype.name:
         with contextlib.suppress(KeyError, TypeError, ValueError):  # users may edit attributes
             missing = tuple(map(float, attributes.get(_MISSING, ())))[:MAX_MISSING]
             return scaled(array, Scaling(float(attributes[_SCALE]), stored.dtype, missing))

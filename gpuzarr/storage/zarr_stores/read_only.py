@@ -68,7 +68,7 @@ class ReadOnlyStore(Store):
             is_metadata = key == "zarr.json" or key.startswith(".")
             if is_metadata and not self.folder.stat(key):
                 return None
-            return self.folder.read(key, wanted and wanted.suffix)
+            return self.folder.read(key, wanted.suffix if wanted else None)
         if not isinstance(wanted, RangeByteRequest):
             content = self.folder.read(key)
             return content and content[wanted.offset :]

@@ -55,7 +55,7 @@ class ZipListing:
 
     def stat(self, key: str) -> Entry | None:
         member = self._member(key)
-        return member and Entry(key, member.file_size, "")
+        return Entry(key, member.file_size, "") if member else None
 
     def read(self, key: str, last: int | None = None) -> bytes | None:
         if (member := self._member(key)) is None:

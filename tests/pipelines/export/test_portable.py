@@ -176,6 +176,17 @@ def test_sorted_particles_come_back_in_their_order(store, target, tmp_path):
     assert_same_bits(read_elsewhere(target / "PartType1/Velocities")[0], plain)
 
 
+def test_a_joined_store_is_what_its_portable_copy_is_verified_against(store, target):
+    parts = [xarray.Dataset({"a": (AXES, VALUES[n : n + 1])}, {"time": [n]}) for n in range(2)]
+    gpuzarr.compress_store(parts, store, join="time", abs_error=0.01)
+    gpuzarr.decompress_store(store, target, portable=True)
+    assert gpuzarr.verify_store(target, store).ok
+    with pytest.raises(gpuzarr.GPUZarrError, match="not against 2 sources"):
+        gpuzarr.verify_store(target, parts)
+    verdict = gpuzarr.verify_store(target, xarray.concat(parts, "time"))
+    assert (verdict.ok, "the store that it was made from" in str(verdict)) == (False, True)
+
+
 def test_a_file_cannot_be_portable(source, tmp_path):
     with pytest.raises(gpuzarr.GPUZarrError, match="portable is for Zarr stores"):
         gpuzarr.decompress_store(source, tmp_path / "out.nc", portable=True)
