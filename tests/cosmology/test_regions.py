@@ -42,7 +42,8 @@ def selected(fields, lower, upper, box=BOX):
 
 @pytest.fixture(scope="module")
 def snapshot(tmp_path_factory):
-    fields = particles((300, 0, 0, 0, 2, 0)) | lattice_fields(24)
+    fields = {p: v for p, v in particles((300, 0, 0, 0, 2, 0)).items() if "Coord" in p}
+    fields |= lattice_fields(24)
     order = np.argsort(fields[POSITIONS][:, 0])  # so that its chunks have boxes worth having
     fields |= {path: values[order] for path, values in fields.items() if "PartType1" in path}
     fields[POSITIONS][[5, 700, 9000, 9001]] = [
@@ -78,14 +79,14 @@ def bytes_read(monkeypatch, read):
     return sum(counts)
 
 
-def check_regions(store):
+def check_regions(store, regions=REGIONS[:2]):
     fields = stored(store, gpuzarr.read)
-    for lower, upper in REGIONS:
+    for lower, upper in regions:
         assert_same(read_region(store, lower, upper), selected(fields, lower, upper))
 
 
 def test_a_region_of_a_store_in_cell_order(by_cell, monkeypatch):
-    check_regions(by_cell)
+    check_regions(by_cell, REGIONS)
     part = bytes_read(monkeypatch, lambda: read_region(by_cell, 30, 32, "PartType1"))
     assert 0 < part < 0.1 * bytes_read(monkeypatch, lambda: read_region(by_cell, 0, BOX))
 

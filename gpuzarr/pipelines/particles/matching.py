@@ -48,7 +48,8 @@ def sorted_as(origin: Source, store: Source, scratch: Folder | None) -> SortedSn
             sortings[group] = Sorting(theirs[-1], has_rows == [False, True])
     if not sortings:
         return None
-    space = ScratchSpace.within(scratch, store.name) if scratch else ScratchSpace.temporary()
+    job = next(iter(store.places), store.name)
+    space = ScratchSpace.within(scratch, job) if scratch else ScratchSpace.temporary()
     return SortedSnapshot(origin, sortings, space)
 
 
