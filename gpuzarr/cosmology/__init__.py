@@ -1,8 +1,8 @@
-"""Cosmological data: the presets, units, power spectra, halos, and synthetic snapshots.
+"""Cosmological data: the presets, units, power spectra, halos, regions and mock snapshots.
 
 `rules` gives each field its bound, from a preset or from the units that `scales` finds.
 `spectrum_analysis` and `halos.analysis` are the checks for `verify`, and are the places to start
-for those. It may import `pipelines` and all below it.
+for those. `regions` has `read_region`. It may import `pipelines` and all below it.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING

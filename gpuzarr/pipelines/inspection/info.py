@@ -9,6 +9,7 @@ from typing import Any
 from gpuzarr import text
 from gpuzarr.errors import os_errors
 from gpuzarr.format.elements import is_float
+from gpuzarr.pipelines.particles.names import ORDER
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.hdf5.arrays import Hdf5Array
 from gpuzarr.sources.opening import open_source
@@ -97,6 +98,8 @@ class StoreInfo(text.Tabular):
             ("store" if formats else "source", ", ".join([self.store, *formats])),
             ("size", f"{sizes}, a ratio of {text.ratio_text(self.ratio)}"),
         ]
+        orders = {path: own[ORDER] for path, own in self.groups.items() if ORDER in own}
+        rows += text.listed("order", [f"/{path} by {order}" for path, order in orders.items()])
         spare = ("shards", "codec", "chunks", "units", "stored", "type", "size", "shape")
         table = text.table(heads.split(), (array.row() for array in self.arrays), spare)
         return f"{table}\n\n{text.facts(rows)}"

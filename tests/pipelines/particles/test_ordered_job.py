@@ -71,6 +71,7 @@ def test_a_lattice_is_smaller_and_has_the_values_of_the_unsorted_store(snapshot,
     assert report.compressed_nbytes < 0.8 * plain.compressed_nbytes
     assert_same(stored(target), by_id(stored(tmp_path / "plain.zarr")))
     assert "PartType1 as a lattice of 16^3" in str(report)
+    assert "/PartType1 by ids" in str(gpuzarr.describe_store(target))
 
 
 @pytest.mark.parametrize(
