@@ -1,0 +1,119 @@
+"""A fork server, which starts `python` and `gpuzarr` with their libraries already imported.
+
+Scripts of those names stand first on the PATH. Each sends its process ID to the server and waits.
+The server forks a process that takes the script's arguments, environment, folder and standard
+streams from /proc, and that reports its exit status to the script.
+"""
+
+import contextlib
+import gc
+import importlib
+import io
+import os
+import runpy
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.manual.offline import forbid_network
+
+_PRELOADED = """
+    gpuzarr.cli.main gpuzarr.store_api gpuzarr.estimate_api gpuzarr.runs gpuzarr.cosmology
+    dask.array distributed h5py netCDF4 xarray matplotlib.pyplot tests.manual.blocks
+"""
+_STAND_IN = """#!/bin/bash
+mkfifo "{folder}/$$"
+echo $$ >"{folder}/requests"
+read -r status <"{folder}/$$"
+rm "{folder}/$$"
+exit "$status"
+"""
+
+
+@contextlib.contextmanager
+def serving(folder):
+    """Yields the environment in which the server runs `python` and `gpuzarr`."""
+    for name in ("python", "gpuzarr"):
+        (folder / name).write_text(_STAND_IN.format(folder=folder))
+        (folder / name).chmod(0o755)
+    os.mkfifo(folder / "requests")
+    path = os.pathsep.join([str(folder), str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "MPLBACKEND": "agg", "OPENBLAS_NUM_THREADS": "1"}
+    with subprocess.Popen(
+        [sys.executable, "-m", __name__, folder],
+        cwd=Path(__file__).parents[2],
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as server:
+        assert server.stdout.readline(), "the fork server did not start"
+        yield environment
+
+
+def _end_with_the_tests():
+    """Kills the server and all that it started when its input closes, even if pytest is killed."""
+    if os.fork() == 0:
+        os.read(0, 1)
+        os.killpg(0, signal.SIGKILL)
+
+
+def _await_request(folder):
+    """Returns the ID of a waiting script, in a new process for each."""
+    requests = io.TextIOWrapper(io.FileIO(folder / "requests", "r+"))  # so it never ends
+    print("ready", flush=True)
+    while True:
+        caller = int(requests.readline())
+        if os.fork() == 0:
+            break
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+    requests.close()
+    if (program := os.fork()) == 0:
+        return caller
+    status = os.waitstatus_to_exitcode(os.waitpid(program, 0)[1])
+    (folder / str(caller)).write_text(f"{status % 256}\n")
+    os._exit(0)
+
+
+def _take_place_of(caller):
+    """Returns the caller's command line."""
+    process = Path(f"/proc/{caller}")
+
+    def words(name):
+        return os.fsdecode((process / name).read_bytes()).split("\0")[:-1]
+
+    os.chdir(process / "cwd")
+    os.environ.clear()
+    os.environ.update(entry.split("=", 1) for entry in words("environ"))
+    for number, flags in enumerate([os.O_RDONLY, *2 * [os.O_WRONLY | os.O_APPEND]]):
+        os.dup2(os.open(process / "fd" / str(number), flags), number)
+    sys.stdout.reconfigure(line_buffering=True)
+    return words("cmdline")[1:]
+
+
+def _run(program, *arguments):
+    match ("-m", "gpuzarr", *arguments) if Path(program).name == "gpuzarr" else arguments:
+        case ["-m", module, *rest]:
+            sys.argv = [module, *rest]
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+        case ["-c", code, *rest]:
+            sys.argv = ["-c", *rest]
+            exec(code, {"__name__": "__main__"})
+        case [script, *rest]:
+            sys.argv = [script, *rest]
+            runpy.run_path(script, run_name="__main__")
+
+
+if __name__ == "__main__":
+    _end_with_the_tests()
+    gc.disable()
+    for name in _PRELOADED.split():
+        importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+    command = _take_place_of(_await_request(Path(sys.argv[1])))
+    forbid_network()
+    _run(*command)
