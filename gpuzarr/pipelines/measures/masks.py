@@ -17,6 +17,7 @@ import numpy as np
 from gpuzarr.api import compress, decompress
 from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.format.elements import DType, is_float
+from gpuzarr.format.modes import ARCHIVE, DENSE
 from gpuzarr.format.settings import MAX_KEEP, Settings, check_settings
 from gpuzarr.pipelines.measures.comparison import ErrorStats, as_reals, mask_of
 from gpuzarr.sources.core.attributes import mask_value
@@ -113,7 +114,10 @@ def with_mask_kept(settings: Settings, mask: Mask, dtype: DType) -> Settings:
     `limits` keep valid values valid, but let an invalid one round inwards. Rounding keeps the
     order of values, so that can only happen at the grid point nearest to an end of the range. That
     point becomes a `keep` value, and the codec then stores exactly all that would round to it.
+    The archive mode has no such fixed points, so the dense mode takes its place.
     """
+    if mask.valid is not None and settings.is_lossy and settings.mode == ARCHIVE.name:
+        settings = replace(settings, mode=DENSE.name)
     if not (settings.abs_error or settings.pointwise_error):
         return settings
     if settings.pointwise_error or (settings.abs_error or 0) > _HUGE_BOUND:

@@ -234,7 +234,12 @@ def _plan_array(
         settings, exact = _float_settings(plan.source, array, settings_of(given)), None
         if settings.is_lossy and array.fill_is_default:
             settings = settings.with_fill_value(next(iter(mask.fills), None))
-        settings = with_mask_kept(settings, mask, dtype)
+        asked, settings = settings.mode, with_mask_kept(settings, mask, dtype)
+        if settings.mode != asked:
+            plan.warnings.append(
+                f"{name} takes the {settings.mode} mode, as the {asked} mode could move a value "
+                "into its valid range"
+            )
         plan.warnings.extend(_bound_warnings(name, array, settings))
     if exact and rules.bounds_by_name(name) and "lossless" not in given and not is_packed(array):
         plan.warnings.append(f"{name} stays exact in spite of its bound, as it holds {exact}")

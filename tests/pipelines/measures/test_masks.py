@@ -209,3 +209,14 @@ def test_a_job_that_the_first_release_began_is_resumed(tmp_path, target, monkeyp
     assert (report.status, "0.1.0 began" in report.warnings[0]) == ("resumed", True)
     [shards] = json.loads((target / "a/zarr.json").read_text())["codecs"]
     assert shards["configuration"]["codecs"][0]["configuration"]["limits"] == [0, None]
+
+
+@pytest.mark.parametrize("bound", [{"range_error": 1e-3}, {"pointwise_error": 0.01}])
+def test_the_archive_mode_gives_way_where_it_could_unmask_a_value(bound, tmp_path, target):
+    values = (np.sin(np.indices((200, 240)) / 19).sum(axis=0) * 20).astype("f4")
+    source = write(tmp_path / "in.nc", values, valid_range=np.array([0, 30], "f4"))
+    report = gpuzarr.compress_store(source, target, mode="archive", **bound)
+    assert any("takes the dense mode" in warning for warning in report.warnings)
+    [(_, stored)] = zarr.open_group(target).arrays()
+    before, after = ((v < 0) | (v > 30) for v in (values, stored[...]))
+    np.testing.assert_array_equal(after, before)
