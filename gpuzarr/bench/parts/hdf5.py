@@ -18,7 +18,16 @@ from gpuzarr.bench.parts.codec import samples_for
 from gpuzarr.bench.peers import arranged
 from gpuzarr.bench.request import Request
 from gpuzarr.bench.samples import Sample
-from gpuzarr.bench.speeds import Table, Trial, against_first, check_error, left_out, our_name, race
+from gpuzarr.bench.speeds import (
+    Speed,
+    Table,
+    Trial,
+    against_first,
+    check_error,
+    left_out,
+    our_name,
+    race,
+)
 from gpuzarr.errors import JobError, import_extra
 from gpuzarr.format.tiling import Shape
 
@@ -37,7 +46,8 @@ def measure(request: Request) -> Iterator[Table]:
 
 
 def _table(file: Any, sample: Sample, request: Request) -> Table:
-    rows, reasons = [], {}
+    rows: list[Speed] = []
+    reasons: dict[str, None] = {}
     for range_error in request.range_errors or (_RANGE_ERROR,):
         case, bound = f"{range_error:g}", sample.bound(range_error)
         trials = [_ours(file, case, sample, bound, mode) for mode in request.modes]
