@@ -144,11 +144,8 @@ class Scan:
             self.faults.setdefault(path, error)
 
     def _add_places(self, source: Source, name: str) -> None:
-        place: File | str | None = (
-            None
-            if source.name.startswith("<")
-            else next(iter(source.files or source.folders), None)
-        )
+        places: list[File | str] = [*source.files, *source.folders]
+        place = places[0] if places and not source.name.startswith("<") else None
         if place in self._places:
             raise JobError(f"{self._places[place]} and {name} overlap, as they are the same file")
         self._places |= {place: name} if place else {}
