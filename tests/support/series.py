@@ -71,7 +71,7 @@ def split_in_ten(whole, folder):
         "hours since 1900-01-01 06:00:00",
         "seconds since 1920-01-03T00:00:00",
     ]
-    dataset, files = xarray.load_dataset(whole), []
+    dataset, files = xarray.load_dataset(whole)[["TS", "time_bnds", "gw"]], []
     for day, letter in enumerate("gcjaehbfid"):
         part = dataset.isel(time=[day])
         for name in ("time", "time_bnds"):

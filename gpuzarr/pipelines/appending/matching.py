@@ -22,6 +22,7 @@ from gpuzarr.sources.joining.encodings import Encoding, conflict
 from gpuzarr.sources.joining.join import attribute_notes
 from gpuzarr.sources.joining.scanning import axis_of, differing_attributes, lengths_along
 from gpuzarr.sources.joining.segments import ConvertingReader, Piece
+from gpuzarr.sources.views.scaling import is_scaled
 from gpuzarr.sources.zarr.metadata import StoredArray
 from gpuzarr.text import bound_text, shape_text
 
@@ -128,6 +129,8 @@ def _check_writable(store: Source, stored: StoredArray) -> None:
     label = store.label(stored.path)
     for change in stored.changes:
         raise JobError(f"{label} {change}, so nothing is appended: `gpuzarr verify` says more")
+    if is_scaled(stored):
+        raise UsageError(f"{label} is a portable copy: append to the store that it was made from")
     steps = stored.steps[1:] if stored.shard_chunks else stored.steps
     is_usual = (
         stored.inventory is not None

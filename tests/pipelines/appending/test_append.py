@@ -286,6 +286,14 @@ def test_a_lost_last_object_is_not_written_over_as_fill():
         append(write_steps("next.nc", [3]))
 
 
+def test_a_portable_copy_of_a_series_is_verified_but_takes_no_append():
+    append(write_steps("first.nc", range(3)), abs_error=0.1)
+    gpuzarr.decompress_store("out.zarr", "copy.zarr", portable=True)
+    assert gpuzarr.verify_store("copy.zarr", "out.zarr").ok
+    with pytest.raises(UsageError, match="portable copy"):
+        gpuzarr.compress_store(write_steps("next.nc", [3]), "copy.zarr", append="time")
+
+
 def test_another_writers_codecs_are_refused():
     xarray.load_dataset(write_steps("first.nc", [0])).to_zarr("out.zarr", zarr_format=2)
     with pytest.raises(UsageError, match="blosc"):
