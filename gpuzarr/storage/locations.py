@@ -111,7 +111,7 @@ def fsspec_location(protocols: str | Iterable[str], path: str) -> str | None:
     if "file" in names:
         return folder_at(Path(path), "source").location
     for scheme in names & SCHEMES.keys():
-        return folder_at(f"{scheme}://{path.removeprefix(f'{scheme}://')}", "source").location
+        return folder_at(path if "://" in path else f"{scheme}://{path}", "source").location
     return None
 
 

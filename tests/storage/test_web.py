@@ -72,6 +72,12 @@ def test_a_server_without_ranges_serves_small_files_alone(site, tmp_path, monkey
             gpuzarr.verify_store(f"{server.url}/in.zip")
 
 
+def test_an_array_that_zarr_has_opened_over_http_is_a_source(server, site, target):
+    array = zarr.open_array(f"{server.root}/in.zarr/g/a", mode="r")
+    gpuzarr.compress_store(array, target, lossless=True)
+    assert gpuzarr.verify_store(target, site / "in.zarr/g/a").ok
+
+
 def test_forbidden_means_absent_for_metadata_but_not_for_values(server, tmp_path):
     server.fault = lambda request: None if request.key in server.objects else 403
     with pytest.raises(gpuzarr.GPUZarrError, match="refused access"):

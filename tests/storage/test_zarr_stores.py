@@ -294,3 +294,17 @@ def test_a_thread_that_outlives_its_job_cannot_write_to_the_session(repository):
     with pytest.raises(FileNotFoundError):
         target.folder.write("c/0", [bytes(24)], target.lock.permit)
     assert not session.has_uncommitted_changes
+
+
+@pytest.mark.parametrize("kind", ["memory", "fsspec", "session"])
+def test_a_store_that_a_dataset_is_read_from_is_not_overwritten(kind, repository):
+    store = {
+        "memory": MemoryStore(),
+        "fsspec": FsspecStore.from_url(f"memory://{uuid.uuid4().hex}"),
+        "session": repository.writable_session("main").store,
+    }[kind]
+    steps(0, 2).to_zarr(store, consolidated=False)
+    with pytest.raises(gpuzarr.GPUZarrError, match="overlaps the source"):
+        gpuzarr.compress_store(
+            xarray.open_zarr(store, consolidated=False), store, abs_error=1, overwrite=True
+        )

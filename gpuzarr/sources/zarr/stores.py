@@ -20,14 +20,15 @@ from gpuzarr.storage.zarr_stores.folder import StoreFolder
 from gpuzarr.storage.zarr_stores.places import (
     direct_folder,
     known_place,
+    location_in,
     store_and_path,
     store_folder,
 )
 
 
-def place_of(node: Any) -> str | None:
-    """Return the location of a Zarr array or group, or None if its store does not tell."""
-    return known_place(node.store, node.path)
+def place_of(node: Any) -> str:
+    """Return the location of a Zarr array or group, which no target may overlap."""
+    return location_in(node.store, node.path)
 
 
 def add_if_zarr(source: Source, value: Any) -> bool:
@@ -55,7 +56,7 @@ def add_store(source: Source, store: Any, path: str) -> None:
     else:
         listing = store_folder(store, path)
         source.name = source.name if "://" in source.name else listing.location
-        source.folders.append(place or listing.location)
+        source.folders.append(location_in(store, path))
         origin = Origin.UNSTAMPED if _can_be_sent(store) else Origin.HELD
         add_zarr(source, replace(listing, is_listed=_can_be_listed(listing)), origin)
 

@@ -63,15 +63,26 @@ def direct_folder(store: Any, path: str) -> Folder | None:
     return None
 
 
+def location_in(store: Any, path: str) -> str:
+    """Return a location by which to tell whether two places in stores overlap."""
+    return known_place(store, path) or join(_root(store), path)
+
+
+def _root(store: Any) -> str:
+    inner = unwrapped(store)
+    if place := known_place(inner, ""):
+        return place
+    if is_icechunk(inner):
+        return session_location(inner)
+    name = inner.fs.unstrip_protocol(inner.path) if isinstance(inner, FsspecStore) else str(inner)
+    return name if "://" in name else f"{type(inner).__name__}://{id(inner)}"
+
+
 def store_folder(store: Any, path: str) -> StoreFolder:
     """Return a folder that makes all its requests to the store."""
-    inner = unwrapped(store)
     request(StorePath.open(store, ""))  # which opens the store, if it is not open yet
-    if is_icechunk(inner):
-        return IcechunkFolder(path, store, session_location(inner))
-    name = str(inner)  # Zarr's stores give a URL
-    own = name if "://" in name else f"{type(inner).__name__}://{id(inner)}"
-    return StoreFolder(path, store, known_place(store, "") or own)
+    kind = IcechunkFolder if is_icechunk(unwrapped(store)) else StoreFolder
+    return kind(path, store, _root(store))
 
 
 def target_folder(value: Any) -> Folder | None:
