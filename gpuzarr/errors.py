@@ -1,7 +1,9 @@
 """The errors that gpuzarr raises. Each message names the cause and, if there is one, the remedy."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -11,8 +13,12 @@ from gpuzarr.messages import Message, Remedy
 class GPUZarrError(Exception):
     """The base of every error that gpuzarr raises on purpose.
 
-    Its text is the `message`, which gives the cause, and then the `remedy`, if there is one. A
-    cause that names a setting is a `Message`, so that the command line can show the flag.
+    `str(error)` gives the cause, and then the remedy if there is one.
+
+    Attributes:
+        message: The cause. One that names a setting is a `Message`, a kind of string from which
+            the command line can show that setting's flag.
+        remedy: What the user can do about it, or None.
     """
 
     def __init__(self, message: str = "", remedy: Remedy | None = None) -> None:
@@ -21,7 +27,7 @@ class GPUZarrError(Exception):
 
     @property
     def text(self) -> str:
-        """The same as `str(error)`, but a `Message` if it names settings."""
+        """The same text as `str(error)`. It is a `Message` if it names settings."""
         return next((part for part in self.args if isinstance(part, Message)), str(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -36,7 +42,7 @@ def _unpickled(kind: type[GPUZarrError], args: tuple[Any, ...]) -> GPUZarrError:
 
 
 class CorruptStreamError(GPUZarrError, ValueError):
-    """A stream is truncated or damaged, or is no gpuzarr stream."""
+    """A stream is truncated or damaged, or is not a gpuzarr stream."""
 
 
 class UsageError(GPUZarrError, ValueError):
@@ -63,7 +69,7 @@ class TargetHeldError(UsageError, JobError):
 
 
 class DeviceError(GPUZarrError, RuntimeError):
-    """A back end is missing, or cannot be trusted."""
+    """A GPU or a back end is missing, or has failed its self-test."""
 
 
 class UnreadableSourceError(JobError):
@@ -79,12 +85,40 @@ def os_errors(failure: str) -> Iterator[None]:
         raise JobError(f"{failure}: {error.strerror or error}") from error
 
 
+@cache
 def install_hint(extra: str) -> str:
     """Return the words that tell a user how to install one of gpuzarr's extras.
 
-    pip takes the extra from the installed gpuzarr, whether a wheel or a clone gave that.
+    The command names the extra's own packages, so it works wherever gpuzarr came from.
     """
-    return f"run `pip install 'gpuzarr[{extra}]'`"
+    if packages := _packages_of(extra):
+        return f"run `pip install {shlex.join(packages)}`"
+    return f"run `pip install '.[{extra}]'` in gpuzarr's source folder"
+
+
+def _packages_of(extra: str) -> list[str]:
+    """Return an extra's requirements, or none if gpuzarr runs from a folder, not installed."""
+    from importlib import metadata  # which is slow to import
+
+    try:
+        requirements = metadata.requires("gpuzarr") or []
+    except metadata.PackageNotFoundError:
+        return []
+    packages = []
+    for requirement in requirements:
+        package, _, marker = requirement.partition("; ")
+        if marker == f'extra == "{extra}"':
+            if package.startswith("gpuzarr["):
+                others = package.removeprefix("gpuzarr[").removesuffix("]").split(",")
+                packages += [found for other in others for found in _packages_of(other)]
+            else:
+                packages.append(package)
+    return packages
+
+
+def cuda_install_hint(stem: str = "cuda") -> str:
+    """Return the words for an extra that has a form for each CUDA, such as cuda13 and cuda12."""
+    return f"{install_hint(f'{stem}13')} (for CUDA 12, {install_hint(f'{stem}12')})"
 
 
 def import_extra(module: str, extra: str, purpose: str) -> Any:

@@ -17,7 +17,7 @@ namespace {
 // it to a user who lacks the filter.
 constexpr int kFilterId = 51024;
 constexpr char kFilterName[] =
-    "gpuzarr: pip install gpuzarr, then export HDF5_PLUGIN_PATH=$(gpuzarr doctor --plugin-path)";
+    "gpuzarr: install gpuzarr, then export HDF5_PLUGIN_PATH=$(gpuzarr doctor --plugin-path)";
 
 constexpr unsigned kReverseFlag = 0x100;  // H5Z_FLAG_REVERSE
 constexpr size_t kMostOptions = 256;      // that H5Pget_filter2 gives

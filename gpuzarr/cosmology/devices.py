@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuzarr.backends.arrays import Array
-from gpuzarr.backends.cuda.gpu import INSTALL_HINT, Gpu, import_cupy
-from gpuzarr.errors import DeviceError
+from gpuzarr.backends.cuda.gpu import Gpu, import_cupy
+from gpuzarr.errors import DeviceError, cuda_install_hint
 from gpuzarr.messages import Remedy, Setting
 from gpuzarr.pipelines.runtime.overlap import gpu_for
 
@@ -75,7 +75,7 @@ class GpuArrays(CpuArrays):
         try:
             return self.xp.fft.rfftn(self.place(values))
         except ImportError as error:
-            raise _GpuUnableError(f"it lacks cuFFT ({error}): {INSTALL_HINT}") from error
+            raise _GpuUnableError(f"it lacks cuFFT ({error}): {cuda_install_hint()}") from error
         except RuntimeError as error:
             if str(error) == "CUFFT_ALLOC_FAILED":
                 raise _GpuUnableError("cuFFT ran out of memory") from error

@@ -15,7 +15,7 @@ from gpuzarr.format.settings import Settings, check_settings
 FILTER_ID = 51024
 """From 32768 to 65535, the range that HDF5 leaves for private use."""
 FILTER_NAME = (
-    "gpuzarr: pip install gpuzarr, then export HDF5_PLUGIN_PATH=$(gpuzarr doctor --plugin-path)"
+    "gpuzarr: install gpuzarr, then export HDF5_PLUGIN_PATH=$(gpuzarr doctor --plugin-path)"
 )
 """HDF5 stores this in the file, and shows it to a user who lacks the filter."""
 

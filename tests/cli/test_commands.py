@@ -11,6 +11,7 @@ import zarr
 
 from gpuzarr.backends import selftest
 from gpuzarr.cli.main import main
+from gpuzarr.errors import install_hint
 from tests.support import awkward
 from tests.support.checks import assert_within
 from tests.support.stores import loopback_client
@@ -212,7 +213,7 @@ def test_a_missing_extra_names_its_command_before_any_work(
     (tmp_path / "in.h5").write_bytes(b"\x89HDF\r\n\x1a\n")
     assert main(line.split()) == 1
     printed = capsys.readouterr()
-    assert printed.err.endswith(f" needs {module}: run `pip install 'gpuzarr[{extra}]'`\n")
+    assert printed.err.endswith(f" needs {module}: {install_hint(extra)}\n")
     assert not printed.out
     assert {path.name for path in tmp_path.iterdir()} == {"in.h5", "in.npy"}
 

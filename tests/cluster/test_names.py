@@ -1,5 +1,6 @@
 """A public name is kept for good, so none may appear by accident."""
 
+import re
 import subprocess
 import sys
 
@@ -27,4 +28,4 @@ except GPUZarrError as error:
 
 def test_every_public_name_imports_without_the_extras_which_are_asked_for_on_use():
     done = subprocess.run([sys.executable, "-c", WITHOUT_EXTRAS], capture_output=True, text=True)
-    assert "needs torch: run `pip install 'gpuzarr[training]'`" in done.stdout, done.stderr
+    assert re.search("needs torch: run `pip install .*'torch>=", done.stdout), done.stderr

@@ -14,10 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuzarr.backends.cuda.gpu import INSTALL_HINT
 from gpuzarr.backends.cuda.node import node_folder, node_lock
 from gpuzarr.backends.cuda.notice import SlowBuildNotice
-from gpuzarr.errors import DeviceError
+from gpuzarr.errors import DeviceError, cuda_install_hint
 from gpuzarr.format.native import source_folder
 
 OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false")
@@ -62,7 +61,7 @@ def _nvrtc(function: str, *arguments: Any) -> list[Any]:
         status, *results = getattr(nvrtc, f"nvrtc{function}")(*arguments)
     except (ImportError, RuntimeError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise DeviceError(f"CUDA needs NVRTC ({reason}): {INSTALL_HINT}") from error
+        raise DeviceError(f"CUDA needs NVRTC ({reason}): {cuda_install_hint()}") from error
     if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
         raise DeviceError(status.name)
     return list(results)

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuzarr.errors import DeviceError, install_hint
+from gpuzarr.errors import DeviceError, cuda_install_hint
 from gpuzarr.format.elements import DType
 from gpuzarr.messages import Remedy, Setting
 
-INSTALL_HINT = install_hint("cuda13") + " (or cuda12)"
 # `cupy.asarray` does not wait, as it first makes a pinned copy. But its pool keeps that memory.
 _MOST_STAGED_BYTES = 16 << 20
 
@@ -33,7 +32,7 @@ def import_cupy() -> Any:
         import cupy
     except ImportError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise NoGpuError(f"CUDA needs CuPy and a GPU ({reason})", INSTALL_HINT) from error
+        raise NoGpuError(f"CUDA needs CuPy and a GPU ({reason})", cuda_install_hint()) from error
     if cupy.__version__.startswith("13."):
         _load_nvrtc()
     return cupy

@@ -14,7 +14,7 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.backends.cuda.gpu import Gpu
 from gpuzarr.codecs.batched.chunk_layout import ChunkLayout, Part
 from gpuzarr.codecs.batched.fetching import Batch, Map, Stream, locate, parse_stream
-from gpuzarr.errors import install_hint
+from gpuzarr.errors import cuda_install_hint
 from gpuzarr.format.header import USUAL_HEADER_BYTES
 from gpuzarr.storage.ranges import FileRange, LocalObjects
 
@@ -39,7 +39,7 @@ def find_kvikio() -> Any | None:
     except (ImportError, AttributeError, OSError, RuntimeError) as error:
         warnings.warn(
             f"KvikIO is installed but unusable ({error}), so files are read through host memory: "
-            f"{install_hint('kvikio13')} (or kvikio12)",
+            f"{cuda_install_hint('kvikio')}",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -34,7 +34,7 @@ def disassemble(cubin):
     from cuda.pathfinder import find_nvidia_binary_utility
 
     program = find_nvidia_binary_utility("nvdisasm")
-    assert program, "this needs nvdisasm: install gpuzarr[test]"
+    assert program, "this needs nvdisasm: run `pip install '.[test]'`"
     with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
         file.write(cubin)
         file.flush()

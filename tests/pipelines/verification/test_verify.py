@@ -208,5 +208,5 @@ def test_a_missing_extra_is_not_reported_as_damage(target, monkeypatch):
     gpuzarr.compress_store(np.ones(9, ml_dtypes.bfloat16), target, lossless=True)
     named_dtype.cache_clear()
     monkeypatch.setitem(sys.modules, "ml_dtypes", None)
-    with pytest.raises(gpuzarr.GPUZarrError, match=r"pip install 'gpuzarr\[bfloat16\]'"):
+    with pytest.raises(gpuzarr.GPUZarrError, match=r"pip install 'ml.dtypes>="):
         gpuzarr.verify_store(target)
