@@ -1,5 +1,7 @@
 #include "brick_device.h"
 
+#include <string_view>
+
 #include "../stream/grid.h"
 #include "memory.h"
 #include "threads.h"
@@ -16,10 +18,13 @@ class CpuBrickDevice::OwnWave : public Wave {
   }
 
   void run(BrickStage stage, size_t brick, Brick& record) override {
-    const bool is_wide = std::strncmp(device_.for_parts_.kernels.name, "avx", 3) == 0;
+    const std::string_view set = device_.for_parts_.kernels.name;
+    const Vectors vectors = set == "avx512" ? Vectors::kAvx512
+                            : set == "avx2" ? Vectors::kAvx2
+                                            : Vectors::kBaseline;
     i32* const layers = reinterpret_cast<i32*>(layers_[brick].get());
     const DefaultFloatRules rules;
-    work_on_brick(stage, device_.plan_, views_[brick], record, layers, is_wide);
+    work_on_brick(stage, device_.plan_, views_[brick], record, layers, vectors);
   }
 
   std::vector<Bytes> encode(const Header& header, const std::vector<PartPlace>& parts) override {

@@ -225,44 +225,51 @@ void measure_roughness(Brick& brick, const i32* codes) {
   }
 }
 
-// Runs `work` as code for AVX2 if asked to. All that it calls is inlined, and so is built for that.
+// These run `work` as code for wider vectors. All that it calls is inlined, and so is built for
+// them.
 #ifdef __x86_64__
 template <class Work>
-__attribute__((target("avx2"), flatten)) void run_wide(Work work) {
+__attribute__((target("avx2"), flatten)) void run_avx2(Work work) {
+  work();
+}
+
+template <class Work>
+__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl"), flatten)) void run_avx512(Work work) {
   work();
 }
 #endif
 
 template <class Work>
-void run([[maybe_unused]] bool is_wide, Work work) {
+void run([[maybe_unused]] Vectors vectors, Work work) {
 #ifdef __x86_64__
-  if (is_wide) return run_wide(work);
+  if (vectors == Vectors::kAvx512) return run_avx512(work);
+  if (vectors == Vectors::kAvx2) return run_avx2(work);
 #endif
   work();
 }
 
 template <class E>
 void work_on_values(BrickStage stage, const Plan& plan, const View& view, Brick& brick, i32* memory,
-                    bool is_wide) {
+                    Vectors vectors) {
   if constexpr (kHasBricks<E>) {
     const Layers<typename E::Bits> layers(memory, brick.values());
-    if (stage == kSurvey) run(is_wide, [&] { survey<E>(plan, view, brick, layers); });
-    if (stage == kSplit) run(is_wide, [&] { find_patches<E>(plan, view, brick, layers); });
-    if (stage == kJoin) run(is_wide, [&] { write_values<E>(plan, view, brick, layers); });
+    if (stage == kSurvey) run(vectors, [&] { survey<E>(plan, view, brick, layers); });
+    if (stage == kSplit) run(vectors, [&] { find_patches<E>(plan, view, brick, layers); });
+    if (stage == kJoin) run(vectors, [&] { write_values<E>(plan, view, brick, layers); });
   }
 }
 
 }  // namespace
 
 void work_on_brick(BrickStage stage, const Plan& plan, const View& view, Brick& brick, i32* layers,
-                   bool is_wide) {
+                   Vectors vectors) {
 #define GPUZARR_WORK(E) work_on_values<E>,
   constexpr decltype(&work_on_brick) kByElement[] = {GPUZARR_ELEMENTS(GPUZARR_WORK)};
 #undef GPUZARR_WORK
   i32* const residuals = layers + brick.values();
-  if (stage == kSplit) run(is_wide, [&] { run_passes<true>(brick, layers, residuals); });
-  if (stage == kJoin) run(is_wide, [&] { run_passes<false>(brick, layers, residuals); });
-  kByElement[plan.element](stage, plan, view, brick, layers, is_wide);
+  if (stage == kSplit) run(vectors, [&] { run_passes<true>(brick, layers, residuals); });
+  if (stage == kJoin) run(vectors, [&] { run_passes<false>(brick, layers, residuals); });
+  kByElement[plan.element](stage, plan, view, brick, layers, vectors);
   if (stage == kSurvey) measure_roughness(brick, layers);
 }
 

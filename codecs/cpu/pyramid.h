@@ -11,9 +11,11 @@ enum BrickStage : u32 {
   kJoin,    // residuals, classes and patches to values
 };
 
+// The widest instructions that the loops may use.
+enum class Vectors { kBaseline, kAvx2, kAvx512 };
+
 // The plan is of floats, the brick is valid from kSplit on, and `layers` has room for its Layers.
-// `is_wide` says that the processor has AVX2.
 void work_on_brick(BrickStage stage, const Plan& plan, const View& view, Brick& brick, i32* layers,
-                   bool is_wide);
+                   Vectors vectors);
 
 }  // namespace gpuzarr

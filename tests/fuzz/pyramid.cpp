@@ -63,26 +63,28 @@ void fuzz(Input input, u32 element) {
   std::vector<i32> parts((count * (9 + E::kSize) + 11) / 4);
   for (i32& word : parts) word = input.take<i32>();
 
-  const auto run = [&](BrickStage stage, std::vector<Bits>& values, i32* layers, bool is_wide) {
+  const auto run = [&](BrickStage stage, std::vector<Bits>& values, i32* layers, Vectors vectors) {
     const i64 x = E::kSize, y = x * brick.extent[kX], z = y * brick.extent[kY];
-    work_on_brick(stage, plan, {u64(values.data()), {z, y, x}}, brick, layers, is_wide);
+    work_on_brick(stage, plan, {u64(values.data()), {z, y, x}}, brick, layers, vectors);
   };
 #ifdef __x86_64__
-  const bool is_wide = __builtin_cpu_supports("avx2");
+  const Vectors widest = __builtin_cpu_supports("avx512vl") ? Vectors::kAvx512
+                         : __builtin_cpu_supports("avx2")   ? Vectors::kAvx2
+                                                            : Vectors::kBaseline;
 #else
-  const bool is_wide = false;
+  const Vectors widest = Vectors::kBaseline;
 #endif
   std::vector<Bits> values(count), again(count);
-  run(kJoin, values, std::vector<i32>(parts).data(), false);
-  run(kJoin, again, parts.data(), is_wide);
+  run(kJoin, values, std::vector<i32>(parts).data(), Vectors::kBaseline);
+  run(kJoin, again, parts.data(), widest);
   if (values != again) std::abort();
 
   brick.least = ~kHole, brick.most = kHole, brick.top_class = brick.has_patches = 0;
-  run(kSurvey, values, parts.data(), is_wide);
+  run(kSurvey, values, parts.data(), widest);
   if (brick.least > brick.most) brick.least = brick.most = 0;
   brick.first = greater(brick.first, brick.least);
-  run(kSplit, values, parts.data(), is_wide);
-  run(kJoin, again, parts.data(), is_wide);
+  run(kSplit, values, parts.data(), widest);
+  run(kJoin, again, parts.data(), widest);
   const FineGrid<E> grid(plan);
   for (u32 i = 0; i < count; ++i) {
     if (values[i] != again[i] && !grid.serves(values[i], again[i])) std::abort();
