@@ -36,7 +36,7 @@ from gpuzarr.storage.record import SORT_FOLDER
 
 BY_ORIGINAL_ROW = "original"
 _KEY_FIELDS = {names.BY_ID: layout.IDS, BY_ORIGINAL_ROW: names.ORIGINAL_ROW}
-_SCRATCH_VERSION = 1
+_SCRATCH_VERSION = 2
 _CURVE_KEY_BYTES = 8
 
 

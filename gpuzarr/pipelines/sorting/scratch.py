@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import io
+import json
 import shutil
 import tempfile
 import uuid
@@ -68,14 +68,18 @@ class ScratchFiles:
             self.folder.read_into(self.key(name), spans)
 
     def save(self, name: str, values: Array) -> None:
-        """Store a small array with its type and shape."""
-        content = io.BytesIO()
-        np.save(content, values, allow_pickle=False)
-        self.write(name, content.getvalue())
+        """Store a small array of numbers, after a line of JSON with its type and shape.
+
+        NumPy parses a .npy header with `ast`, which Python 3.11 cannot run in several threads.
+        """
+        line = json.dumps([values.dtype.str, values.shape]).encode()
+        self.write(name, line + b"\n" + values.tobytes())
 
     def load(self, name: str) -> Array:
         """Return an array that `save` has stored."""
-        return np.load(io.BytesIO(self.read(name)), allow_pickle=False)
+        line, _, content = self.read(name).partition(b"\n")
+        dtype, shape = json.loads(line)
+        return np.frombuffer(content, dtype).reshape(shape)
 
     def remembered(self, name: str, compute: Callable[[], Array]) -> Array:
         """Return a small array that an earlier run has saved, or else compute and save it."""

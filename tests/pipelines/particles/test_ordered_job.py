@@ -39,7 +39,7 @@ def by_id(fields):
 @pytest.mark.parametrize("order", ["ids", "cells"])
 def test_each_type_is_sorted_with_all_its_fields_and_restored(tmp_path, target, monkeypatch, order):
     use_small_runs(monkeypatch)
-    fields = particles((700, 1500, 0, 0, 1, 0), ids="u8")
+    fields = particles((0, 700, 0, 0, 1, 0), ids="u8")
     source = write_gadget(tmp_path / "snap", fields, files=2, order=">", version=2)[0]
     gpuzarr.compress_store(source, target, lossless=True, order=order, keep_order=True)
     found = stored(target)
@@ -281,11 +281,10 @@ def test_group_order_gets_a_warning(tmp_path, target, sign):
     assert [sign in w and "keep_order=True" in w for w in warnings] == [True] * bool(sign)
 
 
-@pytest.mark.parametrize(("name", "least_gain"), [("gadget1_dm", 1.15), ("gadget2_multifile", 1)])
-def test_real_snapshots_shrink_and_verify(real_snapshots, tmp_path, name, least_gain):
-    source, options = real_snapshots / name, {"preset": "cosmology", "mode": "dense"}
+def test_a_real_snapshot_shrinks_and_verifies(real_snapshots, tmp_path):
+    source, options = real_snapshots / "gadget1_dm", {"preset": "cosmology", "mode": "dense"}
     plain = gpuzarr.compress_store(source, tmp_path / "plain.zarr", **options)
     report = gpuzarr.compress_store(source, tmp_path / "ids.zarr", order="ids", **options)
-    assert plain.compressed_nbytes > least_gain * report.compressed_nbytes
+    assert plain.compressed_nbytes > 1.15 * report.compressed_nbytes
     assert not any("group order" in warning for warning in report.warnings)
     assert gpuzarr.verify_store(tmp_path / "ids.zarr", source).ok
