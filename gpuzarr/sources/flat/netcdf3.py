@@ -162,7 +162,9 @@ def add_netcdf3(source: Source, file: File) -> None:
                 f"but the file has {size}"
             )
         source.arrays.append(_array(source, file, variable, records, record_bytes))
-    if record_bytes and (further := (size - recorded[0].offset) // record_bytes - records) > 0:
+    # A lone variable's records are not padded to 4 bytes, but the NetCDF library pads the last.
+    unpadded = size - -record_bytes % 4
+    if record_bytes and (further := (unpadded - recorded[0].offset) // record_bytes - records) > 0:
         # A writer that dies leaves the count as it was at its last sync.
         source.leave_out(
             f"the bytes of {further} more records",

@@ -88,3 +88,16 @@ def test_records_that_a_classic_header_does_not_count_are_not_held(tmp_path, tar
         file.write((2).to_bytes(4, "big"))
     assert "3 more records" in gpuzarr.compress_store(source, target).not_carried[0]
     assert not gpuzarr.verify_store(target, source).ok
+
+
+@pytest.mark.parametrize("kind", ["i1", "i2"])
+def test_the_padding_after_a_lone_variables_records_is_no_record(kind, tmp_path):
+    with netCDF4.Dataset(source := tmp_path / "in.nc", "w", format="NETCDF3_CLASSIC") as root:
+        root.createDimension("time")
+        root.createVariable("a", kind, "time")[:3] = 1
+    stored = source.read_bytes()
+    end = stored.rindex(np.ones(3, f">{kind}").tobytes()) + 3 * int(kind[1])
+    source.write_bytes(stored[:end] + bytes(4 - int(kind[1])))
+    assert open_source(source).not_held == []
+    source.write_bytes(stored[:end] + bytes(4))
+    assert "1 more records" in open_source(source).not_held[0]
