@@ -172,7 +172,8 @@ def compress_store(
             Remedy("give a bound, such as one that `gpuzarr estimate` has fitted"),
         )
     folder, name = target_at(target, storage_options)
-    file_format = target_format(folded(file_format), name, folder)
+    has_zarr_layout = shards is not None or zarr_format != 3
+    file_format = target_format(folded(file_format), name, folder, has_zarr_layout=has_zarr_layout)
     if file_format != "zarr":
         refuse_zarr_settings(
             file_format, append=append, order=order, shards=shards, zarr_format=zarr_format != 3

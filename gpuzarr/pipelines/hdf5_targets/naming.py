@@ -37,10 +37,13 @@ class FileTarget:
     """The file that each is a copy of. Empty if the source is laid out anew, in one file."""
 
 
-def target_format(file_format: Any, name: str, place: Folder) -> str:
-    """Return "zarr", "hdf5" or "netcdf". A store that is named like a file stays a store."""
+def target_format(file_format: Any, name: str, place: Folder, *, has_zarr_layout: bool) -> str:
+    """Return "zarr", "hdf5" or "netcdf".
+
+    A name like a file's still means a store if one is there, or if Zarr's layout is asked for.
+    """
     if file_format is None:
-        if not (by_name := _format_of_suffix(name)) or is_in_store(place):
+        if not (by_name := _format_of_suffix(name)) or is_in_store(place) or has_zarr_layout:
             return "zarr"
         with os_errors(f"cannot read {name}"):
             return "zarr" if exists(place) and file_at(place) is None else by_name

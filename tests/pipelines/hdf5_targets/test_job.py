@@ -270,3 +270,10 @@ def test_one_array_is_named_after_its_file_and_its_folder_stands_for_it(source, 
 def test_a_store_that_is_named_like_a_file_stays_a_store(source, tmp_path):
     gpuzarr.compress_store(source, tmp_path / "old.h5", abs_error=1, file_format="zarr")
     assert gpuzarr.compress_store(source, tmp_path / "old.h5", abs_error=1).format == "zarr 3"
+    assert gpuzarr.verify_store(tmp_path / "old.h5", source).ok
+
+
+@pytest.mark.parametrize("layout", [{"zarr_format": 2}, {"shards": (40, 50), "chunks": (20, 50)}])
+def test_zarrs_layout_makes_a_store_whatever_its_name(layout, tmp_path):
+    gpuzarr.compress_store(field((40, 50)), tmp_path / "out.nc", abs_error=1, **layout)
+    assert_within(gpuzarr.read(tmp_path / "out.nc", device="cpu"), field((40, 50)), 1)
