@@ -35,9 +35,13 @@ const ArrayType* float_type_of(const Host& host, Id part, u32 parts) {
   return is_same ? type : nullptr;
 }
 
-// A compound of two equal floats is how h5py, among others, stores a complex number.
+// h5py and netCDF4 store a complex number as a compound of two equal floats, named r and i. Any
+// other compound is a table to its readers, which would take its columns to be exact.
 const ArrayType* pair_type_of(const Host& host, Id compound) {
-  if (host.checked("H5Tget_nmembers", compound) != 2) return nullptr;
+  const bool has_parts = host.checked("H5Tget_nmembers", compound) == 2 &&
+                         host.call("H5Tget_member_index", compound, "r") == 0 &&
+                         host.call("H5Tget_member_index", compound, "i") == 1;
+  if (!has_parts) return nullptr;
   const OpenType first{host, host.checked<Id>("H5Tget_member_type", compound, 0u)};
   const OpenType second{host, host.checked<Id>("H5Tget_member_type", compound, 1u)};
   return host.checked("H5Tequal", first.id, second.id) ? float_type_of(host, first.id, 2) : nullptr;

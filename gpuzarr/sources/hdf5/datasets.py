@@ -213,9 +213,14 @@ def reader_for(
 
 
 def _holds_streams(dataset: Any) -> bool:
-    """Return whether gpuzarr's filter comes first, and so was given the values themselves."""
-    is_first = [code for code, *_ in filters_of(dataset)[:1]] == [FILTER_ID]
-    return is_first and is_element(dataset.dtype)
+    """Return whether the filter was given the values themselves, in the bytes that NumPy has.
+
+    Only HDF5 can convert any others, such as bfloat16 or integers of 12 bits.
+    """
+    if [code for code, *_ in filters_of(dataset)[:1]] != [FILTER_ID]:
+        return False
+    usual = is_element(dataset.dtype) and import_h5py().h5t.py_create(dataset.dtype, logical=True)
+    return bool(usual and usual == dataset.id.get_type())
 
 
 def is_plain(dataset: Any) -> bool:

@@ -1,19 +1,21 @@
-"""The note by which a job knows a file that it has finished. It follows the HDF5 part of the file.
+"""The note by which a job knows a file that it has finished. It is the last bytes of the file.
 
-HDF5 ignores bytes past the end that its superblock gives, so no reader sees the note. It cuts them
-off when it changes the file, so a note is true of the file that has it.
+To HDF5 they are space that is in use, but that no object points to. So no reader sees the note. A
+file that has grown since, or has been repacked, no longer ends in one.
 """
 
 from __future__ import annotations
 
 import itertools
 import json
+import os
 import struct
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gpuzarr.sources.hdf5.superblock import claim_whole_file
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.protocol import Folder
 
@@ -39,8 +41,10 @@ class JobRecord:
     def append_to(self, draft: Path) -> None:
         """Add the record to a file that HDF5 has closed."""
         content = json.dumps(vars(self)).encode()
-        with draft.open("ab") as file:
+        with draft.open("r+b") as file:
+            file.seek(0, os.SEEK_END)
             file.write(content + _END.pack(len(content), zlib.crc32(content), _MAGIC))
+            claim_whole_file(file)
 
 
 def read_job_record(file: File) -> JobRecord | None:

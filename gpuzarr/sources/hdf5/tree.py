@@ -45,11 +45,11 @@ from gpuzarr.sources.hdf5.files import NO_LOCK, files_of, import_h5py, opened
 from gpuzarr.sources.hdf5.job_record import read_job_record
 from gpuzarr.sources.hdf5.netcdf4 import Conventions
 from gpuzarr.sources.hdf5.netcdf4_details import add_netcdf_details
+from gpuzarr.sources.hdf5.superblock import superblock_offset
 from gpuzarr.sources.hdf5.types import dtype_of, type_text
 from gpuzarr.storage.details import SELECTIONS
 from gpuzarr.storage.locations import File
 
-_MAGIC = b"\x89HDF\r\n\x1a\n"
 _NO_FAULT_OF_THE_FILE = (errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT, errno.ESTALE)
 _UNREACHED = _IN_A_BUCKET, _DANGLING = "HDF5 follows none in a bucket", "it leads nowhere"
 _LOSSY_FILTERS = {
@@ -64,17 +64,8 @@ _LOSSY_FILTERS = {
 
 
 def is_hdf5(stream: BinaryIO, size: int) -> bool:
-    """Return whether a file has HDF5's signature.
-
-    That lies at the start, or after a user block of 512 bytes times a power of two.
-    """
-    offset = 0
-    while offset < size:
-        stream.seek(offset)
-        if stream.read(len(_MAGIC)) == _MAGIC:
-            return True
-        offset = max(2 * offset, 512)
-    return False
+    """Return whether a file has HDF5's signature."""
+    return superblock_offset(stream, size) is not None
 
 
 class _Member(NamedTuple):

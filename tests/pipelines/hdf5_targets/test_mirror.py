@@ -12,6 +12,7 @@ import pytest
 
 import gpuzarr
 from gpuzarr.errors import UsageError
+from gpuzarr.hdf5 import Filter
 from tests.pipelines.export.test_netcdf_round_trip import BOUNDS, assert_same_to_netcdf4
 from tests.support.awkward import field
 from tests.support.cases import examples
@@ -190,3 +191,32 @@ def test_a_second_bound_is_recorded_after_the_first(paths, tmp_path):
     for name in "again.h5", "plain.h5":
         with h5py.File(tmp_path / name) as root:
             assert root["t"].attrs["gpuzarr_abs_error"].tolist() == [0.01, 0.1]
+
+
+@pytest.mark.parametrize("user_block", [0, 1024])
+def test_the_job_record_never_shows_in_a_dataset_that_is_written_later(user_block, paths):
+    source, copy = paths
+    with h5py.File(source, "w", userblock_size=user_block) as root:
+        root["t"] = VALUES
+        root.create_dataset("later", (100,), "i4")
+    gpuzarr.compress_store(source, copy, abs_error=0.01)
+    h5py.File(copy, "r+").close()
+    assert gpuzarr.compress_store(source, copy, abs_error=0.01).status == "already finished"
+    with h5py.File(copy, "r+") as root:
+        root["later"][-1] = 1
+    assert read(copy, "later").tolist() == [0] * 99 + [1]
+
+
+def test_gpuzarr_reads_what_hdf5_does_from_types_that_numpy_lacks(paths):
+    source, plain = paths
+    narrow, brain = h5py.h5t.STD_I16LE.copy(), h5py.h5t.IEEE_F32LE.copy()
+    narrow.set_precision(12)
+    brain.set_fields(15, 7, 8, 0, 7), brain.set_precision(16), brain.set_size(2)
+    with h5py.File(source, "w") as root:
+        for name, kind in ("narrow", narrow), ("brain", brain):
+            compression = Filter(abs_error=0.5)
+            root.create_dataset(name, (40,), h5py.Datatype(kind), **compression)[:] = range(-20, 20)
+    assert gpuzarr.verify_store(source).ok
+    gpuzarr.decompress_store(source, plain)
+    assert read(plain, "narrow").tolist() == list(range(-20, 20))
+    np.testing.assert_array_equal(read(plain, "brain"), read(source, "brain"))
