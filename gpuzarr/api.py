@@ -28,29 +28,38 @@ from gpuzarr.format.settings import ANY_BOUND, Keep, Limits, Settings, check_fla
 
 @dataclass(frozen=True)
 class StreamInfo:
-    """What `inspect` returns."""
+    """The description of a stream, which `inspect` returns."""
 
     shape: tuple[int, ...]
+    """The shape of the array that the stream holds."""
     dtype: DType
+    """The type of its values."""
     mode: str
+    """The mode that the stream is coded in: "fast", "dense" or "archive"."""
     abs_error: float | None
     """The bound on every value, also if it was given as `range_error`. Beside a
     `pointwise_error`, it is that bound's floor."""
     pointwise_error: float | None
-    """Both are None if all values are exact."""
+    """The bound as a share of each value, if it is of that kind."""
     keep: tuple[float, ...]
+    """The values that come back exactly."""
     limits: tuple[float, float] | None
+    """The pair (low, high) that values stay within, if one was given."""
     format_version: int
+    """The version of the stream format."""
     nbytes: int
     """The size of the decoded array."""
     compressed_nbytes: int
+    """The size of the stream."""
 
     @property
     def lossless(self) -> bool:
+        """Whether all values are exact. Both bounds are then None."""
         return self.abs_error is None and self.pointwise_error is None
 
     @property
     def ratio(self) -> float:
+        """`nbytes` over `compressed_nbytes`."""
         return self.nbytes / self.compressed_nbytes
 
 
@@ -78,17 +87,22 @@ def compress(
     Args:
         array: A NumPy or CuPy array, or anything with the buffer, CUDA array or DLPack protocol.
         abs_error: The most that any value may change.
-        range_error: The same, as a share of the range of the finite values that are not kept.
-        pointwise_error: The same, as a share of each value. Alone, it keeps zeros and signs.
-        lossless: Keep every bit.
-        mode: "fast"; "dense", which decodes to the same values and is smaller and slower; or
-            "archive", which is smallest, for data that is written once: its values move again
-            if they are compressed again. Where the dense stream is no longer, it returns that.
+        range_error: The most that any value may change, as a share of the range of the finite
+            values that are not kept.
+        pointwise_error: The most that each value may change, as a share of that value. Without a
+            floor, it keeps zeros and signs.
+        lossless: Whether to keep every bit.
+        mode: "fast", "dense" or "archive". The dense mode decodes to the same values as the fast
+            mode, and is smaller and slower. The archive mode is smallest, and is for data that is
+            written once, because its values move again if they are compressed again. It returns a
+            dense stream if that is no larger.
         keep: Values, such as a fill value, that come back exactly and that nothing else becomes.
-        limits: (low, high). What lies in [low, high) stays there. Either may be None.
-        exact_size: Take no more memory than the stream and a few MiB. The bytes are the same.
+        limits: A pair (low, high). A value that lies in [low, high) stays there. Either end may be
+            None.
+        exact_size: Whether to take no more memory than the stream and a few MiB. The bytes are the
+            same.
         device: "cpu" or "cuda". By default, where the array is. The bytes are the same.
-        threads: For the CPU. By default, all cores for a large array.
+        threads: How many threads the CPU uses. By default, a large array gets one for each core.
 
     Returns:
         Bytes for an array in host memory, and a CuPy array of uint8 for one on a GPU.
@@ -140,10 +154,10 @@ def decompress(
         stream: What `compress` returned, or any bytes-like or CuPy copy of it.
         region: Integers and slices, as in `numpy.s_[5, 10:20:2]`. Only the tiles that they touch
             are checked and decoded.
-        out: An array of the right shape and type to fill and return. If the stream is damaged,
-            it may be left partly filled.
+        out: An array of the right shape and type to fill and return. If the stream is damaged, it
+            may be left partly filled.
         device: "cpu" or "cuda". By default, the GPU if the stream or `out` is on one.
-        threads: For the CPU. By default, all cores for a large array.
+        threads: How many threads the CPU uses. By default, a large array gets one for each core.
 
     Returns:
         `out` if given. Otherwise a NumPy array from the CPU, or a CuPy array from a GPU.
@@ -180,7 +194,11 @@ def decompress(
 
 
 def inspect(stream: Any) -> StreamInfo:
-    """Describe a stream from its header alone. Only `decompress` checks the rest."""
+    """Describe a stream from its header alone. Only `decompress` checks the rest.
+
+    Args:
+        stream: What `compress` returned, or a copy of it.
+    """
     stream = as_stream(stream)
     header = _header_of(stream)
     return StreamInfo(

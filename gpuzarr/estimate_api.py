@@ -55,15 +55,42 @@ def estimate_store(
     workers: int | None = None,
     progress: bool = False,
 ) -> Estimate | Forecast:
-    """Compress samples of a source in this process, and write nothing.
+    """Predict a store's size from samples of its source, in this process, and write nothing.
 
     Given a bound, a preset, a recipe, fields or a size to fit, it returns a `Forecast` of that job:
     its `compressed_nbytes`, `ratio` and `seconds`. Given none, it returns an `Estimate`, whose
     `ladder` has the size at each of a series of bounds.
 
     Args:
-        workers: How many the time is predicted for. By default, this machine's cores, or one GPU.
-            The rest are as for `compress_store`.
+        source: Anything that `compress_store` takes.
+        abs_error: As for `compress_store`.
+        range_error: As for `compress_store`.
+        pointwise_error: As for `compress_store`.
+        lossless: As for `compress_store`.
+        preset: As for `compress_store`.
+        target_ratio: As for `compress_store`.
+        max_size: As for `compress_store`.
+        fit: As for `compress_store`.
+        mode: As for `compress_store`.
+        keep: As for `compress_store`.
+        limits: As for `compress_store`.
+        fields: As for `compress_store`.
+        recipe: As for `compress_store`.
+        join: As for `compress_store`.
+        only: As for `compress_store`.
+        drop: As for `compress_store`.
+        slices: As for `compress_store`.
+        chunks: As for `compress_store`.
+        shards: As for `compress_store`.
+        zarr_format: As for `compress_store`.
+        shape: As for `compress_store`.
+        dtype: As for `compress_store`.
+        blocks: As for `compress_store`.
+        storage_options: As for `compress_store`.
+        device: As for `compress_store`.
+        workers: The number of workers to predict the time for. By default, one for each of this
+            machine's cores, or one GPU.
+        progress: As for `compress_store`.
     """
     bounds = dict(zip(BOUNDS, (abs_error, range_error, pointwise_error, lossless), strict=True))
     others = {"mode": mode, "keep": keep, "limits": limits, "chunks": chunks, "shards": shards}

@@ -95,10 +95,9 @@ def compress_store(
 ) -> Report:
     """Compress an array or a hierarchy of any size into a Zarr store, or HDF5 or NetCDF files.
 
-    The bounds, `mode`, `keep` and `limits` are as for `gpuzarr.compress`. A `range_error`
-    costs one more read of the source, and becomes one `abs_error` for each array. Coordinates,
-    their bounds, times, integers and text stay exact. The source is never altered, the target does
-    not open until it is whole, and the same call resumes a job that was interrupted.
+    Floats need a bound, which an argument, a preset, a recipe or a size to fit can give.
+    Coordinates, their bounds, times, integers and text stay exact. The source is never altered, and
+    the target does not open until it is whole. The same call resumes a job that was interrupted.
 
     Args:
         source: The path or URL of a Zarr store, or of an HDF5, NetCDF, .npy or raw file; a
@@ -106,46 +105,63 @@ def compress_store(
             array or group of Zarr's; or a container of xarray's.
         target: A folder, or an s3://, gs:// or az:// URL, that all workers can reach; or a Zarr
             store, a `StorePath` or an Icechunk session, which you then commit.
-        preset: "cosmology", in place of a bound, gives each field of a snapshot its own.
-            "cosmology-compact" has the loosest that keep its halos, and the dense mode.
-        target_ratio: In place of a bound, picks from samples the tightest that gives this ratio.
-        max_size: The same for the store's size, in bytes or as text such as "2TB".
-        fit: Whether that bound is a share of each array's "range", as by default, or "pointwise".
-        fields: Settings by pattern, such as `{"T*": {"abs_error": 0.01}}`. Later ones win.
-            For a snapshot, an `abs_error` may have a unit, such as "1kpc/h" or "0.1softening".
-        recipe: A TOML file of settings, which those given here override.
-        join: A dimension along which to join several sources, given as a list or as a pattern
-            such as "ts_*.nc". If none has that dimension, they are stacked along a new one.
+        abs_error: The most that any value may change. Beside `pointwise_error`, it is the floor of
+            that bound.
+        range_error: The most that any value may change, as a share of its array's range. It costs
+            one more read of the source, and becomes one `abs_error` for each array.
+        pointwise_error: The most that each value may change, as a share of that value.
+        lossless: Whether to keep every bit.
+        preset: "cosmology" gives each field of a snapshot a bound of its own. "cosmology-compact"
+            has the loosest bounds that keep the halos, and uses the dense mode.
+        target_ratio: A ratio to reach, in place of a bound. Samples decide the tightest bound that
+            gives it.
+        max_size: A size to stay within, in place of a bound: bytes, or text such as "2TB".
+        fit: The kind of bound that those two choose. With "range", the default, it is a share of
+            each array's range. With "pointwise", it is a share of each value.
+        mode: "fast", "dense" or "archive", as for `gpuzarr.compress`.
+        keep: Values, such as a fill value, that come back exactly and do not count towards a range.
+        limits: A pair (low, high). A value that lies in [low, high) stays there.
+        fields: Settings by pattern, such as `{"T*": {"abs_error": 0.01}}`. Later ones win. For a
+            snapshot, an `abs_error` may have a unit, such as "1kpc/h" or "0.1softening".
+        recipe: A TOML file of settings, or the name of a ready one: "archive", "browse" or
+            "climate". The arguments given here override it.
+        join: A dimension along which to join several sources, given as a list or as a pattern such
+            as "ts_*.nc". If none has that dimension, they are stacked along a new one.
         append: A dimension along which to add the sources to the store, with its own bounds and
             layout. If there is no store yet, this begins one, as `join` does.
         only: Patterns for the arrays or groups to take. Each brings its coordinates.
-        drop: Patterns for those to leave out.
+        drop: Patterns for the arrays or groups to leave out.
         slices: The indices to take of some dimensions, such as `{"time": slice(0, 120)}`.
         order: Sorts a snapshot's particles: by "ids", which makes the store smaller, or along a
             space-filling curve of "cells", so that `read_region` reads little of it.
-        keep_order: Also store each particle's original row, which `decompress_store` puts it in.
+        keep_order: Whether to store each particle's original row too, so that `decompress_store`
+            can restore the order.
         scratch: A folder for the sort's files, that all workers can reach. By default, the target.
-        chunks: What a reader decodes at once: a shape, for arrays of that rank, or lengths by
-            name, such as `{"time": 1, "lat": 96}`. By default, up to 4 MiB.
-        shards: What is stored as one object. By default, about 64 MiB.
+        chunks: What a reader decodes at once: a shape, for arrays of that rank, or lengths by name,
+            such as `{"time": 1, "lat": 96}`. By default, up to 4 MiB.
+        shards: What is stored as one object, given as `chunks` is. By default, about 64 MiB.
         file_format: "zarr", "hdf5" or "netcdf". By default a target named like *.hdf5 or *.nc is
             one such file, and any other is a Zarr store. With "hdf5", a folder gets a copy of each
             of the source's HDF5 files, in which the datasets have the gpuzarr filter.
-        zarr_format: 3, or 2, which has no shards.
-        shape: With `dtype`, describes a raw file, in C order.
+        zarr_format: The version of Zarr's format: 3, or 2, which has no shards.
+        shape: The shape of a raw file, in C order.
+        dtype: The type of a raw file's values, such as "f4", or ">f8" for big-endian.
         blocks: The labels of all blocks of a snapshot in Gadget's format 1, in their order, such as
             "POS,VEL,ID,MASS,U,RHO,NE,NH,HSML". By default, only those that are certain are named.
-        storage_options: For s3fs or obstore, on both sides; or for each scheme, as in
+        storage_options: Options for s3fs or obstore, which apply to both source and target. They
+            may also be given for each scheme, as in
             `{"s3": {"anon": True}, "gs": {"service_account": "key.json"}}`.
-        device: "cpu" or "cuda". By default, this machine's GPUs take a source of over 64 MiB. On
-            a client's cluster, dask-cuda's workers use their GPUs, and others do not.
+        device: "cpu" or "cuda". By default, this machine's GPUs take a source of over 64 MiB. On a
+            client's cluster, dask-cuda's workers use their GPUs, and others do not.
         client: A `distributed.Client`. By default, a local cluster runs for the length of the job.
         workers: How many processes that cluster has. By default, one for each GPU or core.
         dashboard: The port, on loopback, of that cluster's dashboard. 0 takes any that is free.
         profile: A file for a trace that Perfetto opens. The report then names the limiting stage.
-        overwrite: Replace what is at the target, unless it is this same job, unfinished.
-        dry_run: Only plan, which writes nothing, and reads no values but to fit a size.
-        progress: Show progress on standard error.
+        overwrite: Whether to replace what is at the target. If that is this same job, unfinished,
+            it resumes.
+        dry_run: Whether to stop after the plan. Nothing is written, and values are read only to fit
+            a size.
+        progress: Whether to show progress on standard error.
     """
     bounds = {
         "abs_error": abs_error,
@@ -274,17 +290,25 @@ def verify_store(
         plot: An image file for a slice of the source and of the store, the errors, and spectra.
         power_spectrum: Also compare P(k), for each type of particle and each density grid.
         spectrum_tolerance: The share by which P(k) may move. By default, 0.01.
-        spectrum_mesh: Cells a side, for particles. By default, a cell or more for each particle.
+        spectrum_mesh: The mesh's cells along a side, for particles. By default, there is a cell or
+            more for each particle.
         halos: Also compare friends-of-friends halos and pair counts. `analyses` has the results.
         halo_tolerance: The share by which the usual halo may change. By default, 0.01.
-        halo_boxes: The most sub-boxes to compare, of about a million particles. By default, 8.
+        halo_boxes: The most sub-boxes to compare. Each has about a million particles. By default,
+            8.
         softening: The least separation of pairs, such as 0.01 or "5kpc/h". By default, the
             snapshot's softening length, or 1/40 of the mean spacing.
         scratch: If the store's particles are sorted, a folder in which the source's are sorted to
             match. By default, this machine's temporary folder.
-        shape: With `dtype`, describes a raw source.
-        blocks: By default, those that were listed when the store was made.
-            The rest are as for `compress_store`.
+        shape: The shape of a raw source.
+        dtype: The type of a raw source's values.
+        blocks: The blocks of a snapshot in Gadget's format 1. By default, those that were listed
+            when the store was made.
+        storage_options: As for `compress_store`.
+        device: As for `compress_store`.
+        client: As for `compress_store`.
+        workers: As for `compress_store`.
+        progress: As for `compress_store`.
     """
     options = dict(locals())  # the arguments, from which each analysis takes its own
     analyses = [analysis for kind in ANALYSES if (analysis := kind.from_options(options))]

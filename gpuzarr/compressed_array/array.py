@@ -35,11 +35,19 @@ class CompressedArray:
     `range_error` becomes an `abs_error`, from the range of this first array.
 
     Args:
-        array: Anything that `compress` takes, such as a PyTorch tensor. To start with no steps of
-            a series, give an empty array of shape (0, ...).
-        chunks: The shape of the pieces that a write encodes again. By default, of at most 2^18
-            values.
+        array: Anything that `compress` takes, such as a PyTorch tensor. To start with no steps of a
+            series, give an empty array of shape (0, ...).
+        abs_error: As for `gpuzarr.compress`.
+        range_error: As for `gpuzarr.compress`.
+        pointwise_error: As for `gpuzarr.compress`.
+        lossless: As for `gpuzarr.compress`.
+        mode: "fast" or "dense".
+        keep: As for `gpuzarr.compress`.
+        limits: As for `gpuzarr.compress`.
+        chunks: The shape of the pieces that a write encodes again. By default, each has at most
+            2^18 values.
         device: "cpu" or "cuda": where it is held and worked on. By default, where the array is.
+        threads: As for `gpuzarr.compress`.
     """
 
     _exports_copies = True
@@ -97,19 +105,22 @@ class CompressedArray:
 
     @property
     def shape(self) -> Shape:
+        """The array's length along each axis."""
         return self._chunks.shape
 
     @property
     def dtype(self) -> DType:
-        """In native byte order."""
+        """The type of the values, in native byte order."""
         return self._chunks.element.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
     @property
@@ -119,15 +130,18 @@ class CompressedArray:
 
     @property
     def compressed_nbytes(self) -> int:
+        """The size of the compressed array."""
         return sum(len(stream.data) for stream in self._chunks.streams.values())
 
     @property
     def ratio(self) -> float:
+        """`nbytes` over `compressed_nbytes`."""
         return self.nbytes / self.compressed_nbytes if self.size else 1.0
 
     @property
     def abs_error(self) -> float | None:
-        """The bound on every value. For a sum, that is from the sum of the original values.
+        """The bound on every value. For a sum, the error is measured from the sum of the original
+        values.
 
         Beside a `pointwise_error`, it is that bound's floor.
         """
@@ -137,18 +151,22 @@ class CompressedArray:
 
     @property
     def pointwise_error(self) -> float | None:
+        """The bound as a share of each value, if it is of that kind."""
         return self._chunks.settings.pointwise_error if self._chunks.element.is_float else None
 
     @property
     def mode(self) -> str:
+        """The codec's mode: "fast" or "dense"."""
         return self._chunks.settings.mode
 
     @property
     def chunks(self) -> Shape:
+        """The shape of the pieces that a write encodes again."""
         return self._chunks.chunk_shape
 
     @property
     def device(self) -> str:
+        """Where the array is held."""
         return "cpu" if self._chunks.gpu is None else "cuda"
 
     def __getitem__(self, index: Any) -> Any:
@@ -216,7 +234,7 @@ class CompressedArray:
         return self.copy() if type(other) is int and other == 0 else NotImplemented
 
     def copy(self) -> CompressedArray:
-        """It takes no memory until one of the two is written to."""
+        """Return a copy, which takes no memory until one of the two arrays is written to."""
         return self._of(self._chunks, self._error)
 
     def __copy__(self) -> CompressedArray:
@@ -226,7 +244,10 @@ class CompressedArray:
         return self.copy()
 
     def to(self, device: str) -> CompressedArray:
-        """A copy on "cpu", or on "cuda", which is the current GPU. Only compressed bytes move."""
+        """Return a copy on "cpu", or on "cuda", which is the current GPU.
+
+        Only compressed bytes move.
+        """
         gpu = choose_gpu(check_device(device or ""))
         return self._of(self._chunks.moved(gpu), self._error)
 

@@ -42,12 +42,13 @@ def read_region(
     face, as -5 to 5 or as 95 to 5 do in a box of 100. Positions come back as they are stored.
 
     Args:
-        store: The path or URL of a snapshot's store, or its `zarr.Group`. Or else a snapshot.
+        store: The path or URL of a snapshot's store, or its `zarr.Group`. It may also be an
+            uncompressed snapshot.
         lower: The region's least x, y and z, in the positions' units, or one number for all three.
-        upper: Likewise, the corner across from that.
+        upper: The region's greatest x, y and z, given in the same way.
         fields: Names or patterns, such as "Velocities" or "PartType1/*". By default, all fields.
         device: "cpu", the default, or "cuda", which decodes and selects on the current GPU.
-        storage_options: For a store in a bucket.
+        storage_options: Options for a store in a bucket, as for `compress_store`.
 
     Returns:
         Each field's values by its path, such as "PartType1/Velocities", as NumPy or CuPy arrays.

@@ -38,14 +38,18 @@ def write_zeldovich_snapshot(
     redshift: float = 0.0,
     seed: int = 0,
 ) -> list[Path]:
-    """Write `side` cubed synthetic dark-matter particles in Gadget's format 1, in flat memory.
+    """Write a synthetic snapshot of `side` cubed dark-matter particles, in Gadget's format 1.
 
     Lengths are in Mpc/h, velocities in Gadget's km/s, and masses in 1e10 solar masses over h.
     Returns the files, `snapshot.0` and so on, in `folder`. None that exists is replaced.
 
     Args:
-        box: By default, 2 Mpc/h for each particle along a side.
-        redshift: The displacements shrink as 1 / (1 + redshift).
+        folder: The folder to write the files in.
+        side: The number of particles along a side of the box.
+        files: How many files to divide the particles among.
+        box: The box's length. By default, 2 Mpc/h for each particle along a side.
+        redshift: The snapshot's redshift. The displacements shrink as 1 / (1 + redshift).
+        seed: The seed of the random density field.
     """
     side, files = check_count("side", side) or 1, check_count("files", files) or 1
     box = 2.0 * side if box is None else box

@@ -34,34 +34,46 @@ _SMALL_OBJECT_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class StageProfile:
-    """Holds the calls, bytes and time of one stage, on one worker or on all."""
+    """The calls, bytes and time of one stage, on one worker or on all."""
 
     worker: str
     """The worker's name, or "all"."""
     stage: str
+    """The stage's name."""
     calls: int
+    """How many times the stage ran."""
     nbytes: int
+    """How many bytes it handled."""
     seconds: float
     """The time in its calls, added up over the threads that overlap."""
     queued_seconds: float
+    """The time that threads waited for their turn at this stage."""
     share: float
-    """Its share of the worker's time. Busy time is divided by where the threads work or queue."""
+    """Its share of the worker's time. That time is divided among the stages by where the threads
+    work or wait."""
     median_seconds: float
+    """The median time of a call."""
     p99_seconds: float
+    """The time within which 99% of the calls ended."""
     sizes: dict[int, int]
-    """The calls, by the least power of two that holds their bytes."""
+    """The number of calls of each size. A key is the least power of two that holds a call's
+    bytes."""
 
 
 @dataclass(frozen=True)
 class Profile(text.Tabular):
-    """Says where a job's time went. `str(profile)` is a table, with advice on what limits it."""
+    """Where a job's time went. `str(profile)` is a table, with advice on what limits the job."""
 
     seconds: float
     """The time that the passes over the values took."""
     stages: tuple[StageProfile, ...]
+    """A row for each stage, on each worker and on all together."""
     limiting_stage: str | None
+    """The name of the stage that limits the job's speed, if there is one."""
     advice: str
+    """A sentence on what would make the job faster."""
     file: str | None = None
+    """The file that the trace was written to, if there is one."""
 
     def __str__(self) -> str:
         workers = {row.worker for row in self.stages} - {_ALL}

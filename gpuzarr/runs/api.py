@@ -42,13 +42,13 @@ _HALOS = ("halos", "halo_tolerance", "halo_boxes", "softening")
 def compress_run(source: Location, target: Location, **settings: Any) -> RunReport:
     """Compress each snapshot and catalogue in a folder into a store of its own, on one cluster.
 
-    One that fails does not stop the others: look at `ok` and `members` in the result. The same call
-    resumes, and skips the stores that are finished.
+    A member that fails does not stop the others: look at `ok` and `members` in the result. The same
+    call resumes, and skips the stores that are finished.
 
     Args:
         source: A folder, which is searched to any depth.
         target: The folder for the stores, which are named and nested as their sources are.
-        settings: Those of `compress_store`. A pattern need match in only one member.
+        **settings: Keyword arguments of `compress_store`. A pattern need match in only one member.
     """
     given = _checked(compress_store, settings)
     general = {name: given[name] for name in BOUNDS}
@@ -86,8 +86,9 @@ def verify_run(target: Location, source: Location, **settings: Any) -> RunVerdic
     Args:
         target: The folder that `compress_run` wrote.
         source: The run's folder.
-        settings: Those of `verify_store`. Spectra and halos are compared in the members that have
-            them. A `plot` such as "check.png" is drawn for each, as "check-snap_099.png".
+        **settings: Keyword arguments of `verify_store`. Spectra and halos are compared in the
+            members that have them. A `plot` such as "check.png" is drawn for each, as
+            "check-snap_099.png".
     """
     given = _checked(verify_store, settings)
     if source is None:

@@ -16,41 +16,53 @@ _MOST_NAMES = 3
 
 @dataclass(frozen=True)
 class MemberReport:
-    """Says what became of one snapshot, catalogue or other file. It has a report, or an error."""
+    """What became of one member of a run: a snapshot, a catalogue or another file."""
 
     name: str
+    """The member's name, which is also that of its store."""
     kind: str
     """One of "snapshot", "catalogue" and "file"."""
     files: int
+    """How many files the member has."""
     redshift: float | None
+    """Its redshift, if its header gives one."""
     report: Report | None
+    """The report of its job, or None if that job failed."""
     error: str | None
+    """Why the job failed, or None."""
 
 
 @dataclass(frozen=True)
 class RunReport(text.Tabular):
-    """Says what `compress_run` did, and is true if nothing failed. `str(report)` is a table."""
+    """The result of `compress_run`, which is true if nothing failed. `str(report)` is a table."""
 
     source: str
+    """The run's folder."""
     target: str
+    """The folder of the stores."""
     members: tuple[MemberReport, ...]
+    """A report for each member of the run."""
     not_carried: tuple[str, ...]
     """The run's files that belong to no member, each with its reason."""
 
     @property
     def ok(self) -> bool:
+        """Whether every member's job succeeded."""
         return all(member.report is not None for member in self.members)
 
     @property
     def nbytes(self) -> int:
+        """The size in memory of the members that succeeded."""
         return sum(member.report.nbytes for member in self.members if member.report)
 
     @property
     def compressed_nbytes(self) -> int:
+        """The size of their stores."""
         return sum(member.report.compressed_nbytes for member in self.members if member.report)
 
     @property
     def ratio(self) -> float | None:
+        """`nbytes` over `compressed_nbytes`, or None if nothing is stored."""
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
 
     def __bool__(self) -> bool:
@@ -101,12 +113,17 @@ class MemberVerdict:
     """The result for the store of one member of a run. It has a verdict, or an error."""
 
     name: str
+    """The member's name, which is also that of its store."""
     kind: str
+    """One of "snapshot", "catalogue" and "file"."""
     verdict: Verdict | None
+    """The verdict on its store, or None if the store could not be checked."""
     error: str | None
+    """Why the store could not be checked, or None."""
 
     @property
     def ok(self) -> bool:
+        """Whether the store was checked, and passed."""
         return bool(self.verdict)
 
 
@@ -115,15 +132,20 @@ class RunVerdict(text.Tabular):
     """The result of `verify_run`, which is true if all is well. `str(verdict)` is a table."""
 
     target: str
+    """The folder of the stores."""
     source: str
+    """The run's folder."""
     members: tuple[MemberVerdict, ...]
+    """A verdict for each member of the run."""
     not_carried: tuple[str, ...]
     """The run's files that belong to no member, each with its reason."""
     not_held: tuple[str, ...]
-    """The part of `not_carried` that is data, and would be lost with the run. Any fails it."""
+    """The part of `not_carried` that is data, and would be lost with the run. Any such part fails
+    the verdict."""
 
     @property
     def ok(self) -> bool:
+        """Whether every member passes, and the stores hold all of the run's data."""
         return all(member.ok for member in self.members) and not self.not_held
 
     def __bool__(self) -> bool:

@@ -28,7 +28,7 @@ class GradientCompression:
         model.register_comm_hook(GradientCompression(), gradient_hook)
 
     Args:
-        group: That of the model. By default, all ranks.
+        group: The model's process group. By default, all ranks.
         precision: Each value of a gradient's mean is within this share of that gradient's RMS over
             all ranks (or of 1e-35, if that is more), but for rounding to its type.
         deadline: Use a `DeadlineReducer`, with small tensors first. There is then no bound, and the
@@ -139,7 +139,12 @@ def _scaled(gradient: Any, scale: float) -> Any:
 
 
 def gradient_hook(state: GradientCompression, bucket: Any) -> Any:
-    """Averages a bucket's gradients over the ranks, compressed, while the backward pass goes on."""
+    """Average a bucket's gradients over the ranks, compressed, while the backward pass goes on.
+
+    Args:
+        state: The `GradientCompression` that was registered with the hook.
+        bucket: The bucket of gradients that PyTorch passes.
+    """
     return state._begin(bucket)
 
 

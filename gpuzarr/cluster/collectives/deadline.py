@@ -43,7 +43,8 @@ class Reduced(NamedTuple):
     """The result of one round of a `DeadlineReducer`."""
 
     sums: Any
-    """An estimate, with the form of what was given. Ranks may have different ones."""
+    """An estimate of the sums, in the form of what was given. Ranks may have different
+    estimates."""
     share: float
     """The share of all ranks' values, this rank's among them, that came in time."""
 
@@ -58,11 +59,12 @@ class DeadlineReducer:
     Args:
         comm: As for `allreduce`.
         precision: Rotated values are rounded by up to this share of their tensor's RMS.
-        timeouts: The least and the most seconds from a round's start to its deadline. Between them
-            it is twice the median of recent rounds. The first round of a shape has the most.
+        timeouts: The least and the most seconds from a round's start to its deadline. Within those
+            limits, the deadline is twice the median time of recent rounds. The first round of a
+            shape gets the most.
         max_lag: A rank that is this many rounds behind is waited for, which bounds the memory.
         rotate: Whether to spread what is lost over all values.
-        seed: Of the rotation.
+        seed: The seed of the rotation.
         profiler: Records the calls, bytes and time of each stage.
     """
 
@@ -123,7 +125,7 @@ class DeadlineReducer:
         return Reduced(sums if is_list else sums[0], share)
 
     def close(self) -> None:
-        """Waits for every rank to get here, and drops what is still on its way."""
+        """Wait for every rank to get here, and drop the messages that are still on their way."""
         if not self._is_closed:
             self._is_closed = True
             for peer in self._heard:

@@ -12,13 +12,18 @@ Message = bytes | bytearray | memoryview
 
 @runtime_checkable
 class Transport(Protocol):
-    """Carries messages between ranks, whole and in order. It has no other traffic."""
+    """The protocol of a channel that carries messages between ranks, whole and in order.
+
+    Implement it to run the collectives over a network of your own. It must carry no other traffic.
+    """
 
     @property
-    def rank(self) -> int: ...
+    def rank(self) -> int:
+        """This process's number, from 0."""
 
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of ranks."""
 
     def send(self, peer: int, message: bytes) -> None:
         """Start to send a message to a rank, and return at once."""

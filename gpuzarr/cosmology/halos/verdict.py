@@ -26,14 +26,17 @@ class HaloCheck:
     """One measure of halos or pairs. If it has several bins, this is the one that fares worst."""
 
     measure: str
+    """What was measured, in words."""
     count: int
     """How many of the source's halos or pairs it rests on."""
     change: float
+    """How far the measure has moved, as a share, such as 0.01."""
     allowed: float
-    """Both are shares, such as 0.01."""
+    """How far it may move, also as a share."""
 
     @property
     def ok(self) -> bool:
+        """Whether the change is within what is allowed."""
         return abs(self.change) <= self.allowed
 
     @property
@@ -50,24 +53,37 @@ class HaloVerdict:
     """
 
     path: str
+    """The path of the particles."""
     tolerance: float
+    """The share by which the usual halo may change."""
     particles: int
+    """How many particles of this type the snapshot has."""
     compared_particles: int
+    """How many of them lie in the sub-boxes that were compared."""
     sub_boxes: int
+    """How many sub-boxes were compared."""
     linking_length: float
+    """The distance within which two particles are friends."""
     softening: float
+    """The least separation at which pairs were counted."""
     checks: tuple[HaloCheck, ...]
+    """A result for each measure."""
     masses: tuple[float, ...]
+    """The thresholds of mass at which halos were counted."""
     source_halos: tuple[int, ...]
+    """How many of the source's halos are above each of `masses`."""
     store_halos: tuple[int, ...]
-    """How many halos are above each of `masses`."""
+    """How many of the store's halos are above each of `masses`."""
     separations: tuple[float, ...]
+    """The edges of the bins in which pairs were counted."""
     source_pairs: tuple[int, ...]
+    """How many of the source's pairs lie between each of `separations` and the next."""
     store_pairs: tuple[int, ...]
-    """How many pairs were counted between each of `separations` and the next."""
+    """How many of the store's pairs lie between each of `separations` and the next."""
 
     @property
     def ok(self) -> bool:
+        """Whether every check passes."""
         return all(check.ok for check in self.checks)
 
     @property
@@ -76,6 +92,7 @@ class HaloVerdict:
         return max((check.share_used for check in self.checks), default=0.0)
 
     def problem(self) -> str | None:
+        """Return the words that say why the halos fail, or None if they pass."""
         failures = [
             f"{c.measure}, {_change_text(c)} where {text.percent_text(c.allowed)} is allowed"
             for c in self.checks
@@ -84,6 +101,7 @@ class HaloVerdict:
         return f"the halos of /{self.path} change: {'; '.join(failures)}" if failures else None
 
     def table_row(self) -> list[dict[str, str]]:
+        """Return the cells of the checks' rows in the printed table."""
         return [
             {
                 "halos": self.path or "/",

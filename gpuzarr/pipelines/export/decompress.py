@@ -74,19 +74,26 @@ def decompress_store(
         file_format: "zarr", "hdf5", "netcdf", "npy", "raw", "gadget2" or "tipsy". By default the
             target's suffix decides, and one that is not known means Zarr. For the last two, the
             target may be a folder, in which the files take their original names.
-        only: With `drop` and `slices`, selects a part, as for `compress_store`. A .npy or raw file
-            takes no coordinates.
+        only: Patterns for the arrays or groups to take. Each brings its coordinates, except into a
+            .npy or raw file.
+        drop: As for `compress_store`.
+        slices: As for `compress_store`.
         box: Takes only a snapshot's particles in this region, which has a pair (low, high) for each
             of x, y and z. It may cross a face of the periodic box.
         scratch: A folder for the sort that restores an order. By default, beside the target.
+        zarr_format: As for `compress_store`.
         portable: For Zarr, store each lossy array as the integers of its grid with a
             `scale_factor`, which any reader opens at close to the lossy size.
         deflate: For HDF5 and NetCDF, a level of compression from 1 to 9, with shuffle.
         keep_compressed: For HDF5 and NetCDF, copy the streams into datasets with the gpuzarr
             filter. No value changes, and the file is as small as the store.
         single_precision: For Gadget and Tipsy, round floats of 64 bits to 32.
-        overwrite: Replace a store, or a file of the same format.
-        client: For a Zarr target alone. This and the rest are as for `compress_store`.
+        storage_options: As for `compress_store`.
+        device: As for `compress_store`.
+        client: A `distributed.Client`, for a Zarr target alone.
+        workers: As for `compress_store`.
+        overwrite: Whether to replace a store, or a file of the same format.
+        progress: As for `compress_store`.
     """
     folder, name = target_at(target, storage_options)
     file_format, device = folded(file_format), folded(device)

@@ -25,34 +25,44 @@ class SizeAtBound:
     """The size that an array, or a whole source, is estimated to take under one bound."""
 
     range_error: float | None
-    """None for lossless."""
+    """The bound as a share of the range, or None for lossless compression."""
     abs_error: float | None
+    """The absolute bound that this share amounts to, if there is one such bound."""
     nbytes: int
+    """The size of the values in memory."""
     compressed_nbytes: int
+    """The estimated size of the compressed values."""
 
     @property
     def ratio(self) -> float:
+        """`nbytes` over `compressed_nbytes`."""
         return self.nbytes / max(self.compressed_nbytes, 1)
 
 
 @dataclass(frozen=True)
 class ArrayEstimate:
-    """The estimated sizes of one array. `ladder` has one for each bound in `LADDER`."""
+    """The estimated sizes of one array."""
 
     path: str
+    """The array's path in the source."""
     sampled_range: float | None
-    """None for an array that stays exact."""
+    """The largest sampled value less the least, or None for an array that stays exact."""
     sampled_nbytes: int
+    """How much of the array was sampled."""
     ladder: tuple[SizeAtBound, ...]
+    """The array's size at each of a series of bounds."""
 
 
 @dataclass(frozen=True)
 class Estimate(text.Tabular):
-    """The estimated sizes of all arrays of a source. `str(estimate)` is a table for people."""
+    """The result of `estimate_store` when it is given no bound. `str(estimate)` is a table."""
 
     source: str
+    """The source's path or URL, or a description of it."""
     arrays: tuple[ArrayEstimate, ...]
+    """An estimate for each array."""
     warnings: tuple[str, ...]
+    """Anything that the user should know, such as a value that looks like a fill value."""
 
     @property
     def ladder(self) -> tuple[SizeAtBound, ...]:

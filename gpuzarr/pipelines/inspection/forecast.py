@@ -33,29 +33,41 @@ _TIMED_BYTES, _MOST_TIMED_BLOCKS = 512 << 20, 64
 
 @dataclass(frozen=True)
 class Forecast(text.Tabular):
-    """The predicted size and time of one job. `str(forecast)` is a summary for people."""
+    """The result of `estimate_store` for one job: its predicted size and time.
+
+    `str(forecast)` is a summary.
+    """
 
     source: str
+    """The source's path or URL, or a description of it."""
     arrays: tuple[ArrayReport, ...]
-    """As a job would report them. The `abs_error` of a `range_error` is of the sampled range."""
+    """The arrays, as the job would report them. Under a `range_error`, an array's `abs_error` comes
+    from its sampled range."""
     compressed_nbytes: int
     """The size of the whole store, metadata included."""
     size_uncertainty: float
     """The standard error of that size, as a share of it. It is 0 if the sample is everything."""
     seconds: float
-    """To read, measure and encode, if the target takes the objects as fast as they come."""
+    """The time to read, measure and encode, if the target takes objects as fast as they come."""
     workers: int
+    """The number of workers that the time is predicted for."""
     backends: tuple[str, ...]
+    """The back ends that encoded the samples, such as "cpu (avx2)"."""
     sampled_nbytes: int
+    """How much of the source was sampled."""
     warnings: tuple[str, ...]
+    """Anything that the user should know about the job."""
     fit: Fit | None = None
+    """The bound that was chosen, if the job is to fit a size."""
 
     @property
     def nbytes(self) -> int:
+        """The size of all arrays' values in memory."""
         return sum(array.nbytes for array in self.arrays)
 
     @property
     def ratio(self) -> float:
+        """`nbytes` over `compressed_nbytes`."""
         return self.nbytes / max(self.compressed_nbytes, 1)
 
     def to_dict(self) -> dict[str, Any]:

@@ -25,33 +25,52 @@ _UNLISTED_CODECS = ("sharding_indexed", "bytes", "vlen-utf8", "vlen-bytes")
 class ArrayInfo:
     """The description of one array.
 
-    The fields from `zarr_format` on are for Zarr stores, and most for the HDF5 filter too.
+    The fields from `zarr_format` on describe an array of a Zarr store. Most of them also describe a
+    dataset that has the HDF5 filter.
     """
 
     path: str
+    """The array's path. It is empty if the source is one array."""
     shape: tuple[int, ...]
+    """The array's length along each axis."""
     dtype: str
+    """The name of the type of its values."""
     dimension_names: tuple[str | None, ...] | None
+    """The name of each axis, if the source has names."""
     chunks: tuple[int, ...] | None
+    """The shape of a chunk, or None if the array has no chunks."""
     nbytes: int
+    """The size of the array's values in memory."""
     attributes: dict[str, Any]
+    """The array's attributes."""
     lossy_step: str | None
+    """Words that name the filter or codec that has rounded the values, if one has."""
     zarr_format: int | None = None
+    """The version of Zarr's format: 2 or 3."""
     shards: tuple[int, ...] | None = None
+    """The shape of a shard, or None if there are no shards."""
     codecs: tuple[str, ...] = ()
+    """The names of the array's codecs."""
     mode: str | None = None
+    """The mode of gpuzarr's codec, or None if the array does not use that codec."""
     abs_error: float | None = None
+    """The absolute bound. Beside a `pointwise_error`, it is that bound's floor."""
     pointwise_error: float | None = None
+    """The bound as a share of each value, if it is of that kind."""
     keep: tuple[float, ...] = ()
+    """The values that come back exactly."""
     objects: int | None = None
+    """How many objects the array is stored in."""
     compressed_nbytes: int | None = None
+    """The size of those objects."""
 
     @property
     def ratio(self) -> float | None:
+        """`nbytes` over `compressed_nbytes`, or None if the stored size is not known."""
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
 
     def row(self) -> tuple[str, ...]:
-        """Return the cells of the array's row in the table."""
+        """Return the cells of the array's row in the printed table."""
         bound = text.bound_text(self.abs_error, self.pointwise_error)
         stored, units = self.compressed_nbytes, str(self.attributes.get("units", "-"))
         return (
@@ -69,21 +88,25 @@ class ArrayInfo:
 
 @dataclass(frozen=True)
 class StoreInfo(text.Tabular):
-    """The description of a store or another source. `str(info)` is a table for people."""
+    """The result of `describe_store`. `str(info)` is a table."""
 
     store: str
+    """The path or URL of the store or other source."""
     groups: dict[str, dict[str, Any]]
-    """The attributes of each."""
+    """The attributes of each group, by its path."""
     arrays: tuple[ArrayInfo, ...]
+    """A description of each array."""
     compressed_nbytes: int
-    """Of the arrays' objects, or of the files if it is no Zarr store."""
+    """The size of the arrays' objects, or of the files if the source is not a Zarr store."""
 
     @property
     def nbytes(self) -> int:
+        """The size of all arrays' values in memory."""
         return sum(array.nbytes for array in self.arrays)
 
     @property
     def ratio(self) -> float | None:
+        """`nbytes` over `compressed_nbytes`, or None if nothing is stored."""
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -118,7 +141,11 @@ def describe_store(
     It reads metadata and the sizes of objects, and no values.
 
     Args:
-        source: A store, or anything else that `compress_store` takes. The rest are as for that.
+        source: A store, or anything else that `compress_store` takes.
+        shape: As for `compress_store`.
+        dtype: As for `compress_store`.
+        blocks: As for `compress_store`.
+        storage_options: As for `compress_store`.
     """
     opened = open_source(
         source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options

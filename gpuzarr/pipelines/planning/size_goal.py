@@ -41,17 +41,24 @@ class SizeGoal:
 
 @dataclass(frozen=True)
 class Fit:
-    """Says which bound was chosen for a `target_ratio` or a `max_size`, and what came of it."""
+    """The bound that was chosen for a `target_ratio` or a `max_size`, and what came of it."""
 
     target_ratio: float | None
+    """The ratio that was asked for, or None."""
     max_size: int | None
+    """The most bytes that were allowed, or None."""
     target_nbytes: int
+    """The size of store that the request amounts to."""
     range_error: float | None
-    """The share of each array's sampled range. This and the next are None if no value is lost."""
+    """The chosen bound, as a share of each array's sampled range. It is None for a pointwise fit,
+    and if no value had to change."""
     pointwise_error: float | None
+    """The chosen bound of a pointwise fit, or None."""
     estimated_nbytes: int
+    """The store's size under that bound, as the samples predict it."""
     is_met: bool | None = None
-    """Whether the store is within `max_size`, or at most 10% short of the ratio. None in a plan."""
+    """Whether the store is within `max_size`, or at most 10% short of the ratio. It is None in a
+    plan."""
 
     def __str__(self) -> str:
         bound = text.bound_text(None, self.pointwise_error)

@@ -19,29 +19,39 @@ class ArrayVerdict:
     """
 
     path: str
+    """The array's path in the store. It is empty if the store is one array."""
     abs_error: float | None
+    """The absolute bound that the store claims. With neither bound, it claims to be exact."""
     pointwise_error: float | None
-    """The bound that the store claims. With both, it is the larger at each value. With neither,
-    it claims to be exact."""
+    """The pointwise bound that the store claims. With both bounds, the larger holds at each
+    value."""
     objects: int
+    """How many objects were checked."""
     missing: tuple[str, ...]
+    """The keys of the objects that should be there and are not."""
     damaged: tuple[str, ...]
+    """The keys of the objects that cannot be decoded."""
     differing: tuple[str, ...]
-    """These three are keys of objects. The last hold values that the source does not allow."""
+    """The keys of the objects whose values are further from the source than is allowed."""
     max_error: float | None = None
+    """The largest absolute difference between a value and its source."""
     max_pointwise_error: float | None = None
-    """As a share of the value. Only under such a bound. With a floor, a value counts as at least
-    `abs_error / pointwise_error`."""
+    """The largest error as a share of its value, under a pointwise bound alone. With a floor, a
+    value counts as at least `abs_error / pointwise_error`."""
     rmse: float | None = None
+    """The root of the mean squared error."""
     psnr: float | None = None
-    """In dB. Also None where there is no error."""
+    """The peak signal-to-noise ratio, in dB. It is also None where there is no error."""
     over_bound: int | None = None
+    """How many values break the bound."""
     masked: int | None = None
     """How many values of the source are NaN, infinite or kept."""
     mask_changes: int | None = None
+    """How many values have gained or lost a mask, or changed from one mask to another."""
 
     @property
     def ok(self) -> bool:
+        """Whether every object is intact, and every value that was compared is within its bound."""
         return not (
             self.missing or self.damaged or self.differing or self.over_bound or self.mask_changes
         )
@@ -68,23 +78,32 @@ class SpectrumVerdict:
     """
 
     path: str
+    """The path of the particles or the grid."""
     nyquist: float
+    """The Nyquist wavenumber, up to which the spectra are compared."""
     tolerance: float
+    """The share by which the power may move."""
     k: tuple[float, ...]
+    """The wavenumber of each bin."""
     source_power: tuple[float, ...]
+    """The source's power in each bin."""
     store_power: tuple[float, ...]
+    """The store's power in each bin."""
     deviation: tuple[float, ...]
-    """The store's power less the source's, as a share of the source's."""
+    """The store's power less the source's in each bin, as a share of the source's."""
 
     @property
     def max_deviation(self) -> float:
+        """The size of the largest deviation."""
         return max((abs(d) if d == d else math.inf for d in self.deviation), default=0.0)
 
     @property
     def ok(self) -> bool:
+        """Whether every deviation is within the tolerance."""
         return self.max_deviation <= self.tolerance
 
     def problem(self) -> str | None:
+        """Return the words that say why the spectrum fails, or None if it passes."""
         if self.ok:
             return None
         return (
@@ -94,6 +113,7 @@ class SpectrumVerdict:
         )
 
     def table_row(self) -> dict[str, str]:
+        """Return the cells of the spectrum's row in the printed table."""
         return {
             "power spectrum": self.path or "/",
             "up to k": text.number_text(self.nyquist),
@@ -104,32 +124,39 @@ class SpectrumVerdict:
 
 @dataclass(frozen=True)
 class Verdict(text.Tabular):
-    """The result for a whole store, which is true if all is well.
-
-    `str(verdict)` is a table for people.
-    """
+    """The result of `verify_store`, which is true if all is well. `str(verdict)` is a table."""
 
     target: str
+    """The store's path or URL."""
     source: str | None
+    """The source's path or URL, or None if the store was checked alone."""
     arrays: tuple[ArrayVerdict, ...]
+    """A verdict for each array."""
     problems: tuple[str, ...]
+    """A sentence for each failure. It is empty if all is well."""
     warnings: tuple[str, ...]
+    """Anything else that the user should know. A warning is not a failure."""
     not_carried: tuple[str, ...]
     """What the source has and no Zarr store can hold."""
     spectra: tuple[SpectrumVerdict, ...] = ()
+    """The power spectra, if they were asked for."""
     not_held: tuple[str, ...] = ()
-    """The part of `not_carried` that is data, and would be lost with the source. Any fails it."""
+    """The part of `not_carried` that is data, and would be lost with the source. Any such part
+    fails the verdict."""
     backends: tuple[str, ...] = ()
-    """Those that decoded gpuzarr's streams, such as "cpu (avx2)"."""
+    """The back ends that decoded gpuzarr's streams, such as "cpu (avx2)"."""
     analyses: tuple[AnalysisVerdict, ...] = ()
-    """What any analysis other than the power spectrum found, for each array that it checked."""
+    """What the other analyses found. With `halos`, it has a `HaloVerdict` for each type of particle
+    that was compared."""
 
     @property
     def ok(self) -> bool:
+        """Whether there are no problems."""
         return not self.problems
 
     @property
     def max_error(self) -> float | None:
+        """The largest absolute error in any array, or None if none was compared with a source."""
         return max((a.max_error for a in self.arrays if a.max_error is not None), default=None)
 
     def __bool__(self) -> bool:

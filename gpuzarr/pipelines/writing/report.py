@@ -22,41 +22,53 @@ _USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38
 
 @dataclass(frozen=True)
 class ArrayReport:
-    """Says how one array was stored, or would be: its layout, its bound and its size."""
+    """How one array was stored, or would be: its layout, its bound and its size."""
 
     path: str
-    """Empty for a source that is one array."""
+    """The array's path in the store. It is empty if the source is one array."""
     shape: tuple[int, ...]
+    """The array's length along each axis."""
     dtype: str
+    """The name of the type of its values."""
     chunks: tuple[int, ...]
+    """The shape of a chunk, which is what a reader decodes at once."""
     shards: tuple[int, ...] | None
+    """The shape of a shard, which is one stored object, or None if there are no shards."""
     abs_error: float | None
-    """None if the bound is of another kind, or a range that is yet to be measured. Beside a
-    `pointwise_error`, it is that bound's floor."""
+    """The absolute bound. Beside a `pointwise_error`, it is that bound's floor. It is None if the
+    bound is of another kind, or is a share of a range that is yet to be measured."""
     range_error: float | None
+    """The bound as a share of the array's range, if it was given in that way."""
     pointwise_error: float | None
+    """The bound as a share of each value, if it is of that kind."""
     mode: str | None
-    """None for what zstd stores."""
+    """The codec's mode, or None if zstd stores the array."""
     exact_because: str | None
     """Why no bound applies, such as "coordinate" or "integers"."""
     keep: tuple[float, ...]
+    """The values that come back exactly, such as a fill value."""
     nbytes: int
+    """The size of the array's values in memory."""
     objects: int
-    """Shards, or in format 2 chunks. A plan counts those that a sparse source will leave out."""
+    """The number of shards, or of chunks if there are no shards. A plan also counts those that a
+    sparse source will leave out."""
     objects_written: int = 0
-    """How many of them this run wrote."""
+    """How many of the objects this run wrote."""
     compressed_nbytes: int = 0
+    """The size of the array's objects. It is 0 in a plan."""
     rule: str = ""
     """What decided its bound, such as "general bound", "field: T*" or "preset: position"."""
     scale_factor: float | None = field(default=None, kw_only=True)
     """In a portable store, what the integers that stand for its floats are multiplied by."""
     plain_because: str | None = field(default=None, kw_only=True)
-    """In a portable store, why it is stored with plain zstd instead."""
+    """In a portable store, why the array is stored with plain zstd and not as scaled integers."""
     lattice: int | None = None
-    """The side of the lattice whose slabs its chunks are, if its particles' IDs number one."""
+    """The side of the particles' lattice, if their IDs number one. Each chunk is then a slab of
+    that lattice."""
 
     @property
     def ratio(self) -> float | None:
+        """`nbytes` over `compressed_nbytes`, or None if nothing is stored."""
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
 
     @property
@@ -70,12 +82,14 @@ class ArrayReport:
 
 @dataclass(frozen=True)
 class Appended:
-    """Says what an append has added to a store, or would add."""
+    """What an append has added to a store, or would add."""
 
     dimension: str
+    """The name of the dimension that grows."""
     steps: int
+    """How many steps were added along it."""
     length: int
-    """The dimension's, with those steps."""
+    """The dimension's length, with those steps."""
     nbytes: int
     """The size of the added values in memory."""
     skipped: tuple[str, ...]
@@ -94,45 +108,54 @@ class Appended:
 
 @dataclass(frozen=True)
 class Report(text.Tabular):
-    """Says what `compress_store` did. `str(report)` is a summary for people."""
+    """The result of `compress_store` or `decompress_store`. `str(report)` is a summary."""
 
     source: str
+    """The source's path or URL, or a description of it."""
     target: str
+    """The target's path or URL."""
     status: str
     """One of "written", "resumed", "already finished", or "planned" for a dry run. After an
     append, "appended" or "already appended"."""
     format: str
-    """Such as "zarr 3"."""
+    """The target's format, such as "zarr 3"."""
     arrays: tuple[ArrayReport, ...]
+    """A report for each array."""
     warnings: tuple[str, ...]
+    """Anything that the user should know, such as a bound that looks too loose."""
     not_carried: tuple[str, ...]
     """What the source has and the target does not, each with its reason."""
     compressed_nbytes: int = 0
     """The size of the whole store, metadata included."""
     seconds: float = 0.0
-    """From the first read to the last write, without the cluster's start."""
+    """The time from the first read to the last write, without the cluster's start."""
     backends: tuple[str, ...] = ()
+    """The back ends that did the work, such as "cpu (avx2)"."""
     profile: Profile | None = None
+    """Where the time went, if the job was given a `profile`."""
     source_nbytes_on_disk: int | None = None
-    """The size of its files. None for values in memory, and for the plan of a Zarr source."""
+    """The size of the source's files. It is None for values in memory, and in the plan of a Zarr
+    source."""
     fit: Fit | None = None
     """The bound that was chosen, if the job was to fit a size."""
     order: str | None = None
-    """What the particles are sorted by: "ids" or "cells"."""
+    """What the particles are sorted by: "ids" or "cells". It is None if they are not sorted."""
     scratch_nbytes: int = 0
-    """The most scratch space that sorting them takes."""
+    """The most scratch space that sorting the particles takes."""
 
     appended: Appended | None = field(default=None, kw_only=True)
     """What an append added. The arrays and sizes are then those of the whole store."""
     files: tuple[str, ...] = ()
-    """Those that hold a snapshot in Gadget's or Tipsy's format."""
+    """The files that were written, if the target is a snapshot in Gadget's or Tipsy's format."""
 
     @property
     def nbytes(self) -> int:
+        """The size of all arrays' values in memory."""
         return sum(array.nbytes for array in self.arrays)
 
     @property
     def ratio(self) -> float | None:
+        """`nbytes` over `compressed_nbytes`, or None in a plan."""
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
 
     @property
