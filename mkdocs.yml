@@ -29,6 +29,7 @@ hooks:
   - docs/hooks/repository.py
   - docs/hooks/navigation.py
   - docs/hooks/commands.py
+  - docs/hooks/completeness.py
 
 markdown_extensions:
   - def_list
@@ -54,6 +55,7 @@ plugins:
             members_order: source
             merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_root_heading: true
             show_signature_annotations: true

@@ -42,7 +42,8 @@ def _command(parser: argparse.ArgumentParser) -> Iterator[str]:
         actions = [a for a in group._group_actions if a.help != argparse.SUPPRESS]
         if not actions:
             continue
-        yield f"**{(group.title or '').capitalize()}**"
+        title = group.title or ""
+        yield f"**{title[:1].upper()}{title[1:]}**"
         yield from _paragraphs(group.description)
         for action in actions:
             for item in getattr(action, "_choices_actions", [action]):
