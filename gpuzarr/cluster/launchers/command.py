@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import shlex
 import signal
@@ -54,6 +55,7 @@ class LaunchedCluster:
             host = stack.enter_context(Host(key=key, interface=interface, dashboard=dashboard))
             self._client = stack.enter_context(connected(host.address, security_of(key)))
             stack.enter_context(_watching_files(host, self._client))
+            _hide_failed_heartbeats(self._client)
             words += _worker_arguments(host.address, key, interface)
             process = stack.enter_context(_running(words, host, self._client))
             stack.enter_context(_reporting_early_exit(command, process))
@@ -93,6 +95,19 @@ def launched(command: str, interface: str | None, dashboard: int | None = None) 
         if dashboard is not None:
             announce_dashboard(cluster)
         yield cluster.client()
+
+
+def _hide_failed_heartbeats(client: Any) -> None:
+    """Keep workers from logging a traceback when a heartbeat finds the scheduler gone.
+
+    That happens by chance at the end of a sound job. The job itself reports a lost scheduler.
+    """
+
+    def hide() -> None:  # nested, so that it is sent whole, and needs no gpuzarr on the worker
+        logger = logging.getLogger("distributed.worker")
+        logger.addFilter(lambda record: "scheduler during heartbeat" not in str(record.msg))
+
+    client.register_worker_callbacks(hide)
 
 
 @contextlib.contextmanager
