@@ -60,6 +60,11 @@ class BlockReader:
         lengths = map(min, self.blocks.piece, self.blocks.shape)
         return math.prod(lengths) * self.dtype.itemsize
 
+    @property
+    def mean_block_bytes(self) -> int:
+        """Less than `block_bytes` if the array's edges cut blocks short. Progress counts these."""
+        return -(-math.prod(self.blocks.shape) * self.dtype.itemsize // max(self.blocks.count, 1))
+
     def strip(self, unit: Shape) -> Shape:
         """Return a shape of whole units, few enough for the cache if they still read well."""
         strip = list(unit)

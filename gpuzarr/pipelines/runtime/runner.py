@@ -87,7 +87,7 @@ class Runner:
         most_tasks: int | None = None,
     ) -> Iterator[tuple[tuple[Any, RangeSet], Any]]:
         """Run assignments in ranges, and yield ((tag, blocks), result) for each, in any order."""
-        total = sum(a.blocks.count * a.block_reader.block_bytes for a in assignments)
+        total = sum(a.blocks.count * a.block_reader.mean_block_bytes for a in assignments)
         self.workers.choose_gpus()
         if any(a.blocks and not a.block_reader.is_held for a in assignments):
             self.workers.start()
@@ -171,7 +171,7 @@ class Runner:
                 taken = RangeSet.of(itertools.islice(numbers, 1 if is_graph else count))
                 if not taken:
                     break
-                weight = taken.count * block_reader.block_bytes
+                weight = taken.count * block_reader.mean_block_bytes
                 remaining -= weight
                 yield Task((tag, taken), work, (taken,), weight, block_reader, block_reader.is_held)
 

@@ -109,7 +109,8 @@ class SpectrumVerdict:
         return (
             f"the power spectrum of /{self.path} moves by up to "
             f"{text.percent_text(self.max_deviation)}, "
-            f"and {text.percent_text(self.tolerance)} is allowed"
+            f"and {text.percent_text(self.tolerance)} is allowed: "
+            "compress it again with a tighter bound"
         )
 
     def table_row(self) -> dict[str, str]:
