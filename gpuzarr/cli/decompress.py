@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         type=str.lower,
         choices=("zarr", "hdf5", "netcdf", "npy", "raw", "gadget2", "tipsy"),
-        help="by default, that of TARGET's suffix, such as .h5, .nc, .npy or .raw; or else zarr",
+        help="by default, that of TARGET's suffix, such as .h5, .nc, .npy or .raw; or else zarr. "
+        "With hdf5 or netcdf, a folder gets a plain copy of each compressed file of STORE",
     )
     options.add_zarr_format(parser)
     parser.add_argument(

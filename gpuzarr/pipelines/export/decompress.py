@@ -14,6 +14,7 @@ from gpuzarr.errors import UsageError
 from gpuzarr.messages import Remedy, Setting, must_be
 from gpuzarr.pipelines.export.bound_attributes import with_bounds_recorded
 from gpuzarr.pipelines.export.chunked_output import check_deflate
+from gpuzarr.pipelines.export.copies.plain import gets_copies, write_plain_copies
 from gpuzarr.pipelines.export.files import FORMATS_BY_SUFFIX, write_file
 from gpuzarr.pipelines.export.hdf5_filtering import check_keep_compressed, with_streams_kept
 from gpuzarr.pipelines.export.portable import check_portable, portable_plan
@@ -73,7 +74,8 @@ def decompress_store(
         target: The path or URL of the result.
         file_format: "zarr", "hdf5", "netcdf", "npy", "raw", "gadget2" or "tipsy". By default the
             target's suffix decides, and one that is not known means Zarr. For the last two, the
-            target may be a folder, in which the files take their original names.
+            target may be a folder, in which the files take their original names. Compressed HDF5
+            or NetCDF files, with a target that has no such suffix, give a folder of plain copies.
         only: Patterns for the arrays or groups to take. Each brings its coordinates, except into a
             .npy or raw file.
         drop: As for `compress_store`.
@@ -117,6 +119,8 @@ def decompress_store(
     require_device(device, client)
     check_holds_files(folder, file_format)
     store = open_source(source, storage_options=storage_options)
+    changes = {"only": only, "drop": drop, "slices": slices, "box": box is not None}
+    is_copied = gets_copies(store, name, file_format, keep_compressed=keep_compressed, **changes)
     store.warnings += part_warnings(store)
     part_of = partial(
         select, selection=selection, with_coordinates=file_format not in ("npy", "raw")
@@ -142,6 +146,8 @@ def decompress_store(
             plan = with_streams_kept(opened, file_format)
         else:
             plan = with_bounds_recorded(plain_plan(opened), file_format)
+        if is_copied:
+            return write_plain_copies(plan, runner, folder, name, file_format, overwrite, level)
         if portable:
             readable = store if particles.needs_sorting else opened
             plan = portable_plan(plan, readable, runner, plain_plan)

@@ -19,6 +19,13 @@ from gpuzarr.sources.core.attributes import HDF5_DETAILS
 from gpuzarr.sources.snapshots import counts, layout
 from gpuzarr.sources.snapshots.gadget.headers import is_gadget4
 from gpuzarr.sources.snapshots.genericio.partitions import RANKS
+from gpuzarr.sources.snapshots.tipsy.gadget_units import (
+    GADGETS_POWERS,
+    LENGTH,
+    MASS,
+    SPEED,
+    for_gadgets_powers,
+)
 from gpuzarr.sources.snapshots.tipsy.parameters import (
     G_IN_CGS,
     HUBBLE_IN_CGS,
@@ -27,18 +34,11 @@ from gpuzarr.sources.snapshots.tipsy.parameters import (
     UNITS,
 )
 
-_LENGTH, _MASS, _SPEED = "UnitLength_in_cm", "UnitMass_in_g", "UnitVelocity_in_cm_per_s"
-_HACC_UNITS = {_LENGTH: 1e3 * KPC_IN_CM, _MASS: SUN_IN_G, _SPEED: 1e5}
+_HACC_UNITS = {LENGTH: 1e3 * KPC_IN_CM, MASS: SUN_IN_G, SPEED: 1e5}
 _GYR_IN_S = 3.15576e16
 _COSMOLOGY = ("Redshift", "HubbleParam", "Omega0", "OmegaLambda")
 # Under these, comoving values are physical ones, and a factor of h is 1.
 _PLACEHOLDERS = {"Redshift": 0.0, "HubbleParam": 1.0, "Omega0": 1.0, "OmegaLambda": 0.0}
-_GADGETS_POWERS = {
-    layout.COORDINATES: (1.0, -1.0),
-    layout.VELOCITIES: (0.5, 0.0),
-    layout.MASSES: (0.0, -1.0),
-    "Softening": (1.0, -1.0),
-}
 
 
 def state_units(plan: Plan, root: Any) -> None:
@@ -61,7 +61,7 @@ def state_units(plan: Plan, root: Any) -> None:
             f"yt assumes Gadget's units and powers of a and h, where {scaled[0]} states its own "
             "in a_scaling and h_scaling: give it unit_base"
         )
-    elif is_gadget4(header) and _LENGTH not in header:
+    elif is_gadget4(header) and LENGTH not in header:
         plan.warnings.append(
             "Gadget-4's binary header has no units and no cosmology, so yt assumes kpc, km/s and "
             "1e10 solar masses, with no factors of a or h: give it unit_base"
@@ -84,11 +84,11 @@ def _state_tipsy_units(
     plan: Plan, root: Any, header: Mapping[str, Any], units: Mapping[str, Any]
 ) -> None:
     is_comoving = "Redshift" in header
-    needed = [_LENGTH, _MASS, _SPEED, "Time", *_COSMOLOGY * is_comoving]
+    needed = [LENGTH, MASS, SPEED, "Time", *_COSMOLOGY * is_comoving]
     known = {**header, **units}
     if lacking := [name for name in needed if not isinstance(known.get(name), int | float)]:
         plan.warnings.append(
-            f"the run's .param did not give {'the units' if _MASS in lacking else lacking[0]}, so "
+            f"the run's .param did not give {'the units' if MASS in lacking else lacking[0]}, so "
             "yt assumes Gadget's units, which are not Tipsy's: give it unit_base"
         )
         for name in ("Omega0", "OmegaLambda") if is_comoving else ():
@@ -97,17 +97,14 @@ def _state_tipsy_units(
                 del root[layout.HEADER].attrs[name]
         return
     if not is_comoving:
-        _write(root, units, _PLACEHOLDERS, header["Time"] * units[_LENGTH] / units[_SPEED])
+        _write(root, units, _PLACEHOLDERS, header["Time"] * units[LENGTH] / units[SPEED])
         root["Parameters"].attrs["Placeholders"] = list(_PLACEHOLDERS)
         plan.warnings.append(
             "the run is not cosmological, but yt reads units only with a cosmology, so the file "
             "has placeholders, with a redshift of 0 and h of 1"
         )
         return
-    # Tipsy has no factors of h, and its velocities are comoving: physical ones are a times these.
-    scale, h = header["Time"], header["HubbleParam"]
-    factors = {_LENGTH: h, _MASS: h, _SPEED: math.sqrt(scale)}
-    restated = {name: units[name] * factor for name, factor in factors.items()}
+    restated = for_gadgets_powers(header, units)
     _write(root, restated, {name: header[name] for name in _COSMOLOGY}, _age(header))
 
 
@@ -116,8 +113,8 @@ def _write(
 ) -> None:
     """Writes units that go with Gadget's powers of a and h, and states those on the fields."""
     derived = {
-        "UnitTime_in_s": units[_LENGTH] / units[_SPEED],
-        "UnitEnergy_in_cgs": units[_MASS] * units[_SPEED] ** 2,
+        "UnitTime_in_s": units[LENGTH] / units[SPEED],
+        "UnitEnergy_in_cgs": units[MASS] * units[SPEED] ** 2,
     }
     root.require_group(UNITS).attrs.update({**units, **derived})
     root.require_group("Constants").attrs.update(GRAVITY=G_IN_CGS, SOLAR_MASS=SUN_IN_G)
@@ -125,9 +122,9 @@ def _write(
     parameters = {**cosmology, layout.BOX_SIZE: box, "Time_GYR": seconds / _GYR_IN_S}
     root.require_group("Parameters").attrs.update(parameters)
     for group in (name for name in root if layout.particle_type(name) is not None):
-        for name, (of_a, of_h) in _GADGETS_POWERS.items():
+        for name, powers in GADGETS_POWERS.items():
             if name in root[group]:
-                root[group][name].attrs.update(a_scaling=of_a, h_scaling=of_h)
+                root[group][name].attrs.update(powers)
 
 
 def _age(header: Mapping[str, float]) -> float:

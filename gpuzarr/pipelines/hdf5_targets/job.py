@@ -21,7 +21,8 @@ from gpuzarr.pipelines.export.files import check_file_target, write_file
 from gpuzarr.pipelines.export.hdf5_filtering import with_filters_planned, with_new_bound
 from gpuzarr.pipelines.export.hdf5_streams import Filling, fill_by_workers, fill_here
 from gpuzarr.pipelines.hdf5_targets.mirror import Fill, Mirror, Outcome, Storage, storage_by_dataset
-from gpuzarr.pipelines.hdf5_targets.naming import FileTarget, left_out_of
+from gpuzarr.pipelines.hdf5_targets.naming import FileTarget
+from gpuzarr.pipelines.planning.hdf5_originals import left_out_of
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan, digest, field_name
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.calls import Task

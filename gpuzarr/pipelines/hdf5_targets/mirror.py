@@ -12,18 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from gpuzarr.errors import GPUZarrError, JobError
 from gpuzarr.format.settings import Settings
 from gpuzarr.indexing.range_set import RangeSet
+from gpuzarr.pipelines.export.copies.hierarchy import (
+    HierarchyCopier,
+    new_copy,
+    properties_like,
+    set_marks,
+)
 from gpuzarr.pipelines.export.hdf5_filtering import (
-    LIBRARY_VERSIONS,
     Chunking,
     is_worth_filtering,
     room_for_chunks,
     set_filter,
 )
 from gpuzarr.pipelines.export.hdf5_streams import Filling, summed
-from gpuzarr.pipelines.hdf5_targets.hierarchy import HierarchyCopier, properties_like
 from gpuzarr.pipelines.measures.masks import Mask
 from gpuzarr.pipelines.planning.layout import plan_layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
@@ -33,8 +36,8 @@ from gpuzarr.sources.core.bound_marks import MARKS
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.hdf5.arrays import DatasetId, Hdf5Array, dataset_id
 from gpuzarr.sources.hdf5.datasets import inventory_for, reader_for
-from gpuzarr.sources.hdf5.files import datasets_of, home_of, import_h5py, virtual_sources
-from gpuzarr.sources.hdf5.tree import fill_value_of, opened_source
+from gpuzarr.sources.hdf5.files import datasets_of, home_of, import_h5py
+from gpuzarr.sources.hdf5.tree import fill_value_of
 from gpuzarr.storage.locations import File
 
 Fill = Callable[[Sequence[Filling]], Sequence[Written]]
@@ -124,21 +127,11 @@ class Mirror:
 
     def write(self, draft: Path, fill: Fill) -> Outcome:
         """Write the copy into an empty file."""
-        with opened_source(self.file.location, self.file) as root:
-            own, block_bytes = root["/"].id.get_create_plist(), root.userblock_size
-            is_ordered = bool(own.get_link_creation_order() or own.get_attr_creation_order())
-        options = {"track_order": is_ordered, "userblock_size": block_bytes}
-        # Through a file object, as HDF5 would want the lock that the job holds.
-        with draft.open("r+b") as stream:
-            with import_h5py().File(stream, "w", libver=LIBRARY_VERSIONS, **options) as new_root:
-                copy = _Copy(self, new_root)
-                copy.lay_out()
-                for filling, written in zip(copy.fillings, fill(copy.fillings), strict=True):
-                    copy.outcome.add(filling.array.path, written)
-            if block_bytes:
-                with self.file.open() as original:
-                    stream.seek(0)
-                    stream.write(original.read(block_bytes))
+        with new_copy(self.file, draft) as new_root:
+            copy = _Copy(self, new_root)
+            copy.lay_out()
+            for filling, written in zip(copy.fillings, fill(copy.fillings), strict=True):
+                copy.outcome.add(filling.array.path, written)
         return copy.outcome
 
 
@@ -148,21 +141,15 @@ class _Copy:
     def __init__(self, mirror: Mirror, new_root: Any) -> None:
         self._file, self._storage, self._new_root = mirror.file, mirror.storage, new_root
         self._copier = HierarchyCopier(
-            mirror.file, mirror.siblings, mirror.left_out, self._recoded, self._stays_virtual
+            mirror.file, new_root, mirror.siblings, mirror.left_out, self._may_stay_virtual
         )
         self.fillings: list[Filling] = []
         self.outcome = Outcome(warnings=self._copier.warnings)
 
     def lay_out(self) -> None:
         """Write all but the values that get the filter."""
-        with opened_source(self._file.location, self._file) as root:
-            try:
-                self._copier.copy(root, self._new_root)
-                self._mark_bounds()
-            except GPUZarrError:
-                raise
-            except (OSError, ValueError, TypeError, RuntimeError, KeyError) as error:
-                raise JobError(f"cannot copy {self._file.location}: {error}") from error
+        with self._copier.copied(self._recoded):
+            self._mark_bounds()
 
     def _storage_of(self, dataset: Any) -> Storage | None:
         return self._storage.get(dataset_id(home_of(self._file, dataset), dataset))
@@ -173,17 +160,12 @@ class _Copy:
         for node, twin in self._copier.twins.items():
             if not (isinstance(node, import_h5py().Dataset) and (found := self._storage_of(node))):
                 continue
-            for name, value in found.marks.items():
-                twin.attrs[name] = np.bytes_(value) if isinstance(value, str) else value
+            set_marks(twin, found.marks)
             if twin not in recoded:
                 self.outcome.add(found.path, Written(1, twin.id.get_storage_size(), None, None))
 
-    def _stays_virtual(self, dataset: Any) -> bool:
-        """Return whether all its sources will be there, with the bound that it is to have."""
-        home = home_of(self._file, dataset)
-        names = {name for _, (name, _) in virtual_sources(home, dataset)}
-        if not all(name == "." or self._copier.is_sibling(name) for name in names):
-            return False
+    def _may_stay_virtual(self, dataset: Any) -> bool:
+        """Return whether all its sources will have the bound that it is to have."""
         own = self._storage_of(dataset)
         return own is None or all(self._is_alike(own, dataset))
 

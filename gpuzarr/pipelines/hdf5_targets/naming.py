@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 from gpuzarr.errors import UsageError, os_errors
 from gpuzarr.messages import Message, Remedy, Setting, must_be
 from gpuzarr.pipelines.export.files import FORMATS_BY_SUFFIX
+from gpuzarr.pipelines.planning.hdf5_originals import left_out_of, originals_by_name
 from gpuzarr.pipelines.planning.plan import Plan
 from gpuzarr.sources.core.netcdf_details import NETCDF
 from gpuzarr.sources.core.protocol import Source
-from gpuzarr.sources.formats import HDF5, outer_format_of
 from gpuzarr.sources.snapshots import sets
 from gpuzarr.sources.snapshots.layout import particle_type
 from gpuzarr.storage.details import selections_in
@@ -84,8 +84,7 @@ def file_target(plan: Plan, file_format: str, name: str, place: Folder) -> FileT
     if not originals:
         own = _stem(source) + SUFFIXES[file_format]
         return FileTarget(name, file_format, place, [place.child(own)], [])
-    files = {_name_of(source, file): file for file in originals}
-    files = {file.name: file for file in _companions(source)} | files
+    files = originals_by_name(source)
     return FileTarget(name, file_format, place, list(map(place.child, files)), list(files.values()))
 
 
@@ -103,11 +102,6 @@ def _is_unaltered(plan: Plan) -> bool:
     return keeps_counts and not (is_unpacked or is_sliced)
 
 
-def left_out_of(source: Source) -> frozenset[str]:
-    """Return the paths of the arrays and groups that a selection has left out of a source."""
-    return frozenset(path for entry in selections_in(source.details) for path in entry["left_out"])
-
-
 def _stem(source: Source) -> str:
     """Return the name for the one file of a source: its own, without a part's number or suffix."""
     names = [file.name for file in source.files]
@@ -118,20 +112,3 @@ def _stem(source: Source) -> str:
     if source.name.startswith("<"):  # values in memory
         return "data"
     return own.stem if own.suffix[1:2].isalpha() else own.name
-
-
-def _name_of(source: Source, file: File) -> str:
-    """Return a file's name as the user knows it, which may be that of a symbolic link."""
-    given = Path(source.name).expanduser()
-    return given.name if given.is_symlink() and given.resolve() == file.local_path else file.name
-
-
-def _companions(source: Source) -> list[File]:
-    """Return the HDF5 files beside the source's that it links to, and SWIFT's view of its set."""
-    first = source.hdf5_files[0]
-    pattern, _ = sets.split(first.name)
-    found = [file for file in source.files if file.folder.location == first.folder.location]
-    if pattern and pattern.suffix and len(source.hdf5_files) > 1:
-        found.append(File(first.folder, pattern.stem + pattern.suffix))
-    own = {file.location for file in source.hdf5_files}
-    return [file for file in found if file.location not in own and outer_format_of(file) is HDF5]

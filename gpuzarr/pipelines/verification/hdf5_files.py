@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import json
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -14,13 +15,23 @@ from gpuzarr.backends.arrays import Array, to_host
 from gpuzarr.format.elements import DType
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, describe, overlap
 from gpuzarr.pipelines.verification.tasks import Checker, Findings
+from gpuzarr.sources.core.attributes import HDF5_DETAILS
 from gpuzarr.sources.core.bound_marks import MARKS
 from gpuzarr.sources.core.concat import parts_with
 from gpuzarr.sources.core.protocol import Reader, Scratch, Source, SourceArray, fill_of
 from gpuzarr.sources.hdf5.arrays import Hdf5Array
 from gpuzarr.sources.hdf5.job_record import read_job_record
 from gpuzarr.sources.hdf5.types import type_from
+from gpuzarr.sources.snapshots import layout
 from gpuzarr.sources.snapshots.dimensions import added_names
+from gpuzarr.sources.snapshots.tipsy.gadget_units import (
+    GADGETS_POWERS,
+    LENGTH,
+    MASS,
+    SPEED,
+    for_gadgets_powers,
+)
+from gpuzarr.sources.snapshots.tipsy.parameters import UNITS
 from gpuzarr.storage.details import DATA
 from gpuzarr.text import counted
 
@@ -115,11 +126,21 @@ def as_in_files(origin: Source, store: Source) -> Source:
         arrays = [replace(arrays[0], path=path) for path in stored]
     added = added_names(origin)
     arrays = [_without_additions(array, added.get(array.path)) for array in arrays]
+    groups = {path: dict(attributes) for path, attributes in origin.groups.items()}
+    groups.get("", {}).pop(HDF5_DETAILS, None)  # it is no attribute of the files
+    if _has_restated_units(origin, store):
+        groups[UNITS] |= for_gadgets_powers(groups[layout.HEADER], groups[UNITS])
+        arrays = list(map(_with_gadgets_powers, arrays))
+    arrays = [
+        replace(a, attributes=_as_written(a.attributes, stored.get(a.path, a).attributes))
+        for a in arrays
+    ]
     copied = set(origin.restated) & set(store.restated)
     unseen = [note.partition(": ")[0] for note in origin.not_held if note in copied]
     return replace(
         origin,
         arrays=[_converted(array, stored.get(array.path, array).dtype) for array in arrays],
+        groups={path: _as_written(own, store.groups.get(path, {})) for path, own in groups.items()},
         details={
             path: _respelt(entry, store.details.get(path, {}))
             for path, entry in origin.details.items()
@@ -135,6 +156,32 @@ def _without_additions(array: SourceArray, added: tuple[str, ...] | None) -> Sou
     attributes = {name: value for name, value in array.attributes.items() if name not in MARKS}
     names = None if array.dimension_names == added else array.dimension_names
     return replace(array, attributes=attributes, dimension_names=names)
+
+
+def _has_restated_units(origin: Source, store: Source) -> bool:
+    """Return whether a Tipsy source's units have been restated, which adds `Parameters`."""
+    known = {**origin.groups.get(layout.HEADER, {}), **origin.groups.get(UNITS, {})}
+    needed = {LENGTH, MASS, SPEED, "Time", *["HubbleParam"] * ("Redshift" in known)}
+    is_added = "Parameters" in store.groups.keys() - origin.groups.keys()
+    return is_added and UNITS in origin.groups and needed <= known.keys()
+
+
+def _with_gadgets_powers(array: SourceArray) -> SourceArray:
+    is_particles = layout.particle_type(array.path) is not None
+    powers = GADGETS_POWERS.get(posixpath.basename(array.path), {}) if is_particles else {}
+    return replace(array, attributes=array.attributes | powers)
+
+
+def _as_written(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the source's attributes, each in the file's form if that is one that it can get.
+
+    NetCDF has no booleans and no lists of one value, and what is neither numbers nor text is JSON.
+    """
+
+    def in_form(value: Any, found: Any) -> Any:
+        return found if found in (value, json.dumps(value)) or [found] == value else value
+
+    return {n: in_form(value, theirs[n]) if n in theirs else value for n, value in ours.items()}
 
 
 def _respelt(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:

@@ -32,6 +32,7 @@ from gpuzarr.pipelines.verification.hdf5_files import (
     is_compressed_hdf5,
     unchecked_datasets,
 )
+from gpuzarr.pipelines.verification.hdf5_sets import changes_in_files
 from gpuzarr.pipelines.verification.metadata import (
     Change,
     changes_from_copy,
@@ -95,6 +96,7 @@ class Verification:
         origin = as_in_files(origin, self.store) if self._is_hdf5 else origin
         self._origin, self._originals = origin, _match(origin, self.store, self._problems)
         self._note(changes_from_source(origin, self.store, self._originals))
+        self._note(changes_in_files(origin, self.store))
         of_form = compare_details(origin, self.store)  # an HDF5 file's layout is meant to differ
         self.warnings += [*origin.cautions, *(() if self._is_hdf5 else of_form)]
         self._analyses = [(analysis, analysis.subjects(origin)) for analysis in analyses]

@@ -3,6 +3,8 @@
 import json
 import os
 import resource
+from functools import partial
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -15,10 +17,12 @@ from gpuzarr.errors import JobError, TargetHeldError, UsageError
 from gpuzarr.pipelines.hdf5_targets import job, mirror
 from gpuzarr.pipelines.writing.lock import Lock
 from gpuzarr.storage.locations import folder_at
+from tests.cosmology.test_exports import COMOVING
 from tests.support.awkward import field
 from tests.support.checks import assert_within
 from tests.support.filtered_files import damage_chunk, has_filter, raw_chunks, read
-from tests.support.snapshots import BOX, particles, write_gadget, write_hdf5
+from tests.support.hdf5_files import describe
+from tests.support.snapshots import BOX, particles, write_gadget, write_hdf5, write_tipsy
 from tests.support.stores import contents
 
 FIELDS = particles((30, 900, 0, 0, 2, 0))
@@ -277,3 +281,64 @@ def test_a_store_that_is_named_like_a_file_stays_a_store(source, tmp_path):
 def test_zarrs_layout_makes_a_store_whatever_its_name(layout, tmp_path):
     gpuzarr.compress_store(field((40, 50)), tmp_path / "out.nc", abs_error=1, **layout)
     assert_within(gpuzarr.read(tmp_path / "out.nc", device="cpu"), field((40, 50)), 1)
+
+
+def edited(path, change):
+    with h5py.File(path, "r+") as root:
+        change(root)
+
+
+def test_verify_compares_each_file_of_a_set_with_its_own_original(snapdir, small):
+    for name in NAMES:
+        edited(snapdir / name, lambda root: root.create_dataset("Extra/table", data=np.arange(9)))
+    h5py.File(snapdir / "snap.hdf5", "w").close()
+    compress(snapdir, small)
+    edited(small / NAMES[1], lambda root: root["Extra"].pop("table"))
+    edited(small / NAMES[2], lambda root: root["Header"].attrs.create("Note", 1))
+    edited(snapdir / NAMES[2], lambda root: root["Header"].attrs.create("Note", 2))
+    (small / "snap.hdf5").unlink()
+    verdict = gpuzarr.verify_store(small, snapdir)
+    assert {
+        "the source's file snap.hdf5 has no copy",
+        "the source's /Extra/table is not in snap.1.hdf5",
+    } <= set(verdict.problems)
+    warning = "the attribute Note of /Header in snap.2.hdf5 differs from the source's"
+    assert warning in verdict.warnings
+
+
+@pytest.mark.parametrize("deflate", [None, 1])
+def test_decompress_gives_the_files_of_a_set_back(deflate, snapdir, small, tmp_path):
+    compress(snapdir, small, mode="archive" if deflate else "fast")
+    back = partial(gpuzarr.decompress_store, small, plain := tmp_path / "plain", file_format="hdf5")
+    assert [Path(file).name for file in back(deflate=deflate).files] == NAMES
+    assert sorted(contents(plain)) == NAMES
+    for name in NAMES:
+        assert describe(plain / name) == describe(small / name)
+        with h5py.File(plain / name) as root:
+            assert not has_filter(root[POSITIONS])
+            assert root[POSITIONS].compression == (deflate and "gzip")
+    for words, settings in ("exists", {}), ("takes no drop", {"drop": "Velocities"}):
+        with pytest.raises(UsageError, match=words):
+            back(**settings)
+    damage_chunk(small / NAMES[1], POSITIONS, 0)
+    with pytest.raises(JobError, match=r"cannot copy .*snap\.1\.hdf5"):
+        back(overwrite=True)
+    assert NAMES[1] not in contents(plain)
+
+
+def test_verify_expects_attributes_in_the_form_that_netcdf_gives_them(tmp_path):
+    attributes = {"one": [3], "flag": True, "table": {"a": 1}, "other": [4]}
+    dataset = xarray.Dataset({"t": ("x", field((50,)))}, attrs=attributes)
+    gpuzarr.compress_store(dataset, tmp_path / "out.nc", abs_error=0.01)
+    verdict = gpuzarr.verify_store(tmp_path / "out.nc", dataset.assign_attrs(other=[5]))
+    assert verdict.warnings == ("the attribute other of / differs from the source's",)
+
+
+def test_verify_expects_tipsys_units_as_the_file_restates_them(tmp_path):
+    source, copy = tmp_path / "run.00128", tmp_path / "run.hdf5"
+    (tmp_path / "run.param").write_text(COMOVING)
+    write_tipsy(source)
+    compress(source, copy)
+    edited(copy, lambda root: root["Units"].attrs.create("UnitMass_in_g", 1.0))
+    [warning] = (w for w in gpuzarr.verify_store(copy, source).warnings if "attribute" in w)
+    assert warning.startswith("the attribute UnitMass_in_g of /Units differs")

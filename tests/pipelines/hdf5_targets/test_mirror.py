@@ -220,3 +220,27 @@ def test_gpuzarr_reads_what_hdf5_does_from_types_that_numpy_lacks(paths):
     gpuzarr.decompress_store(source, plain)
     assert read(plain, "narrow").tolist() == list(range(-20, 20))
     np.testing.assert_array_equal(read(plain, "brain"), read(source, "brain"))
+
+
+def test_paths_in_a_group_that_is_taken_in_still_start_from_its_own_file(paths, tmp_path):
+    source, copy = paths
+    with h5py.File(tmp_path / "other.h5", "w") as root:
+        root["t"], root["g/soft"] = VALUES, h5py.SoftLink("/t")
+        layout = h5py.VirtualLayout(VALUES.shape, VALUES.dtype)
+        layout[...] = h5py.VirtualSource(".", "t", VALUES.shape)
+        root.create_virtual_dataset("g/virtual", layout)
+    with h5py.File(source, "w") as root:
+        root["t"], root["g"] = VALUES + 100, h5py.ExternalLink("other.h5", "/g")
+    gpuzarr.compress_store(source, copy, abs_error=0.01)
+    assert gpuzarr.verify_store(copy, source).ok
+    for name in "g/soft", "g/virtual":
+        assert_within(read(copy, name), VALUES, 0.01)
+
+
+def test_a_plain_copy_records_a_bound_that_only_the_filter_had(paths):
+    source, copy = paths
+    with h5py.File(source, "w") as root:
+        root.create_dataset("t", data=VALUES, **Filter(abs_error=0.5))
+    gpuzarr.decompress_store(source, copy.parent, file_format="hdf5")
+    with h5py.File(copy.with_name(source.name)) as root:
+        assert dict(root["t"].attrs) == {"gpuzarr_abs_error": 0.5}
