@@ -55,7 +55,7 @@ class LaunchedCluster:
             host = stack.enter_context(Host(key=key, interface=interface, dashboard=dashboard))
             self._client = stack.enter_context(connected(host.address, security_of(key)))
             stack.enter_context(_watching_files(host, self._client))
-            _hide_failed_heartbeats(self._client)
+            _hide_shutdown_errors(self._client)
             words += _worker_arguments(host.address, key, interface)
             process = stack.enter_context(_running(words, host, self._client))
             stack.enter_context(_reporting_early_exit(command, process))
@@ -97,17 +97,23 @@ def launched(command: str, interface: str | None, dashboard: int | None = None) 
         yield cluster.client()
 
 
-def _hide_failed_heartbeats(client: Any) -> None:
-    """Keep workers from logging a traceback when a heartbeat finds the scheduler gone.
+def _hide_shutdown_errors(client: Any) -> None:
+    """Keep workers from logging the tracebacks that Dask's shutdown gives by chance.
 
-    That happens by chance at the end of a sound job. The job itself reports a lost scheduler.
+    A heartbeat may find the scheduler gone, and a closed worker its nanny's queue. Both happen
+    after a sound job. The job itself reports a scheduler that is lost earlier.
     """
+    from distributed import WorkerPlugin
 
-    def hide() -> None:  # nested, so that it is sent whole, and needs no gpuzarr on the worker
-        logger = logging.getLogger("distributed.worker")
-        logger.addFilter(lambda record: "scheduler during heartbeat" not in str(record.msg))
+    class Quiet(WorkerPlugin):  # nested, so that it is sent whole, and a worker needs no gpuzarr
+        def setup(self, worker: Any) -> None:
+            logger = logging.getLogger("distributed.worker")
+            logger.addFilter(lambda record: "scheduler during heartbeat" not in str(record.msg))
 
-    client.register_worker_callbacks(hide)
+        def teardown(self, worker: Any) -> None:
+            logging.disable(logging.ERROR)
+
+    client.register_plugin(Quiet())
 
 
 @contextlib.contextmanager

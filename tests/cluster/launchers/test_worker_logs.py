@@ -3,7 +3,7 @@
 import logging
 from unittest import mock
 
-from gpuzarr.cluster.launchers.command import _hide_failed_heartbeats
+from gpuzarr.cluster.launchers.command import _hide_shutdown_errors
 from tests.support.stores import loopback_client
 
 
@@ -12,7 +12,8 @@ async def beat(dask_worker):
         await dask_worker.heartbeat()
 
 
-def test_a_failed_heartbeat_leaves_no_traceback_but_other_errors_do(monkeypatch):
+def test_a_shutdown_leaves_no_traceback_but_earlier_errors_do(monkeypatch, request):
+    request.addfinalizer(lambda: logging.disable(logging.NOTSET))
     logger, records, handler = logging.getLogger("distributed.worker"), [], logging.Handler("ERROR")
     handler.emit = records.append
     monkeypatch.setattr(logger, "filters", [])
@@ -21,7 +22,8 @@ def test_a_failed_heartbeat_leaves_no_traceback_but_other_errors_do(monkeypatch)
         client.run(beat)
         assert records  # so Dask does log it
         records.clear()
-        _hide_failed_heartbeats(client)
+        _hide_shutdown_errors(client)
         client.run(beat)
         logger.error("another fault")
-        assert [record.msg for record in records] == ["another fault"]
+    logger.error("after the workers have closed")
+    assert [record.msg for record in records] == ["another fault"]
