@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,13 +21,13 @@ from gpuzarr.pipelines.appending.running import check_append, prepare_append, ru
 from gpuzarr.pipelines.export.hdf5_filtering import with_filters_planned
 from gpuzarr.pipelines.hdf5_targets.job import FileJob
 from gpuzarr.pipelines.hdf5_targets.naming import file_target, refuse_zarr_settings, target_format
-from gpuzarr.pipelines.inspection.fitting import fit_size
+from gpuzarr.pipelines.inspection.fitting import Fitted, fit_size
 from gpuzarr.pipelines.particles.matching import sorted_as
-from gpuzarr.pipelines.particles.ordered_job import OrderedJob, check_order
+from gpuzarr.pipelines.particles.ordered_job import Order, OrderedJob, check_order
 from gpuzarr.pipelines.planning.named_lengths import Lengths
-from gpuzarr.pipelines.planning.plan import make_plan
-from gpuzarr.pipelines.planning.rules import folded, gather_rules
-from gpuzarr.pipelines.planning.size_goal import check_goal
+from gpuzarr.pipelines.planning.plan import Plan, make_plan
+from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
+from gpuzarr.pipelines.planning.size_goal import SizeGoal, check_goal
 from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
 from gpuzarr.pipelines.runtime.inputs import Inputs
 from gpuzarr.pipelines.runtime.runner import Runner
@@ -35,16 +36,18 @@ from gpuzarr.pipelines.verification.analysis import Analysis
 from gpuzarr.pipelines.verification.plot import check_plot, draw
 from gpuzarr.pipelines.verification.verdict import Verdict
 from gpuzarr.pipelines.verification.verify import Verification
-from gpuzarr.pipelines.writing.compress import kernel_headers, profiled, run_job
+from gpuzarr.pipelines.writing.compress import Execution, kernel_headers, run_job
 from gpuzarr.pipelines.writing.first_release import resumable_plan
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report
+from gpuzarr.pipelines.writing.target import Target
 from gpuzarr.pipelines.writing.zarr_stores.choice import target_in
-from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_file
+from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.snapshots.rereading import old_store_warnings
 from gpuzarr.sources.views.request import Patterns, Slices, check_selection
 from gpuzarr.storage.locations import Location, StorageOptions, folder_at
+from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.targets import target_at
 
 ANALYSES: tuple[type[Analysis], ...] = (PowerSpectrumAnalysis, HaloAnalysis)
@@ -178,82 +181,121 @@ def compress_store(
     check_append(append, join, {"overwrite": overwrite, "preset": preset, "order": order, **sizes})
     selection = check_selection(only, drop, slices)
     new_order = check_order(order, keep_order, scratch, storage_options)
-    if goal and new_order:
-        raise UsageError(
-            Message(
-                "samples cannot foresee what {} saves, so give no {}",
-                Setting("order"),
-                goal.setting,
-            ),
-            Remedy("give a bound, such as one that `gpuzarr estimate` has fitted"),
-        )
-    folder, name = target_at(target, storage_options)
+    _refuse_fitting_an_order(goal, new_order)
+    output = _output_at(
+        target, storage_options, folded(file_format), zarr_format, shards, append, order, overwrite
+    )
+    execution = Execution(device, client, workers, dashboard, profile, dry_run, progress)
+    if not dry_run:
+        require_device(device, client)
+
+    open_one = partial(
+        open_source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
+    )
+    inputs = Inputs(source, open_one, storage_options, output.folder.location, progress)
+    if append and (store := open_store(output.store, output.name, append, dry_run)):
+        addition = prepare_append(output.store, store, inputs, append, selection, rules)
+        return run_append(addition, execution)
+
+    opened = inputs.open(append or join, selection)
+    rules = rules_for(opened, rules, preset)
+    rules = with_room_to_grow(rules, opened, append) if append else rules
+    fitted = goal and _fit(opened, rules, goal, output, execution)
+    ordered = new_order and OrderedJob(opened, new_order, output.folder)
+    plan = _plan(opened, fitted.rules if fitted else rules, ordered, output)
+    write = partial(_write, plan, ordered, output, execution)
+    report = execution.run(write, [opened], kernel_headers(plan), output.folder.location)
+    return fitted.noted_in(report) if fitted else report
+
+
+@dataclass(frozen=True)
+class _Output:
+    """Where `compress_store` writes, and in which format."""
+
+    folder: Folder
+    name: str
+    file_format: str
+    zarr_format: int
+    overwrite: bool
+
+    @property
+    def is_zarr(self) -> bool:
+        return self.file_format == "zarr"
+
+    @property
+    def store(self) -> Target:
+        return target_in(self.folder)
+
+
+def _output_at(
+    target: Any,
+    options: StorageOptions,
+    file_format: str | None,
+    zarr_format: int,
+    shards: Lengths,
+    append: str | None,
+    order: str | None,
+    overwrite: bool,
+) -> _Output:
+    """Find the target and its format, and refuse the settings that this format cannot have."""
+    folder, name = target_at(target, options)
     has_zarr_layout = shards is not None or zarr_format != 3
-    file_format = target_format(folded(file_format), name, folder, has_zarr_layout=has_zarr_layout)
+    file_format = target_format(file_format, name, folder, has_zarr_layout=has_zarr_layout)
     if file_format != "zarr":
         refuse_zarr_settings(
             file_format, append=append, order=order, shards=shards, zarr_format=zarr_format != 3
         )
-    if not dry_run:
-        require_device(device, client)
-    open_one = partial(
-        open_source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
-    )
-    inputs = Inputs(source, open_one, storage_options, folder.location, progress)
-    if append and (store := open_store(target_in(folder), name, append, dry_run)):
-        workers_for = partial(
-            Workers, client=client, count=workers, dashboard=dashboard, device=device
+    return _Output(folder, name, file_format, zarr_format, overwrite)
+
+
+def _refuse_fitting_an_order(goal: SizeGoal | None, order: Order | None) -> None:
+    if goal and order:
+        template = "samples cannot foresee what {} saves, so give no {}"
+        raise UsageError(
+            Message(template, Setting("order"), goal.setting),
+            Remedy("give a bound, such as one that `gpuzarr estimate` has fitted"),
         )
-        addition = prepare_append(target_in(folder), store, inputs, append, selection, rules)
-        return run_append(addition, workers_for, profile, dry_run=dry_run, progress=progress)
-    opened = inputs.open(append or join, selection)
-    rules = rules_for(opened, rules, preset)
-    rules = with_room_to_grow(rules, opened, append) if append else rules
-    fitted = goal and fit_size(
-        opened,
+
+
+def _fit(
+    source: Source, rules: Rules, goal: SizeGoal, output: _Output, execution: Execution
+) -> Fitted:
+    """Choose the bounds that meet a goal, from samples in the output's own layout."""
+    for_file = partial(with_filters_planned, file_format=output.file_format)
+    return fit_size(
+        source,
         rules,
         goal,
-        zarr_format,
-        for_file=None
-        if file_format == "zarr"
-        else partial(with_filters_planned, file_format=file_format),
-        device="cpu" if dry_run else device,
-        client=client,
-        progress=progress,
+        output.zarr_format,
+        for_file=None if output.is_zarr else for_file,
+        device="cpu" if execution.dry_run else execution.device,
+        client=execution.client,
+        progress=execution.progress,
     )
-    rules = fitted.rules if fitted else rules
-    ordered = new_order and OrderedJob(opened, new_order, folder)
-    plan = make_plan(ordered.source if ordered else opened, rules, zarr_format)
+
+
+def _plan(source: Source, rules: Rules, ordered: OrderedJob | None, output: _Output) -> Plan:
+    """Plan each array. An unfinished job of the first release keeps the plan that it had."""
     if ordered:
-        plan = ordered.arranged(plan, rules)
-    elif file_format == "zarr" and not overwrite:
-        plan = resumable_plan(plan, rules, target_in(folder))
-    headers = kernel_headers(plan)
-    team = Workers(
-        [opened],
-        client=client,
-        count=workers,
-        dashboard=dashboard,
-        device=device,
-        headers=headers,
-        progress=progress,
-    )
-    profiler = None
-    if profile is not None:
-        check_profile_file(profile, [*opened.places, folder.location])
-        profiler = DenseProfiler() if any(h.mode != "fast" for h in headers) else Profiler()
-    with Runner(team, progress=progress, profiler=profiler) as runner:
-        if file_format == "zarr":
-            job = Job(plan, target_in(folder), runner, overwrite)
-            write = partial(run_job, target=name, label="Compressing", dry_run=dry_run)
-            run = partial(write, job)
-            if ordered:
-                run = partial(ordered.run, job, write, dry_run=dry_run, progress=progress)
-        else:
-            files = file_target(plan, file_format, name, folder)
-            run = partial(FileJob(plan, files, runner, overwrite).run, dry_run=dry_run)
-        report = profiled(run, profiler, profile) if profiler and profile and not dry_run else run()
-    return fitted.noted_in(report) if fitted else report
+        return ordered.arranged(make_plan(ordered.source, rules, output.zarr_format), rules)
+    plan = make_plan(source, rules, output.zarr_format)
+    may_resume = output.is_zarr and not output.overwrite
+    return resumable_plan(plan, rules, output.store) if may_resume else plan
+
+
+def _write(
+    plan: Plan, ordered: OrderedJob | None, output: _Output, execution: Execution, runner: Runner
+) -> Report:
+    """Carry out a plan: into HDF5 or NetCDF files, or into a Zarr store, after any sort."""
+    dry_run = execution.dry_run
+    if not output.is_zarr:
+        files = file_target(plan, output.file_format, output.name, output.folder)
+        return FileJob(plan, files, runner, output.overwrite).run(dry_run=dry_run)
+    job = Job(plan, output.store, runner, output.overwrite)
+    write = partial(run_job, target=output.name, label="Compressing", dry_run=dry_run)
+    if ordered:
+        return ordered.run(job, write, dry_run=dry_run, progress=execution.progress)
+    return write(job)
 
 
 def verify_store(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,15 +12,11 @@ from gpuzarr.pipelines.appending.beginning import in_finer_units
 from gpuzarr.pipelines.appending.job import Append
 from gpuzarr.pipelines.planning.rules import Rules
 from gpuzarr.pipelines.runtime.inputs import Inputs, check_dimension
-from gpuzarr.pipelines.runtime.runner import Runner
-from gpuzarr.pipelines.runtime.workers import Workers
-from gpuzarr.pipelines.writing.compress import profiled
+from gpuzarr.pipelines.writing.compress import Execution
 from gpuzarr.pipelines.writing.report import Report
 from gpuzarr.pipelines.writing.target import Target
-from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_file
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.views.request import Selection
-from gpuzarr.storage.locations import Location
 
 
 def check_append(append: str | None, join: str | None, barred: Mapping[str, Any]) -> None:
@@ -52,20 +48,6 @@ def prepare_append(
     return Append(target, store, joined, rules)
 
 
-def run_append(
-    job: Append,
-    team: Callable[..., Workers],
-    profile: Location | None,
-    *,
-    dry_run: bool,
-    progress: bool,
-) -> Report:
-    """Run an append and return its report. `team` makes workers, given sources and headers."""
-    profiler = None
-    if profile is not None:
-        check_profile_file(profile, [place for source in job.sources for place in source.places])
-        profiler = DenseProfiler() if any(h.mode != "fast" for h in job.headers) else Profiler()
-    workers = team(job.sources, headers=job.headers, progress=progress)
-    with Runner(workers, progress=progress, profiler=profiler) as runner:
-        run = partial(job.run, runner, dry_run=dry_run)
-        return profiled(run, profiler, profile) if profiler and profile and not dry_run else run()
+def run_append(job: Append, execution: Execution) -> Report:
+    """Run an append and return its report."""
+    return execution.run(partial(job.run, dry_run=execution.dry_run), job.sources, job.headers)

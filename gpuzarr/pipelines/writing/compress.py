@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from gpuzarr.errors import JobError
 from gpuzarr.format.header import Header, make_header
 from gpuzarr.pipelines.planning.plan import Plan, field_name
 from gpuzarr.pipelines.runtime.devices import distinct_headers
+from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.source_size import growth_warnings, size_on_disk
+from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report, finished_array, planned, warnings_from_values
 from gpuzarr.pipelines.writing.target_names import name_warnings
-from gpuzarr.profiling.profiler import Profiler
+from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_file
+from gpuzarr.sources.core.protocol import Source
 from gpuzarr.storage.locations import Location
 from gpuzarr.storage.targets import is_in_store
 
@@ -61,7 +66,49 @@ def kernel_headers(plan: Plan) -> list[Header]:
     )
 
 
-def profiled(run: Callable[[], Report], profiler: Profiler, file: Location) -> Report:
+@dataclass(frozen=True)
+class Execution:
+    """Says how a job is to run. The fields are the arguments of `compress_store`."""
+
+    device: str | None
+    client: Any
+    workers: int | None
+    dashboard: int | None
+    profile: Location | None
+    dry_run: bool
+    progress: bool
+
+    def run(
+        self,
+        work: Callable[[Runner], Report],
+        sources: Sequence[Source],
+        headers: Sequence[Header],
+        *others: str,
+    ) -> Report:
+        """Do the work on workers that suit these sources and kernels, and profile it if asked.
+
+        The profile may lie neither in a source nor in the `others`, which are locations.
+        """
+        team = Workers(
+            sources,
+            client=self.client,
+            count=self.workers,
+            dashboard=self.dashboard,
+            device=self.device,
+            headers=headers,
+            progress=self.progress,
+        )
+        profiler = None
+        if self.profile is not None:
+            check_profile_file(self.profile, [*(p for s in sources for p in s.places), *others])
+            profiler = DenseProfiler() if any(h.mode != "fast" for h in headers) else Profiler()
+        with Runner(team, progress=self.progress, profiler=profiler) as runner:
+            if profiler and self.profile and not self.dry_run:
+                return _profiled(partial(work, runner), profiler, self.profile)
+            return work(runner)
+
+
+def _profiled(run: Callable[[], Report], profiler: Profiler, file: Location) -> Report:
     """Run a job and save its profile, even if it fails: one that times out needs that most."""
     try:
         report = run()
