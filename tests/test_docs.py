@@ -12,7 +12,8 @@ import subprocess
 import pytest
 
 from tests.manual import reader
-from tests.manual.blocks import blocks_of
+from tests.manual.blocks import blocks_in, blocks_of
+from tests.manual.offline import remote_host
 from tests.manual.outputs import missing_line
 from tests.manual.samples import write_samples
 from tests.manual.server import serving
@@ -99,6 +100,14 @@ def test_tutorial_runs_in_an_empty_folder_and_prints_what_it_shows(page, follow)
             assert missing is None, f"line {block.line} printed:\n{printed[block]}"
 
 
+def test_the_tutorials_job_script_is_the_one_that_is_tested():
+    def commands(script):
+        return [line for line in script.splitlines() if re.match(r"#!|#SBATCH|[^#]", line)]
+
+    shown = re.search(r"<<'END'\n(.*?)END", (ROOT / "docs/tutorials/cluster.md").read_text(), re.S)
+    assert commands(shown[1]) == commands((ROOT / "cluster/slurm-gpu.sbatch").read_text())
+
+
 @pytest.mark.parametrize("example", EXAMPLES, ids=name_of)
 def test_example_runs_in_an_empty_folder(example, follow):
     assert follow(example)
@@ -108,6 +117,66 @@ def test_example_runs_in_an_empty_folder(example, follow):
 def test_notebook_is_stored_without_outputs(notebook):
     cells = json.loads(notebook.read_text())["cells"]
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("sh", "gpuzarr info absent.zarr | cat\ntrue"),
+        ("sh", "python -c 'raise SystemExit(3)'"),
+        ("sh", "absent-program"),
+        ("python", "assert kept == 2"),
+    ],
+)
+def test_a_block_that_fails_fails_its_page(language, code, follow, tmp_path):
+    sound = "```python\nkept = 1\n```\n```sh\nkept=2\n```\n```sh\necho $kept | cat\n```\n"
+    (page := tmp_path / "page.md").write_text(sound)
+    assert list(follow(page).values()) == ["", "", "2\n"]
+    page.write_text(f"{sound}```{language}\n{code}\n```\n")
+    with pytest.raises(AssertionError, match=r"page\.md(:|., line )1[01]"):
+        follow(page)
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "fault"),
+    [
+        ("sh", "# Not run by the tests: it needs Slurm.\nsbatch job", None),
+        ("c", "// Not run by the tests: it is a fragment.\nf();", None),
+        ("sh", "# Not run by the tests\nsbatch job", "whole sentence"),
+        ("sh", "ls\n# Not run by the tests: it needs Slurm.", "whole sentence"),
+        ("console", "gpuzarr doctor", "make it"),
+        ("", "ls", "make it"),
+        ("text", "gpuzarr compress a b", "belongs in an sh block"),
+        ("toml", "a = ", "not toml"),
+        ("sh", "gpuzarr info gs://bucket/run.zarr", "would reach bucket"),
+        ("sh", "gpuzarr info http://127.0.0.1:80/run.zarr file:///run.zarr", None),
+    ],
+)
+def test_the_rules_for_a_block(language, code, fault):
+    [block] = blocks_in(f"```{language}\n{code}\n```\n")
+    assert fault in block.fault() if fault else block.fault() is None
+
+
+def test_only_this_machine_counts_as_local():
+    """These are the arguments of audit events. No socket is made."""
+    assert remote_host("socket.getaddrinfo", ("host.invalid", 80)) == "host.invalid"
+    assert remote_host("socket.connect", (None, ("192.0.2.1", 80))) == "192.0.2.1"
+    for address in [("127.0.0.1", 80), ("::1", 80, 0, 0), ("localhost", 80), "/a/unix/socket"]:
+        assert remote_host("socket.connect", (None, address)) is None
+
+
+@pytest.mark.parametrize(
+    ("shown", "agrees"),
+    [
+        ("ratio 7.7\n...\ntook 9 s, ...", True),
+        ("ratio 8.7", False),
+        ("size 7.66", False),
+        ("ratio", False),
+        ("took ...\nratio 7.66", False),
+    ],
+)
+def test_shown_output_must_have_the_words_and_nearly_the_figures(shown, agrees):
+    assert (missing_line(shown, "ratio    7.66\nother\ntook 0.1 s, in all\n") is None) == agrees
 
 
 def anchors_of(page):

@@ -4,7 +4,11 @@ import math
 import re
 
 _NUMBER = re.compile(r"(\d[\d,]*(?:\.\d+)?(?:e[-+]?\d+)?)")
-_TIMING = re.compile(r"\b\d[\d,.]* (?:[kMGT]?B/s|[mµu]?s|min)\b")
+_UNSTEADY = {
+    r"\b\d[\d,.]* ([kMGT]?B/s|m?s|min)\b": "TIME",
+    r"\b(read|encode|write|idle) \d+%": r"\1 SHARE",  # of the time in a profile
+    r"\b0\.00\d+%": "TINY",  # it changes with the last bits of the sample
+}
 _TOLERANCE = 0.05  # other versions of NumPy and HDF5 make slightly different samples
 
 
@@ -20,10 +24,15 @@ def missing_line(shown, printed):
     return None
 
 
+def _steady_words(line):
+    line = " ".join(line.split())
+    for pattern, replacement in _UNSTEADY.items():
+        line = re.sub(pattern, replacement, line)
+    return line.split()
+
+
 def _agree(shown, printed):
-    ours, theirs = (
-        _TIMING.sub("TIME", " ".join(line.split())).split() for line in (shown, printed)
-    )
+    ours, theirs = _steady_words(shown), _steady_words(printed)
     if ours[-1] == "...":
         ours, theirs = ours[:-1], theirs[: len(ours) - 1]
     ours, theirs = (_NUMBER.split(" ".join(words)) for words in (ours, theirs))

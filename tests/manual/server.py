@@ -5,23 +5,26 @@ The server forks a process that takes the script's arguments, environment, folde
 streams from /proc, and that reports its exit status to the script.
 """
 
+import atexit
 import contextlib
 import gc
 import importlib
 import io
 import os
+import pkgutil
+import re
 import runpy
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import gpuzarr
 from tests.manual.offline import forbid_network
 
-_PRELOADED = """
-    gpuzarr.cli.main gpuzarr.store_api gpuzarr.estimate_api gpuzarr.runs gpuzarr.cosmology
-    dask.array distributed h5py netCDF4 xarray matplotlib.pyplot tests.manual.blocks
-"""
+_LIBRARIES = "dask.array distributed h5py matplotlib.pyplot netCDF4 xarray tests.manual.blocks"
+# These need a GPU or PyTorch, or act when they are imported, which a page must do for itself.
+_NOT_PRELOADED = re.compile(r"gpuzarr\.(__main__|hdf5|bench\..*|cluster\..*|.*cuda.*)")
 _STAND_IN = """#!/bin/bash
 mkfifo "{folder}/$$"
 echo $$ >"{folder}/requests"
@@ -57,6 +60,18 @@ def _end_with_the_tests():
     if os.fork() == 0:
         os.read(0, 1)
         os.killpg(0, signal.SIGKILL)
+
+
+def _preload():
+    gc.disable()
+    own = [module.name for module in pkgutil.walk_packages(gpuzarr.__path__, "gpuzarr.")]
+    for name in _LIBRARIES.split() + [name for name in own if not _NOT_PRELOADED.fullmatch(name)]:
+        importlib.import_module(name)
+    figure = sys.modules["matplotlib.figure"].Figure(figsize=(1, 1))
+    figure.text(0, 0, "$10^1$")  # the first text loads the fonts and builds a parser
+    figure.savefig(io.BytesIO())
+    gc.freeze()
+    gc.enable()
 
 
 def _await_request(folder):
@@ -107,13 +122,26 @@ def _run(program, *arguments):
             runpy.run_path(script, run_name="__main__")
 
 
+def _run_and_exit(command):
+    """After a success, skips the freeing of every module, which would copy the server's memory."""
+
+    @atexit.register
+    def leave():
+        if succeeded:
+            sys.__stdout__.flush()
+            os._exit(0)
+
+    succeeded = False
+    forbid_network()
+    try:
+        _run(*command)
+    except SystemExit as stop:
+        if stop.code:
+            raise
+    succeeded = True
+
+
 if __name__ == "__main__":
     _end_with_the_tests()
-    gc.disable()
-    for name in _PRELOADED.split():
-        importlib.import_module(name)
-    gc.freeze()
-    gc.enable()
-    command = _take_place_of(_await_request(Path(sys.argv[1])))
-    forbid_network()
-    _run(*command)
+    _preload()
+    _run_and_exit(_take_place_of(_await_request(Path(sys.argv[1]))))
