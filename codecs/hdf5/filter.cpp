@@ -138,18 +138,21 @@ int prepare_dataset(Id creation_list, Id type, Id /* space */) {
     size_t count = kMostOptions;
     const int first = host.checked("H5Pget_filter2", creation_list, 0u, &flags, &count, &options[0],
                                    size_t(0), static_cast<char*>(nullptr), &configuration);
+    count = std::min(count, kMostOptions);
     if (first != kFilterId) {
       throw UsageError(
           "the filter needs the values themselves, so it must be the dataset's first: switch off "
           "shuffle, scale-offset, and any other filter before it");
     }
-    const Settings settings = read_settings(options, std::min(count, kMostOptions));
+    const Settings settings = read_settings(options, count);
     Dataset dataset = describe_dataset(host, creation_list, type);
     const Header header = chunk_header(settings, dataset);  // so that no write can fail for it
     if (header.bound != 0 && settings.keep.empty() && is_never_filled(host, creation_list)) {
       warn_of_hidden_fill();
     }
-    if (settings.mode == Mode::kArchive) dataset.token = std::random_device()();
+    if (settings.mode == Mode::kArchive) {
+      dataset.token = token_in(options, count).value_or(std::random_device()());
+    }
     const std::vector<u32> words = pack_options(settings, dataset);
     return host.checked("H5Pmodify_filter", creation_list, kFilterId, flags, words.size(),
                         words.data());

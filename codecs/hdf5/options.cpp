@@ -70,6 +70,16 @@ Dataset read_dataset(const u32* words, size_t count) {
   return dataset;
 }
 
+std::optional<u32> token_in(const u32* words, size_t count) {
+  try {
+    return read_dataset(words, count).token;
+  } catch (const UsageError&) {
+    return {};
+  } catch (const NeedsUpgrade&) {
+    return {};
+  }
+}
+
 std::vector<u32> pack_options(const Settings& settings, const Dataset& dataset) {
   Bytes bytes;
   append(bytes, u32(settings.mode), settings.abs_error, settings.pointwise_error);

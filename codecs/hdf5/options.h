@@ -2,6 +2,8 @@
 // layout.
 #pragma once
 
+#include <optional>
+
 #include "../stream/header.h"
 
 namespace gpuzarr::hdf5 {
@@ -20,6 +22,9 @@ Settings read_settings(const u32* words, size_t count);
 
 // Reads what follows the settings.
 Dataset read_dataset(const u32* words, size_t count);
+
+// The token of the dataset that these words were copied from, if they have one.
+std::optional<u32> token_in(const u32* words, size_t count);
 
 std::vector<u32> pack_options(const Settings& settings, const Dataset& dataset);
 

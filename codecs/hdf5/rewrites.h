@@ -3,6 +3,9 @@
 // To write part of a chunk, HDF5 decodes it, changes some values, and encodes all of them again. It
 // does not tell a filter which are new. In the archive mode the old ones would move again, so once
 // this process has decoded a chunk of such a dataset, it stores that dataset's chunks exactly.
+//
+// A copy that h5repack or nccopy makes holds decoded values too. It is created with its original's
+// options, and keeps that one's token.
 #pragma once
 
 #include <cstdio>

@@ -141,6 +141,15 @@ def test_a_dataset_like_another_takes_its_settings_and_its_own_type_chunks_and_f
     assert first_stream(second) == gpuzarr.compress(line[:999], abs_error=0.1, keep=[4, 5])
 
 
+def test_a_copy_in_other_chunks_keeps_the_bound_of_the_archive_mode(file):
+    compression = Filter(abs_error=0.5, mode="archive")
+    values = np.random.default_rng(0).normal(size=(30, 30, 30)).cumsum(0).cumsum(1).astype("f4")
+    first = file.create_dataset("a", data=values, chunks=values.shape, **compression)
+    options = {"compression": FILTER_ID, "compression_opts": filter_of(first)[2]}
+    second = file.create_dataset("b", data=first[:], chunks=(23, 29, 19), **options)
+    assert_within(second[:], values, 0.5)
+
+
 def test_the_file_holds_the_name_with_its_remedy(file):
     code, _, _, name = filter_of(file.create_dataset("a", data=FIELD, **Filter()))
     assert (code, name.decode()) == (FILTER_ID, FILTER_NAME)
