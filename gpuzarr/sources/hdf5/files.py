@@ -77,6 +77,23 @@ def home_of(file: File, node: Any) -> File:
     return (is_local and file_at(folder_at(node.file.filename, "source"))) or file
 
 
+def is_in_other_file(root: Any, node: Any) -> bool:
+    """Return whether an external link has led to a node, whose paths then start in that file."""
+    return bool(node.id.fileno != root.id.fileno)
+
+
+def soft_link_target(root: Any, group: Any, name: bytes) -> bytes | None:
+    """Return the path that a soft link needs if its group is to lie in `root`'s file.
+
+    None if it leads out of that group in another file. It must then be followed, as a hard link is.
+    """
+    target: bytes = group.id.links.get_val(name)
+    if not (target.startswith(b"/") and is_in_other_file(root, group)) or group.get(name) is None:
+        return target
+    own = import_h5py().h5i.get_name(group.id).rstrip(b"/") + b"/"
+    return target.removeprefix(own) if target.startswith(own) and target != own else None
+
+
 def files_of(file: File, dataset: Any) -> list[File]:
     """Return every file that holds values of a dataset, be it plain, external or virtual."""
     files = []

@@ -41,7 +41,7 @@ from gpuzarr.sources.hdf5.details import (
     note_userblock,
     relative,
 )
-from gpuzarr.sources.hdf5.files import NO_LOCK, files_of, import_h5py, opened
+from gpuzarr.sources.hdf5.files import NO_LOCK, files_of, import_h5py, opened, soft_link_target
 from gpuzarr.sources.hdf5.job_record import read_job_record
 from gpuzarr.sources.hdf5.netcdf4 import Conventions
 from gpuzarr.sources.hdf5.netcdf4_details import add_netcdf_details
@@ -80,6 +80,8 @@ class _Member(NamedTuple):
     """Its position among the members of its group, as h5py lists them."""
     is_link: bool
     """Whether it is a further name for a node."""
+    target: bytes = b""
+    """The path that a soft link leads to."""
 
     @property
     def name(self) -> bytes:
@@ -153,7 +155,7 @@ def _types(node: Any) -> dict[str, str]:
 def _add_tree(source: Source, file: File, root: Any, links: dict[str, str]) -> dict[str, Any]:
     """Returns each node by its path, and fills in where each further name for a node leads."""
     h5py, nodes = import_h5py(), {"": root}
-    members = list(_members(source, file, root, b"", {root: "/"}, links))
+    members = list(_members(source, file, root, root, b"", {root: "/"}, links))
     datasets = (m.node for m in members if isinstance(m.node, h5py.Dataset) and not m.is_link)
     conventions = Conventions(root, datasets)
     paths, entries = {root: ""}, {}
@@ -227,7 +229,7 @@ def _note_member(
 ) -> None:
     parent = paths[member.group]
     if member.node is None:
-        entry = {"soft": name_text(member.group.id.links.get_val(member.name))}
+        entry = {"soft": name_text(member.target)}
     elif member.is_link and member.node in paths:
         entry = {"hard": relative(paths[member.node], parent)}
     elif member.is_link:
@@ -240,6 +242,7 @@ def _note_member(
 def _members(
     source: Source,
     file: File,
+    root: Any,
     group: Any,
     address: bytes,
     seen: dict[Any, str],
@@ -252,9 +255,9 @@ def _members(
     for name in sorted(places):
         inner = address + b"/" + name
         shown, kind = as_text(inner), group.id.links.get_info(name).type
-        if kind == h5l.TYPE_SOFT:
-            links[shown] = as_text(group.id.links.get_val(name))
-            yield _Member(inner, None, group, places[name], is_link=True)
+        if kind == h5l.TYPE_SOFT and (path := soft_link_target(root, group, name)):
+            links[shown] = as_text(path)
+            yield _Member(inner, None, group, places[name], is_link=True, target=path)
             continue
         # Through a file object, HDF5 takes any other file for this one.
         if kind == h5l.TYPE_EXTERNAL and file.local_path is None:
@@ -274,7 +277,7 @@ def _members(
             continue
         seen[node] = shown
         if isinstance(node, import_h5py().Group):
-            yield from _members(source, file, node, inner, seen, links)
+            yield from _members(source, file, root, node, inner, seen, links)
 
 
 def _add_dataset(

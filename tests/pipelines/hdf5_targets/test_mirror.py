@@ -226,15 +226,19 @@ def test_paths_in_a_group_that_is_taken_in_still_start_from_its_own_file(paths, 
     source, copy = paths
     with h5py.File(tmp_path / "other.h5", "w") as root:
         root["t"], root["g/soft"] = VALUES, h5py.SoftLink("/t")
+        root["g/own"], root["g/alias"] = VALUES, h5py.SoftLink("/g/own")
         layout = h5py.VirtualLayout(VALUES.shape, VALUES.dtype)
         layout[...] = h5py.VirtualSource(".", "t", VALUES.shape)
         root.create_virtual_dataset("g/virtual", layout)
     with h5py.File(source, "w") as root:
-        root["t"], root["g"] = VALUES + 100, h5py.ExternalLink("other.h5", "/g")
+        root["t"], root["h"] = VALUES + 100, h5py.ExternalLink("other.h5", "/g")
     gpuzarr.compress_store(source, copy, abs_error=0.01)
     assert gpuzarr.verify_store(copy, source).ok
-    for name in "g/soft", "g/virtual":
+    gpuzarr.compress_store(source, store := tmp_path / "in.zarr", abs_error=0.01)
+    gpuzarr.decompress_store(store, back := tmp_path / "back.h5")
+    for name in "h/soft", "h/alias", "h/virtual":
         assert_within(read(copy, name), VALUES, 0.01)
+        assert_within(read(back, name), VALUES, 0.01)
 
 
 def test_a_plain_copy_records_a_bound_that_only_the_filter_had(paths):

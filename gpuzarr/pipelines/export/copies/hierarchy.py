@@ -18,7 +18,13 @@ from gpuzarr.pipelines.export.copies.values import ValueCopier, pointing_dtype
 from gpuzarr.pipelines.export.hdf5_filtering import LIBRARY_VERSIONS
 from gpuzarr.sources.core.attributes import as_text
 from gpuzarr.sources.hdf5.chunks import filters_of
-from gpuzarr.sources.hdf5.files import home_of, import_h5py, virtual_sources
+from gpuzarr.sources.hdf5.files import (
+    home_of,
+    import_h5py,
+    is_in_other_file,
+    soft_link_target,
+    virtual_sources,
+)
 from gpuzarr.sources.hdf5.tree import fill_value_of, opened_source
 from gpuzarr.sources.hdf5.types import dtype_of
 from gpuzarr.storage.locations import File
@@ -103,8 +109,9 @@ class HierarchyCopier:
             inner = address + b"/" + name
             if as_text(inner)[1:] in self._left_out:
                 continue
-            if link.type == h5py.h5l.TYPE_SOFT and self._stays_soft(group, name):
-                twin.id.links.create_soft(name, group.id.links.get_val(name), lcpl=naming)
+            is_soft = link.type == h5py.h5l.TYPE_SOFT
+            if is_soft and (target := soft_link_target(self._root, group, name)):
+                twin.id.links.create_soft(name, target, lcpl=naming)
             elif link.type == h5py.h5l.TYPE_EXTERNAL and self._stays_external(group, name, inner):
                 twin.id.links.create_external(name, *group.id.links.get_val(name), lcpl=naming)
             elif (node := group[name]) in self.twins:
@@ -113,25 +120,16 @@ class HierarchyCopier:
                 self._copy_node(node, twin, name, naming, inner)
                 _copy_comment(group, twin, name)
 
-    def _is_taken_in(self, node: Any) -> bool:
-        """Return whether a node is another file's, so that the paths in it start from that file."""
-        return bool(node.id.fileno != self._root.id.fileno)
-
-    def _stays_soft(self, group: Any, name: bytes) -> bool:
-        """Return whether a soft link will lead to what it does now. If not, that is copied in."""
-        is_absolute = group.id.links.get_val(name).startswith(b"/")
-        return not (is_absolute and self._is_taken_in(group)) or group.get(name) is None
-
     def _stays_virtual(self, dataset: Any) -> bool:
         home = home_of(self._file, dataset)
         names = {name for _, (name, _) in virtual_sources(home, dataset)} - {"."}
-        are_there = not self._is_taken_in(dataset) and all(map(self._is_sibling, names))
+        are_there = not is_in_other_file(self._root, dataset) and all(map(self._is_sibling, names))
         return are_there and self._may_stay_virtual(dataset)
 
     def _stays_external(self, group: Any, name: bytes, address: bytes) -> bool:
         """Return whether a link will lead to what it does now. If not, that is copied in."""
         other = as_text(group.id.links.get_val(name)[0])
-        is_there = self._is_sibling(other) and not self._is_taken_in(group)
+        is_there = self._is_sibling(other) and not is_in_other_file(self._root, group)
         if is_there or self._file.local_path is None or group.get(name) is None:
             return True
         self.warnings.append(
