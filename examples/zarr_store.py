@@ -7,7 +7,7 @@ import zarr
 
 import gpuzarr
 
-y, x = np.mgrid[-1:1:360j, -3:3:720j]
+y, x = np.mgrid[-1:1:90j, -3:3:180j]
 temperature = np.stack([288 + 25 * np.cos(2 * y) * np.sin(x + day / 9) for day in range(30)])
 temperature[:, np.hypot(x, y) < 0.4] = np.nan
 
@@ -16,7 +16,7 @@ with tempfile.TemporaryDirectory() as folder:
         folder,
         shape=temperature.shape,
         dtype=temperature.dtype,
-        chunks=(10, 360, 360),
+        chunks=(10, 90, 90),
         fill_value=np.nan,
         serializer=gpuzarr.GPUZarrCodec(abs_error=0.01),
         compressors=None,

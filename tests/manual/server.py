@@ -22,9 +22,12 @@ from pathlib import Path
 import gpuzarr
 from tests.manual.offline import forbid_network
 
-_LIBRARIES = "dask.array distributed h5py matplotlib.pyplot netCDF4 xarray tests.manual.blocks"
+_LIBRARIES = """
+    dask.array distributed h5py hdf5plugin matplotlib.pyplot ml_dtypes netCDF4 scipy.spatial xarray
+    tests.manual.blocks
+"""
 # These need a GPU or PyTorch, or act when they are imported, which a page must do for itself.
-_NOT_PRELOADED = re.compile(r"gpuzarr\.(__main__|hdf5|bench\..*|cluster\..*|.*cuda.*)")
+_NOT_PRELOADED = re.compile(r"gpuzarr\.(__main__|hdf5|bench\..*|.*collectives.*|.*cuda.*)")
 _STAND_IN = """#!/bin/bash
 mkfifo "{folder}/$$"
 echo $$ >"{folder}/requests"
@@ -67,6 +70,7 @@ def _preload():
     own = [module.name for module in pkgutil.walk_packages(gpuzarr.__path__, "gpuzarr.")]
     for name in _LIBRARIES.split() + [name for name in own if not _NOT_PRELOADED.fullmatch(name)]:
         importlib.import_module(name)
+    sys.modules["xarray"].backends.list_engines()  # which searches every installed package
     figure = sys.modules["matplotlib.figure"].Figure(figsize=(1, 1))
     figure.text(0, 0, "$10^1$")  # the first text loads the fonts and builds a parser
     figure.savefig(io.BytesIO())
