@@ -21,8 +21,10 @@ class BoundingBoxes:
     """How many positions there were. Any that were appended later have no box."""
     content: bytes
     """Each box's least and then greatest x, y and z, as little-endian float64."""
-    was_rounded: bool
-    """Whether the source was lossy already, so that an index of its cells may be off."""
+    cells_fit: bool
+    """Whether an index of cells can be trusted, as it cannot if the source was lossy or a store."""
+    fingerprints: tuple[int, ...]
+    """Those of the array's objects. An object that has another one now may hold any position."""
 
     @property
     def corners(self) -> np.ndarray[Any, np.dtype[np.float64]]:
@@ -36,7 +38,8 @@ class BoundingBoxes:
             "rows": self.rows,
             "count": self.count,
             "corners": corners,
-            "was_rounded": self.was_rounded,
+            "cells_fit": self.cells_fit,
+            "fingerprints": self.fingerprints,
         }
 
     @classmethod
@@ -46,4 +49,5 @@ class BoundingBoxes:
         count = int(fields["count"])
         if rows < 1 or len(content) != -(-count // rows) * _BOX_BYTES:
             raise ValueError("its bounding boxes are not whole")
-        return cls(rows, count, content, bool(fields["was_rounded"]))
+        fingerprints = tuple(map(int, fields.get("fingerprints", ())))
+        return cls(rows, count, content, bool(fields.get("cells_fit")), fingerprints)

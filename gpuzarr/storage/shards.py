@@ -10,9 +10,14 @@ import google_crc32c
 _ABSENT = 2**64 - 1
 
 
-def shard_parts(chunks: Sequence[bytes | memoryview | None]) -> list[bytes | memoryview]:
-    """Return the byte strings that make up a shard of these chunks. None is an absent chunk."""
-    entries, offset = [], 0
+def shard_parts(
+    chunks: Sequence[bytes | memoryview | None], padding: int = 0
+) -> list[bytes | memoryview]:
+    """Return the byte strings that make up a shard of these chunks. None is an absent chunk.
+
+    The shard begins with `padding` zeros, which belong to no chunk.
+    """
+    entries, offset = [], padding
     for chunk in chunks:
         if chunk is None:
             entries += [_ABSENT, _ABSENT]
@@ -20,7 +25,7 @@ def shard_parts(chunks: Sequence[bytes | memoryview | None]) -> list[bytes | mem
             entries += [offset, len(chunk)]
             offset += len(chunk)
     index = struct.pack(f"<{len(entries)}Q", *entries)
-    return [*filter(None, chunks), index + _checksum(index)]
+    return [*filter(None, [bytes(padding), *chunks]), index + _checksum(index)]
 
 
 def index_bytes(chunk_count: int) -> int:

@@ -219,3 +219,29 @@ def test_a_box_that_makes_no_sense_is_refused(by_cell, tmp_path, capsys, box, wo
     assert main(["decompress", str(by_cell), str(tmp_path / "cut.hdf5"), "--box", box]) == 2
     assert words in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"order": "cells"}, {"shards": {"particle": 1024}}, {"zarr_format": 2}],
+    ids=["cells", "boxes", "no shards"],
+)
+def test_positions_that_zarr_has_written_since_are_found(tmp_path, target, monkeypatch, options):
+    monkeypatch.setattr(cell_index, "_FEWEST_IN_A_CELL", 16)
+    positions = np.indices((16,) * 3, "f4").reshape(3, -1).T + 32
+    [source] = write_hdf5(tmp_path / "snap", {POSITIONS: positions})
+    gpuzarr.compress_store(source, target, lossless=True, chunks={"particle": 1024}, **options)
+    zarr.open_array(target / POSITIONS)[1024:2048] += 16  # which leaves every chunk as long
+    gpuzarr.compress_store(target, tmp_path / "again.zarr", lossless=True)
+    for store in target, tmp_path / "again.zarr":
+        check_regions(store, [((48,) * 3, (64,) * 3)])
+        assert len(read_region(store, 48, 64)[POSITIONS]) == 1024
+
+
+@pytest.mark.parametrize("order", [None, "cells"])
+def test_positions_that_are_many_boxes_away_are_found(tmp_path, target, order):
+    fields = lattice_fields()
+    fields[POSITIONS][[1, 2000, 4000]] = [[320, 30, 40], [20, -470, 1e4 + 40], [20, 30, np.inf]]
+    [source] = write_hdf5(tmp_path / "snap", fields)
+    gpuzarr.compress_store(source, target, lossless=True, order=order, **SMALL_CHUNKS)
+    check_regions(target)

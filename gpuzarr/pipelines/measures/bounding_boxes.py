@@ -46,7 +46,9 @@ def chunk_corners(positions: Array, first_row: int, rows: int) -> Iterator[tuple
         yield (first_row + start) // rows, corners_of(positions[start : start + rows])
 
 
-def gathered(array: SourceArray, rows: int, corners: dict[int, Array]) -> BoundingBoxes:
+def gathered(
+    array: SourceArray, rows: int, corners: dict[int, Array], fingerprints: tuple[int, ...]
+) -> BoundingBoxes:
     """Return an array's boxes for its record, given the corners of its chunks of so many rows.
 
     A chunk that is not given may hold any position. Beyond a limit, neighbours share a box.
@@ -58,10 +60,9 @@ def gathered(array: SourceArray, rows: int, corners: dict[int, Array]) -> Boundi
         enclosing([corners.get(n, anywhere) for n in range(first, min(first + share, count))])
         for first in range(0, count, share)
     ]
-    earlier = getattr(getattr(array, "record", None), "boxes", None)
     # SWIFT's filters state their error, which readers allow for.
     was_rounded = bool(array.lossy_step) and not str(array.lossy_step).startswith("SWIFT")
-    was_rounded |= bool(earlier and earlier.was_rounded)
-    return BoundingBoxes(
-        rows * share, array.shape[0], np.array(boxes, "<f8").tobytes(), was_rounded
-    )
+    # A store's positions may have been written to since its cells were indexed.
+    cells_fit = not (was_rounded or hasattr(array, "record"))
+    content = np.array(boxes, "<f8").tobytes()
+    return BoundingBoxes(rows * share, array.shape[0], content, cells_fit, fingerprints)

@@ -65,9 +65,7 @@ def cut_out(source: Source, corners: Corners, runner: Runner) -> Source:
     reasons = {
         group: "it has no positions" for group in rows if group not in placed and rows[group]
     }
-    reasons |= {
-        array.path: "it has no row for each particle" for array in names.loose_arrays(source)
-    }
+    reasons |= {array.path: f"it {names.why_loose(array)}" for array in names.loose_arrays(source)}
     indices = [path for path in (CELLS, names.CELL_INDEX) if path in source.groups]
     reasons |= dict.fromkeys(indices, "it counts the rows of the whole snapshot")
     part = names.without(source, lambda path: any(names.is_below(path, top) for top in reasons))

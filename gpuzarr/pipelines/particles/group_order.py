@@ -18,6 +18,8 @@ from gpuzarr.sources.snapshots import layout
 
 # AREPO and Gadget-4 write their particles in group order if they were built with these.
 _FINDERS = ("SUBFIND", "FOF")
+# MP-Gadget, AREPO and Gadget-4 name their tables of halos so.
+_GROUP_TABLES = ("FOFGroups", "Group", "Subhalo")
 _NUMBER = re.compile(r"_(\d{3,})(?:\.|$)")
 _CATALOGUE = r"(groups|fof_subhalo_tab|fof_tab|subhalo_tab)_{}(\.|$)"
 _WINDOWS, _WINDOW_ROWS = 16, 1 << 14
@@ -39,6 +41,7 @@ def _in_metadata(source: Source) -> Iterator[str]:
     for array in source.arrays:
         if array.path.rpartition("/")[2].startswith("Subfind"):
             yield f"it has {array.path}"
+    yield from (f"it has the table {name}" for name in _GROUP_TABLES if name in source.groups)
 
 
 def _beside(source: Source) -> Iterator[str]:

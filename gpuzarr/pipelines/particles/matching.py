@@ -8,6 +8,7 @@ import itertools
 from gpuzarr.errors import JobError
 from gpuzarr.messages import Message, Setting
 from gpuzarr.pipelines.particles import names
+from gpuzarr.pipelines.particles.group_order import group_order_evidence
 from gpuzarr.pipelines.particles.sorted_snapshot import (
     BY_ORIGINAL_ROW,
     SortedSnapshot,
@@ -31,9 +32,13 @@ def sorted_as(origin: Source, store: Source, scratch: Folder | None) -> SortedSn
 
     The source is sorted afresh, so a stored permutation or index is checked and not trusted.
     """
-    sortings = {}
+    sortings, cautions = {}, list[str]()
     for group in names.particle_rows(origin):
         ours, theirs = names.orders_of(origin, group), names.orders_of(store, group)
+        has_rows = [bool(names.array_at(s, group, names.ORIGINAL_ROW)) for s in (origin, store)]
+        if len(theirs) < len(ours) and has_rows == [True, False] and group in restorable(origin):
+            sortings[group] = Sorting(BY_ORIGINAL_ROW)  # as `decompress` has done
+            continue
         if not theirs or ours == theirs:
             continue
         if theirs[-1] not in names.ORDERS:
@@ -43,14 +48,32 @@ def sorted_as(origin: Source, store: Source, scratch: Folder | None) -> SortedSn
                 f"{store.label(group)} is sorted by {theirs[-1]}, which {origin.label(group)} "
                 "lacks, so their particles cannot be matched"
             )
-        has_rows = [bool(names.array_at(s, group, names.ORIGINAL_ROW)) for s in (origin, store)]
         if key.shape[0]:
             sortings[group] = Sorting(theirs[-1], has_rows == [False, True])
+        if len(theirs) > len(ours) + 1:
+            cautions.append(
+                f"/{group} was sorted more than once, so particles with equal or rounded keys may "
+                "not be matched: if values differ, verify against the store that it was made from"
+            )
     if not sortings:
         return None
     job = next(iter(store.places), store.name)
     space = ScratchSpace.within(scratch, job) if scratch else ScratchSpace.temporary()
-    return SortedSnapshot(origin, sortings, space)
+    snapshot = SortedSnapshot(origin, sortings, space)
+    is_lost = any(g not in restorable(store) for g, s in sortings.items() if s.by in names.ORDERS)
+    if is_lost and (cause := _need_for_order(origin)):
+        template = "the store lacks the source's order of particles, but {}: to store it, give {}"
+        cautions.append(Message(template, cause, Setting("keep_order", True)))
+    snapshot.source.cautions = [*origin.cautions, *cautions]
+    return snapshot
+
+
+def _need_for_order(origin: Source) -> str | None:
+    """Return a clause that says what points into a snapshot by row, if anything is known to."""
+    if evidence := group_order_evidence(origin, reads_values=True):
+        return f"a halo catalogue seems to point into it, as {evidence}"
+    is_sorted = any(names.orders_of(origin, group) for group in origin.groups)
+    return f"SWIFT's {CELLS} point into it" if CELLS in origin.groups and not is_sorted else None
 
 
 def restorable(store: Source) -> list[str]:

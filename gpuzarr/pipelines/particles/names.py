@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout, tables
+from gpuzarr.sources.snapshots.gadget.swift_cells import CELLS
 from gpuzarr.storage.protocol import join
 
 BY_ID, BY_CELL = "ids", "cells"
@@ -18,7 +19,11 @@ ORDER = "gpuzarr_order"
 """The attribute of a type's group that lists each order that it was given, the present one last."""
 ORIGINAL_ROW = "OriginalRow"
 """The field with each particle's row before it was first sorted."""
+EARLIER_ORDER = "gpuzarr_earlier_order"
+"""The attribute of that field that gives `ORDER` as it was, if the rows were sorted even then."""
 CELL_INDEX = "CellIndex"
+# An array outside a type's group may have as few rows as this type by chance.
+_FEW_ROWS = 16
 
 
 def orders_of(source: Source, group: str) -> list[str]:
@@ -50,18 +55,42 @@ def positions_of(source: Source, group: str) -> SourceArray | None:
 
 
 def loose_arrays(source: Source) -> list[SourceArray]:
-    """Return the arrays that may follow the particles' order, but have no row for each of them."""
+    """Return the arrays that may follow the particles' order, but cannot be sorted with them.
+
+    They have no row for each particle, or lie outside the types' groups and have as many rows as
+    one type, or as all together.
+    """
     rows = particle_rows(source)
+    counts = {count for count in (*rows.values(), sum(rows.values())) if count > _FEW_ROWS}
     return [
         array
         for array in source.arrays
         if is_below(array.path, layout.BLOCKS)
+        or (_lies_apart(array) and array.shape[0] in counts)
         or (
             (count := rows.get(array.path.partition("/")[0]))
             and array.shape[:1] not in ((), (0,), (count,))
             and array.nbytes >= count * array.dtype.itemsize
         )
     ]
+
+
+def why_loose(array: SourceArray) -> str:
+    """Return what sets one of the `loose_arrays` apart, as a clause without its subject."""
+    if _lies_apart(array):
+        return "has as many rows as there are particles, but lies in no type's group"
+    return "has no row for each particle"
+
+
+def _lies_apart(array: SourceArray) -> bool:
+    """Return whether an array is a list that belongs to no table, grid or index of cells."""
+    top = array.path.partition("/")[0]
+    return (
+        len(array.shape) in (1, 2)
+        and top not in (layout.BLOCKS, CELLS, CELL_INDEX)
+        and tables.table_of(array.path) is None
+        and layout.level_of(array.path) is None
+    )
 
 
 def is_below(path: str, group: str) -> bool:

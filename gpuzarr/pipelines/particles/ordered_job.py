@@ -194,7 +194,7 @@ def _sortings(source: Source, order: Order, warnings: list[str]) -> dict[str, So
     if taken := next((g for g in has_rows if not names.orders_of(source, g)), None):
         raise UsageError(f"{taken}/{names.ORIGINAL_ROW} has the name that a sorted store needs")
     if loose := names.loose_arrays(source):
-        fault = f"{loose[0].path} has no row for each particle, so it cannot be sorted with them"
+        fault = f"{loose[0].path} {names.why_loose(loose[0])}, so it cannot be sorted with them"
         if not order.is_kept:
             raise UsageError(fault, Remedy("give {} or {}", _KEEP, Setting("drop", loose[0].path)))
         warnings.append(f"{fault}: it fits them once decompress has restored their order")

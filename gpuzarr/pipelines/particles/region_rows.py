@@ -2,11 +2,13 @@
 
 It takes the first of these that can be trusted: the index of `--order cells`, SWIFT's own cells,
 the bounding boxes in the positions' record, and else all rows. Each describes the positions before
-they were coded, so it is widened by their bound.
+they were coded, so it is widened by their bound. Objects that have been written since are searched
+whatever the index says.
 """
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -19,6 +21,8 @@ from gpuzarr.pipelines.particles.space_region import SpaceRegion
 from gpuzarr.sources.core.attributes import rounding_mark
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots.gadget.swift_cells import CELLS
+from gpuzarr.sources.zarr.fingerprints import ABSENT, fingerprints_of
+from gpuzarr.sources.zarr.metadata import StoredArray
 from gpuzarr.storage.boxes import BoundingBoxes
 
 _SWIFT_ARRAYS = ("OffsetsInFile", "Counts", "MinPositions", "MaxPositions")
@@ -36,7 +40,8 @@ def candidate_spans(source: Source, positions: SourceArray, region: SpaceRegion)
     group, rows = positions.path.partition("/")[0], positions.shape[0]
     boxes: BoundingBoxes | None = getattr(getattr(positions, "record", None), "boxes", None)
     found = None
-    if not (rounding_mark(positions.attributes) or (boxes and boxes.was_rounded)):
+    cells_fit = boxes.cells_fit if boxes else not isinstance(positions, StoredArray)
+    if cells_fit and not rounding_mark(positions.attributes):
         orders = names.orders_of(source, group)
         if orders[-1:] == [names.BY_CELL]:
             found = _from_cell_index(source, positions, region)
@@ -45,9 +50,25 @@ def candidate_spans(source: Source, positions: SourceArray, region: SpaceRegion)
     if found is None and boxes:
         found = _from_boxes(boxes, positions, region)
     starts, stops = (np.array([0]), np.array([rows])) if found is None else found
+    if boxes and isinstance(positions, StoredArray):
+        firsts, ends = _rewritten(positions, boxes)
+        starts, stops = np.append(starts, firsts), np.append(stops, ends)
     chunk = positions.chunks[0] if positions.chunks else _UNCHUNKED_ROWS
     most = _SPAN_BYTES // (3 * positions.dtype.itemsize)
     return list(_merged(starts, np.minimum(stops, rows), min(chunk, most), most))
+
+
+def _rewritten(positions: StoredArray, boxes: BoundingBoxes) -> tuple[Array, Array]:
+    """Return the rows of the objects that are not the ones that were indexed."""
+    inventory = positions.inventory
+    if inventory is None or positions.changes:
+        return np.array([0]), np.array([positions.shape[0]])
+    keys = map(inventory.keys.key, range(inventory.pieces.count))
+    found = fingerprints_of(inventory.folder, keys, are_shards=bool(positions.shards))
+    pairs = enumerate(itertools.zip_longest(found, boxes.fingerprints[: len(found)]))
+    numbers = np.array([number for number, (now, then) in pairs if now not in (then, ABSENT)], int)
+    rows = inventory.pieces.piece[0]
+    return numbers * rows, (numbers + 1) * rows
 
 
 def _from_cell_index(

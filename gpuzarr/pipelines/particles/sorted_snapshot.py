@@ -70,6 +70,8 @@ class SortedSnapshot:
         self.source = names.without(
             original, lambda path: any(names.is_below(path, old) for old in old_indices)
         )
+        # Lengths such as the mean spacing are sampled from there, which needs no sort.
+        self.source.selected_from = original.selected_from or original
         for kind in self._types:
             self._show(kind)
         if not any(names.is_below(array.path, names.CELL_INDEX) for array in self.source.arrays):
@@ -131,6 +133,8 @@ class SortedSnapshot:
         if sorting.adds_rows:
             dtype = np.dtype("<u4" if rows <= 1 << 32 else "<u8")
             about = {"Description": "the row that each particle had before it was sorted"}
+            if earlier := names.orders_of(self._original, group):
+                about[names.EARLIER_ORDER] = ",".join(earlier)
             path = join(group, names.ORIGINAL_ROW)
             fields.append(SourceArray(path, (rows,), dtype, _RowNumbers(dtype), attributes=about))
         fields.sort(key=lambda array: array is not key)
@@ -153,7 +157,9 @@ class SortedSnapshot:
         attributes = source.groups.setdefault(kind.group, {})
         if kind.by == BY_ORIGINAL_ROW:
             attributes.pop(names.ORDER, None)
-            del arrays[join(kind.group, names.ORIGINAL_ROW)]
+            rows = arrays.pop(join(kind.group, names.ORIGINAL_ROW))
+            if earlier := rows.attributes.get(names.EARLIER_ORDER):
+                attributes[names.ORDER] = earlier
         else:
             attributes[names.ORDER] = ",".join([*names.orders_of(source, kind.group), kind.by])
         if kind.by == names.BY_CELL:

@@ -21,15 +21,16 @@ class SpaceRegion:
 
     intervals: tuple[tuple[Interval, ...], ...]
     """For each axis, the region's own interval and its periodic images."""
+    box: Box | None
+    """The images cover this box and its neighbours. A position beyond those is wrapped into it."""
 
     @classmethod
     def of(cls, lower: Any, upper: Any, box: Box | None) -> SpaceRegion:
         """Check a user's corners, and return the region from `lower` up to but without `upper`."""
         axes = zip("xyz", _corner("lower", lower), _corner("upper", upper), strict=True)
         periods = zip(box.origin, box.sides, strict=True) if box else [None] * 3
-        return cls(
-            tuple(_images(*axis, period) for axis, period in zip(axes, periods, strict=True))
-        )
+        pairs = zip(axes, periods, strict=True)
+        return cls(tuple(_images(*axis, period) for axis, period in pairs), box)
 
     def contains(self, positions: Array) -> Array:
         """Tell which positions lie in the region, in exact arithmetic, on either device."""
@@ -38,17 +39,33 @@ class SpaceRegion:
 
     def meets(self, axis: int, low: Array, high: Array) -> Array:
         """Tell which closed ranges along an axis share a point with the region."""
-        return np.any(
-            [(low < stop) & (high >= start) for start, stop in self.intervals[axis]], axis=0
-        )
+        found = [(low < stop) & (high >= start) for start, stop in self.intervals[axis]]
+        if period := self._period(axis):
+            found += [_is_far(low, *period), _is_far(high, *period)]
+        return np.any(found, axis=0)
+
+    def _period(self, axis: int) -> Interval | None:
+        """Return the box's origin and side along an axis, if the region has images along it."""
+        if self.box is None or len(self.intervals[axis]) == 1:
+            return None
+        return self.box.origin[axis], self.box.sides[axis]
 
     def _inside(self, axis: int, values: Array) -> Array:
+        if (period := self._period(axis)) and (is_far := _is_far(values, *period)).any():
+            origin, side = period
+            with np.errstate(invalid="ignore"):
+                values[is_far] = origin + (values[is_far] - origin) % side
         first, *others = (
             (values >= start) & (values < stop) for start, stop in self.intervals[axis]
         )
         for other in others:
             first |= other
         return first
+
+
+def _is_far(values: Array, origin: float, side: float) -> Array:
+    """Tell which values lie a whole box or more outside the box, as unwrapped positions may."""
+    return (values <= origin - side) | (values >= origin + 2 * side)
 
 
 def _corner(name: str, given: Any) -> list[float]:

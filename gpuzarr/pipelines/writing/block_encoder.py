@@ -19,6 +19,7 @@ from gpuzarr.format.header import Header, make_header
 from gpuzarr.format.settings import Settings
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region, RegularGrid
+from gpuzarr.pipelines.measures.bounding_boxes import has_boxes
 from gpuzarr.pipelines.planning.layout import Layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan
 from gpuzarr.pipelines.planning.shuffling import Shuffling
@@ -27,6 +28,7 @@ from gpuzarr.pipelines.runtime.workspace import Stream, Workspace, chunks_of
 from gpuzarr.profiling.profile import ENCODE
 from gpuzarr.sources.core.protocol import fill_of
 from gpuzarr.sources.zarr.arrays import Keys
+from gpuzarr.sources.zarr.fingerprints import SHARD_PADDING
 from gpuzarr.storage.protocol import join
 from gpuzarr.storage.shards import shard_parts
 
@@ -52,6 +54,7 @@ class BlockEncoder:
     copies_streams: bool = field(default=False, kw_only=True)
     """These are as in the array's plan."""
     lattice: int | None = field(default=None, kw_only=True)
+    shard_padding: int = field(default=0, kw_only=True)
 
     @classmethod
     def of(cls, array: ArrayPlan, zarr_format: int) -> BlockEncoder:
@@ -68,6 +71,7 @@ class BlockEncoder:
             shuffling=array.shuffling,
             lattice=array.lattice,
             copies_streams=array.copies_streams,
+            shard_padding=SHARD_PADDING * has_boxes(array.source, array.layout.chunks),
         )
 
     @cached_property
@@ -146,7 +150,8 @@ class BlockEncoder:
         axes = zip(position, self.layout.shards, strict=True)
         shard = tuple(slice(index * step, (index + 1) * step) for index, step in axes)
         chunks = map(streams.get, self._chunk_positions(shard))  # none lies beyond the edge
-        return shard_parts([c if c and not self._is_empty(c) else None for c in chunks])
+        kept = [c if c and not self._is_empty(c) else None for c in chunks]
+        return shard_parts(kept, self.shard_padding)
 
     def _is_empty(self, stream: Stream) -> bool:
         """Return whether a stream decodes to nothing but fill, so it can be left out of a shard."""

@@ -21,6 +21,8 @@ from gpuzarr.pipelines.writing import tasks
 from gpuzarr.pipelines.writing.journal import ArrayJournal, Journal
 from gpuzarr.pipelines.writing.tasks import ArrayWriter, Written
 from gpuzarr.sources.core.protocol import fill_of
+from gpuzarr.sources.zarr.fingerprints import fingerprints_of
+from gpuzarr.storage.boxes import BoundingBoxes
 from gpuzarr.storage.record import Record
 
 _CHECKPOINT_SECONDS = 5
@@ -119,10 +121,14 @@ class ArrayState:
         layout = self.plan.layout
         digests = self.source_digest(journal), journal.settings
         objects = layout.objects_in(self.needed)
-        boxes = (
-            gathered(self.plan.source, layout.chunks[0], self.corners) if self.has_boxes else None
-        )
+        boxes = self._boxes() if self.has_boxes else None
         return Record(layout.objects.counts, objects, self.journal.abs_error, *digests, boxes=boxes)
+
+    def _boxes(self) -> BoundingBoxes:
+        layout, writer = self.plan.layout, self.unsettled_writer
+        keys = map(writer.encoder.key, range(layout.objects.count))
+        fingerprints = fingerprints_of(writer.target, keys, are_shards=bool(layout.shards))
+        return gathered(self.plan.source, layout.chunks[0], self.corners, fingerprints)
 
 
 def measure_ranges(

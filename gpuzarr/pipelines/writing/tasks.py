@@ -150,8 +150,9 @@ class ArrayWriter:
 
         def step(workspace: Workspace, block: int) -> str | None:
             keys = differing(self.encoder, workspace, block)
-            if keys:  # version 0.1.0, which knew no steps, may have written them
-                again = differing(replace(self.encoder, may_step=False), workspace, block)
+            if keys:  # version 0.1.0, which knew no steps or padding, may have written them
+                earlier = replace(self.encoder, may_step=False, shard_padding=0)
+                again = differing(earlier, workspace, block)
                 keys = [key for key in keys if key in again]
             return next(iter(keys), None)
 

@@ -141,7 +141,7 @@ class Source:
     unselected: list[str] = field(default_factory=list, kw_only=True)
     """The paths of the arrays that a selection has left out. Rules may still name them."""
     selected_from: Source | None = field(default=None, kw_only=True)
-    """The whole of which it is a selection. A snapshot's mean spacing is that of the whole."""
+    """The whole that it is a selection or a sorted view of, which gives its mean spacing."""
     warnings: list[str] = field(default_factory=list)
     cautions: list[str] = field(default_factory=list, kw_only=True)
     """Those of the warnings that `verify` repeats, as they bear on what may be deleted."""

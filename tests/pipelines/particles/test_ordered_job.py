@@ -288,3 +288,38 @@ def test_a_real_snapshot_shrinks_and_verifies(real_snapshots, tmp_path):
     assert plain.compressed_nbytes > 1.15 * report.compressed_nbytes
     assert not any("group order" in warning for warning in report.warnings)
     assert gpuzarr.verify_store(tmp_path / "ids.zarr", source).ok
+
+
+def test_a_field_outside_its_types_group_is_not_parted_from_its_particles(snapshot, target):
+    with h5py.File(snapshot, "a") as root:
+        root["Extra/Potential"] = np.arange(4096)
+    with pytest.raises(UsageError, match="Extra/Potential has as many rows as there are particles"):
+        gpuzarr.compress_store(snapshot, target, lossless=True, order="ids")
+    gpuzarr.compress_store(snapshot, target, lossless=True, order="ids", keep_order=True)
+    cut = gpuzarr.decompress_store(target, target.with_name("cut.h5"), box=[(0, 50)] * 3)
+    assert any(note.startswith("Extra/Potential") for note in cut.not_carried)
+
+
+def test_rows_that_were_kept_in_a_second_sort_restore_the_first_one(snapshot, tmp_path):
+    first, second, back = (tmp_path / f"{name}.zarr" for name in ("first", "second", "back"))
+    gpuzarr.compress_store(snapshot, first, lossless=True, order="cells")
+    gpuzarr.compress_store(first, second, order="ids", keep_order=True)
+    gpuzarr.decompress_store(second, back)
+    assert zarr.open_group(back / "PartType1").attrs["gpuzarr_order"] == "cells"
+    assert gpuzarr.verify_store(back, second).ok
+    assert any("more than once" in w for w in gpuzarr.verify_store(second, snapshot).warnings)
+
+
+def test_verify_says_that_a_catalogue_needs_the_order_that_is_lost(snapshot, target):
+    with h5py.File(snapshot, "a") as root:
+        root.create_group("FOFGroups")
+    gpuzarr.compress_store(snapshot, target, lossless=True, order="ids")
+    [warning] = gpuzarr.verify_store(target, snapshot).warnings
+    assert "lacks the source's order" in warning
+
+
+def test_halos_of_a_sorted_store_take_a_softening_and_the_particles_own_masses(tmp_path, target):
+    fields = lattice_fields() | {"PartType1/Masses": np.ones(4096, "f4")}
+    [source] = write_hdf5(tmp_path / "snap", fields, MassTable=np.zeros(6))
+    gpuzarr.compress_store(source, target, lossless=True, order="ids")
+    assert gpuzarr.verify_store(target, source, halos=True, softening=0.2).ok
