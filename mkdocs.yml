@@ -57,6 +57,7 @@ plugins:
             separate_signature: true
             show_attribute_values: false
             show_bases: false
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
