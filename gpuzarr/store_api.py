@@ -201,7 +201,7 @@ def compress_store(
     rules = rules_for(opened, rules, preset)
     rules = with_room_to_grow(rules, opened, append) if append else rules
     fitted = goal and _fit(opened, rules, goal, output, execution)
-    ordered = new_order and OrderedJob(opened, new_order, output.folder)
+    ordered = OrderedJob(opened, new_order, output.folder) if new_order else None
     plan = _plan(opened, fitted.rules if fitted else rules, ordered, output)
     write = partial(_write, plan, ordered, output, execution)
     report = execution.run(write, [opened], kernel_headers(plan), output.folder.location)
@@ -278,7 +278,8 @@ def _plan(source: Source, rules: Rules, ordered: OrderedJob | None, output: _Out
     """Plan each array. An unfinished job of the first release keeps the plan that it had."""
     if ordered:
         return ordered.arranged(make_plan(ordered.source, rules, output.zarr_format), rules)
-    plan = make_plan(source, rules, output.zarr_format)
+    keeps_values = not output.is_zarr and any(array.codec_settings for array in source.arrays)
+    plan = make_plan(source, rules, output.zarr_format, keeps_values=keeps_values)
     may_resume = output.is_zarr and not output.overwrite
     return resumable_plan(plan, rules, output.store) if may_resume else plan
 

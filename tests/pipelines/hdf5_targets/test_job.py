@@ -342,3 +342,13 @@ def test_verify_expects_tipsys_units_as_the_file_restates_them(tmp_path):
     edited(copy, lambda root: root["Units"].attrs.create("UnitMass_in_g", 1.0))
     [warning] = (w for w in gpuzarr.verify_store(copy, source).warnings if "attribute" in w)
     assert warning.startswith("the attribute UnitMass_in_g of /Units differs")
+
+
+@pytest.mark.parametrize("chunks", [None, (7, 50)])
+def test_a_store_becomes_a_file_with_no_bound_and_no_change(chunks, tmp_path):
+    store, file = tmp_path / "t.zarr", tmp_path / "t.h5"
+    gpuzarr.compress_store(field((40, 50)), store, abs_error=0.3, mode="archive")
+    assert gpuzarr.compress_store(store, file, chunks=chunks).warnings == ()
+    np.testing.assert_array_equal(read(file, "t"), gpuzarr.read(store, device="cpu"))
+    with h5py.File(file) as root:
+        assert root["t"].attrs["gpuzarr_abs_error"] == 0.3
