@@ -15,7 +15,6 @@ from tests.manual import reader
 from tests.manual.blocks import blocks_in, blocks_of
 from tests.manual.offline import remote_host
 from tests.manual.outputs import missing_line
-from tests.manual.samples import write_samples
 from tests.manual.server import serving
 from tests.support.toolchain import ROOT
 
@@ -39,7 +38,7 @@ def has_code(path):
 
 
 def faults_of(path):
-    return [f"line {block.line}: {block.fault()}" for block in blocks_of(path) if block.fault()]
+    return [f"line {block.line}: {fault}" for block in blocks_of(path) if (fault := block.fault())]
 
 
 @pytest.fixture(scope="session")
@@ -49,9 +48,11 @@ def environment(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def samples(tmp_path_factory):
+def samples(environment, tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
-    write_samples(folder)
+    subprocess.run(
+        ["python", "-m", "tests.manual.samples"], cwd=folder, env=environment, check=True
+    )
     return folder
 
 

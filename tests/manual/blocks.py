@@ -52,7 +52,7 @@ class Block:
 
 
 def blocks_in(markdown):
-    tokens = MarkdownIt().parse(markdown)
+    tokens = MarkdownIt().disable("inline").parse(markdown)
     return [
         Block(token.map[0] + 1, _language_of(token), token.content)
         for token in tokens

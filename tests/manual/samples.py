@@ -1,5 +1,7 @@
 """The files that the manual's pages take for granted. A tutorial makes its own."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import xarray
@@ -23,3 +25,7 @@ def write_samples(folder):
     for number in range(2):
         write_zeldovich_snapshot(folder / "output" / f"snapdir_00{number}", 16, seed=number)
     (folder / "pipelines").symlink_to(ROOT / "pipelines")
+
+
+if __name__ == "__main__":
+    write_samples(Path.cwd())

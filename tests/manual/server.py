@@ -1,8 +1,8 @@
-"""A fork server, which starts `python` and `gpuzarr` with their libraries already imported.
+"""A fork server, which starts `python`, `gpuzarr` and `dask` with their libraries imported.
 
 Scripts of those names stand first on the PATH. Each sends its process ID to the server and waits.
 The server forks a process that takes the script's arguments, environment, folder and standard
-streams from /proc, and that reports its exit status to the script.
+streams from /proc, and it reports that process's exit status to the script.
 """
 
 import atexit
@@ -14,6 +14,7 @@ import os
 import pkgutil
 import re
 import runpy
+import select
 import signal
 import subprocess
 import sys
@@ -30,17 +31,18 @@ _LIBRARIES = """
 _NOT_PRELOADED = re.compile(r"gpuzarr\.(__main__|hdf5|bench\..*|.*collectives.*|.*cuda.*)")
 _STAND_IN = """#!/bin/bash
 mkfifo "{folder}/$$"
-echo $$ >"{folder}/requests"
-read -r status <"{folder}/$$"
+exec 3<>"{folder}/$$"
 rm "{folder}/$$"
+echo $$ >"{folder}/requests"
+read -r status <&3
 exit "$status"
 """
 
 
 @contextlib.contextmanager
 def serving(folder):
-    """Yields the environment in which the server runs `python` and `gpuzarr`."""
-    for name in ("python", "gpuzarr"):
+    """Yields the environment in which the server runs `python`, `gpuzarr` and `dask`."""
+    for name in ("python", "gpuzarr", "dask"):
         (folder / name).write_text(_STAND_IN.format(folder=folder))
         (folder / name).chmod(0o755)
     os.mkfifo(folder / "requests")
@@ -80,21 +82,27 @@ def _preload():
 
 def _await_request(folder):
     """Returns the ID of a waiting script, in a new process for each."""
-    requests = io.TextIOWrapper(io.FileIO(folder / "requests", "r+"))  # so it never ends
+    requests = os.open(folder / "requests", os.O_RDWR)  # so that it never ends
+    running = {}
     print("ready", flush=True)
     while True:
-        caller = int(requests.readline())
-        if os.fork() == 0:
-            break
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-    requests.close()
-    if (program := os.fork()) == 0:
-        return caller
+        for ready in select.select([requests, *running], [], [])[0]:
+            if ready != requests:
+                _report(*running.pop(ready))
+                os.close(ready)
+                continue
+            for caller in os.read(requests, 1 << 16).decode().split():
+                ended, alive = os.pipe()  # it closes when the new process ends
+                if (program := os.fork()) == 0:
+                    return caller
+                os.close(alive)
+                running[ended] = program, caller
+
+
+def _report(program, caller):
     status = os.waitstatus_to_exitcode(os.waitpid(program, 0)[1])
-    (folder / str(caller)).write_text(f"{status % 256}\n")
-    os._exit(0)
+    with contextlib.suppress(FileNotFoundError):  # the script was killed
+        Path(f"/proc/{caller}/fd/3").write_text(f"{status % 256}\n")
 
 
 def _take_place_of(caller):
@@ -114,7 +122,8 @@ def _take_place_of(caller):
 
 
 def _run(program, *arguments):
-    match ("-m", "gpuzarr", *arguments) if Path(program).name == "gpuzarr" else arguments:
+    name = Path(program).name
+    match arguments if name == "python" else ("-m", name, *arguments):
         case ["-m", module, *rest]:
             sys.argv = [module, *rest]
             runpy.run_module(module, run_name="__main__", alter_sys=True)
