@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuzarr.pipelines.planning.hdf5_originals import companions_of, left_out_of
 from gpuzarr.pipelines.verification.metadata import Change
-from gpuzarr.sources.core.attributes import as_text
+from gpuzarr.sources.core.attributes import DECODING, as_text
 from gpuzarr.sources.core.bound_marks import MARKS
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.hdf5.files import import_h5py
@@ -54,7 +54,8 @@ def _changes(ours: _Contents, theirs: _Contents, file: str) -> Iterator[Change]:
             yield Change(f"/{path} in {file} differs from the source's", is_problem=True)
         for name, value in attributes.items():
             if name not in their_attributes or value != their_attributes[name]:
-                yield Change(f"the attribute {name} of /{path} in {file} differs from the source's")
+                text = f"the attribute {name} of /{path} in {file} differs from the source's"
+                yield Change(text, is_problem=name in DECODING)
 
 
 def _contents(root: Any, left_out: Collection[str]) -> _Contents:
