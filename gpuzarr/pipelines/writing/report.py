@@ -218,7 +218,7 @@ class Report(text.Tabular):
             rows.append(("speed", f"{self.gb_per_second:.3g} GB/s ({self.seconds:.2f} s)"))
         if self.backends:
             rows.append(("back end", ", ".join(self.backends)))
-        rows += self._portable_rows
+        rows += self._portable_rows + self._filter_rows
         rows += text.listed("warning", self.warnings) + text.listed("not carried", self.not_carried)
         has_table = self.arrays and not only and self._has_layout
         parts = [has_table and self._table, text.facts(rows), self.profile]
@@ -243,6 +243,15 @@ class Report(text.Tabular):
         scaled = [f"{', '.join(names.pop(None))}: {how}"] if None in names else []
         plain = [f"{', '.join(paths)}: {reason}" for reason, paths in names.items()]
         return [*text.listed("scaled", scaled), *text.listed("plain zstd", plain)]
+
+    @property
+    def _filter_rows(self) -> list[tuple[str, str]]:
+        """How to read a file that has gpuzarr's HDF5 filter. pynbody hides the lack of it."""
+        if self.format not in ("hdf5", "netcdf") or not self._has_bounds:
+            return []
+        how = "`import gpuzarr.hdf5`, or `export HDF5_PLUGIN_PATH=$(gpuzarr doctor --plugin-path)`"
+        risk = "; without that, pynbody shows zeros and gives no error" * (self.format == "hdf5")
+        return [("to read", f"first {how}{risk}")]
 
     @property
     def _source_size_text(self) -> str:
