@@ -15,6 +15,7 @@ from gpuzarr.pipelines.planning.conventions import exact_fields
 from gpuzarr.pipelines.planning.named_lengths import lengths_for
 from gpuzarr.pipelines.planning.plan import field_name
 from gpuzarr.pipelines.planning.rules import Rules
+from gpuzarr.pipelines.verification.details import compare_details
 from gpuzarr.sources.core.characters import joined_strings
 from gpuzarr.sources.core.columns import stored_dtype
 from gpuzarr.sources.core.protocol import Source, SourceArray
@@ -87,6 +88,7 @@ def match_arrays(store: Source, source: Source, dimension: str) -> list[Match]:
         differing[path] = dict.fromkeys(name for name in names if name in ours)
     for path in given:
         source.leave_out(f"the array /{path}", "the store has none of that name to append it to")
+    compare_details(source, store)  # which notes data in them, such as the names of an enum
     source.not_carried += attribute_notes(differing, "the store keeps its own")
     return matches
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import math
 from collections.abc import Iterator
@@ -42,13 +41,16 @@ def _content(values: Array, encoding: Encoding, base: Encoding) -> bytes:
         return bytes(np.asarray(values, encoding.dtype).tobytes())
     masked = encoding.masked(values)
     numbers = encoding.unpack(values[~masked])
-    with contextlib.suppress(UnfitError):  # most values are no times
+    units = ""
+    try:
         clock = encoding.clock
         if encoding.calendar:
             numbers = clock.ticks(numbers, base.clock, tick_for([clock, base.clock]))
         else:
             numbers = numbers.astype(np.float64) * (clock.unit / base.clock.unit)
+    except UnfitError:  # most values are no times, and the others then agree only in the same units
+        units = f"{encoding.units} {encoding.calendar}" * encoding.has_other_clock(base)
     # Only integers that a double cannot tell apart keep their own type.
     if numbers.dtype.kind == "f" or abs(numbers.astype(np.float64)).max(initial=0) < 2**53:
         numbers = numbers.astype(np.float64) + 0.0
-    return bytes(masked.tobytes() + numbers.tobytes())
+    return bytes(masked.tobytes() + numbers.tobytes() + units.encode())

@@ -6,6 +6,7 @@ A conversion never changes what a reader sees. Where it would have to, it raises
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -31,6 +32,8 @@ from gpuzarr.sources.joining.times import (
 from gpuzarr.sources.views.unpacking import is_packed, packing_of
 
 VALID = ("valid_range", "valid_min", "valid_max")
+EVERYTHING = (-math.inf, math.inf)
+"""The valid range of an array that declares none."""
 _PACKING = ("scale_factor", "add_offset")
 RESTATED = (*MASKS, *_PACKING, "_Unsigned", "units", "calendar")
 """The attributes that an `Encoding` stands for."""
@@ -63,7 +66,9 @@ class Encoding:
     unpacked: DType = field(default=_F8, compare=False)
     """The type in which readers unpack it."""
     background: float | None = field(default=None, compare=False)
-    """What a part that was never written reads as."""
+    """What a part that was never written reads as, unless that is an ordinary number."""
+    valid: tuple[float, float] = field(default=EVERYTHING, compare=False)
+    """The range of `numbers` outside which NetCDF's readers mask a value. xarray does not."""
 
     @property
     def numbers(self) -> DType:
@@ -98,6 +103,11 @@ class Encoding:
         """Return whether each of the stored numbers marks a missing value."""
         return np.isin(values, np.array(self.fills, self.dtype)) | (values != values)
 
+    def is_invalid(self, values: Array) -> Array:
+        """Return whether each of the stored numbers lies outside the valid range."""
+        numbers = values.astype(self.dtype, copy=False).view(self.numbers)
+        return (numbers < self.valid[0]) | (numbers > self.valid[1])
+
     def unpack(self, values: Array) -> Array:
         """Return stored numbers as readers compute them, apart from the mask."""
         values = values.astype(self.dtype, copy=False).view(self.numbers)
@@ -120,6 +130,8 @@ def encoding_of(source: Source, array: SourceArray) -> Encoding:
     scale = next(numbers_in(attributes, "scale_factor"), 1)
     offset = next(numbers_in(attributes, "add_offset"), 0)
     fills = (_in_type(n, dtype, is_unsigned) for key in MASKS for n in numbers_in(attributes, key))
+    background = fill_of(array.fill_value, dtype).item()
+    is_ordinary = background == 0 or (array.fill_is_default and dtype.itemsize == 1)
     return Encoding(
         dtype,
         is_unsigned,
@@ -128,8 +140,24 @@ def encoding_of(source: Source, array: SourceArray) -> Encoding:
         units,
         calendar_of(units, inherited.get("calendar")),
         packing_of(source, array).floats if is_packed(array) else _F8,
-        fill_of(array.fill_value, dtype).item(),
+        None if is_ordinary else background,
+        _valid_range(attributes, dtype, is_unsigned),
     )
+
+
+def _valid_range(
+    attributes: Mapping[str, Any], dtype: DType, is_unsigned: bool
+) -> tuple[float, float]:
+    """Readers ignore an end that the type cannot hold, such as one in a packed array's units."""
+    ends = list(numbers_in(attributes, "valid_range"))
+    if len(ends) != 2:
+        ends = [next(numbers_in(attributes, name), math.nan) for name in VALID[1:]]
+    stored = (_in_type(end, dtype, is_unsigned) for end in ends)
+    low, high = (
+        default if end is None else end % 256**dtype.itemsize if is_unsigned else end
+        for end, default in zip(stored, EVERYTHING, strict=True)
+    )
+    return low, high
 
 
 def owner_of(source: Source, array: SourceArray) -> SourceArray | None:
@@ -181,6 +209,7 @@ def common_encoding(first: Encoding, others: Iterable[Encoding], *, has_gaps: bo
 
     It is the first itself if that will do. With `has_gaps`, it can mark a value as missing.
     """
+    first = replace(first, valid=EVERYTHING)  # a join keeps a range only if all sources have it
     numbers, is_repacked, is_remasked = first.numbers, False, False
     unpacked = first.unpacked if first.packing else numbers
     for other in others:
@@ -205,6 +234,23 @@ def common_encoding(first: Encoding, others: Iterable[Encoding], *, has_gaps: bo
 
 def convert(values: Array, old: Encoding, new: Encoding) -> Array:
     """Return the numbers that stand for the same values in another encoding."""
+    converted = _converted(values, old, new)
+    if new.valid != EVERYTHING and (old, old.valid) != (new, new.valid):
+        was_masked = old.masked(values) | old.is_invalid(values) | _is_background(values, old)
+        if (hidden := new.is_invalid(converted) & ~was_masked).any():
+            raise UnfitError(
+                f"it has the value {converted[hidden][0]}, which would be read as missing, being "
+                f"outside the store's valid range, {new.valid[0]:g} to {new.valid[1]:g} (a join "
+                "of all the sources drops a range that differs)"
+            )
+    return converted
+
+
+def _is_background(values: Array, encoding: Encoding) -> Array:
+    return np.asarray(encoding.background is not None and values == encoding.background)
+
+
+def _converted(values: Array, old: Encoding, new: Encoding) -> Array:
     is_retimed = old.has_other_clock(new)
     if not is_retimed and old == replace(new, units=old.units):
         return values
@@ -222,7 +268,7 @@ def convert(values: Array, old: Encoding, new: Encoding) -> Array:
     else:
         numbers = _cast(old.unpack(given), new.numbers)
     numbers = numbers.view(new.dtype)
-    if (taken := new.masked(numbers) & (given != old.background)).any():
+    if (taken := new.masked(numbers) & ~_is_background(given, old)).any():
         raise UnfitError(f"it has the value {given[taken][0]}, which would be read as missing")
     converted = np.empty(values.shape, new.dtype)
     converted[~masked] = numbers

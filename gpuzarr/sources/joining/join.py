@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from gpuzarr.sources.joining import details
 from gpuzarr.sources.joining.agreement import fingerprint
 from gpuzarr.sources.joining.details import Span
 from gpuzarr.sources.joining.encodings import (
+    EVERYTHING,
     VALID,
     Encoding,
     common_encoding,
@@ -126,7 +127,8 @@ class _Assembly:
         if scan.stacks:
             details.restate_tables(source)
         details.resize(source.details, self._dimension, self._order.length)
-        source.not_carried += attribute_notes(scan.differing, "only the first source's are kept")
+        differing = {p: [n for n in names if n not in VALID] for p, names in scan.differing.items()}
+        source.not_carried += attribute_notes(differing, "only the first source's are kept")
         spans = sorted(
             (
                 Span(member.name, int(positions[0]), int(positions[-1]) + 1)
@@ -234,7 +236,8 @@ class _Assembly:
         variable, length = self._scan.variables[own.path], self._order.length
         axis, name = variable.axis or 0, f"/{own.path}"
         is_stacked = len(own.shape) == len(variable.shape)
-        if len(variable.members) == 1 and (own.shape, old) == (variable.shape_with(length), new):
+        is_as_wanted = old == new and new.valid in (EVERYTHING, old.valid)
+        if len(variable.members) == 1 and is_as_wanted and own.shape == variable.shape_with(length):
             return own
         if absent := self._absent(segments):
             if new.missing is None:
@@ -263,6 +266,12 @@ class _Assembly:
             k: v for k, v in own.attributes.items() if not (k in VALID and k in differing)
         }
         joined = _with_encoding(replace(own, attributes=attributes), old, new)
+        had_range = any(key in own.attributes or key in differing for key in VALID)
+        if had_range and new.valid == EVERYTHING and joined.attributes.keys().isdisjoint(VALID):
+            self._source.not_carried.append(
+                f"the valid range of {name}: it is not the same in all sources, so no reader "
+                "masks what lies outside it"
+            )
         joined = replace(
             joined,
             shape=shape,
@@ -316,7 +325,7 @@ def _with_new_axis(joined: SourceArray, dimension: str, variable: Variable) -> S
     )
 
 
-def attribute_notes(differing: dict[str, dict[str, None]], outcome: str) -> list[str]:
+def attribute_notes(differing: Mapping[str, Iterable[str]], outcome: str) -> list[str]:
     """Return a note on the attributes that differ between sources, given their names by path."""
     names = [f"{name} of /{path}" for path, own in differing.items() for name in own]
     more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)

@@ -102,10 +102,11 @@ def _by_coordinate(
                 f"the one ends at {step_text(members[early], -1)}, and the other begins at "
                 f"{step_text(members[late], 0)}"
             )
+    starting = {int(own[0]): members[index] for index, own in ranks.items()}
     adjacent = {
-        int(ranks[early][-1]): (members[early], members[late])
-        for early, late in joints
-        if ranks[late][0] == ranks[early][-1] + 1
+        int(own[-1]): (members[index], starting[own[-1] + 1])
+        for index, own in ranks.items()
+        if own[-1] + 1 in starting
     }
     warnings = gap_warnings(values, adjacent, dimension)
     if all(np.diff(own).all() for own in ranks.values()):

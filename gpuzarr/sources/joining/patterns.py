@@ -78,7 +78,9 @@ def _below(
     is_any_depth = pattern == "**" and bool(rest)
     if is_any_depth:
         yield from _below(folder, prefix, rest, depth)
-    for name, is_folder in list(folder.children()):
+    children = list(folder.children())
+    # A folder called "run [1]" is meant as it stands, and not as a pattern for "run 1".
+    for name, is_folder in [child for child in children if child[0] == pattern] or children:
         is_hidden = name.startswith(".") and not pattern.startswith(".")
         if is_hidden or not (name == pattern or fnmatch.fnmatchcase(name, pattern)):
             continue

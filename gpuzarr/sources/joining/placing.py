@@ -31,20 +31,24 @@ def coordinate_steps(source: Source, dimension: str) -> Member | None:
 
 
 def positions_by_coordinate(stored: Array, given: Array) -> Array:
-    """Return the position in a store of each of the given steps, or -1 where it lacks one."""
-    if not len(stored):
-        return np.full(len(given), -1)
-    order = np.argsort(stored, kind="stable")
-    found = order[np.minimum(np.searchsorted(stored[order], given), len(stored) - 1)]
-    if len(given) and np.array_equal(stored[found[0] :][: len(given)], given):
-        return found[0] + np.arange(len(given))  # which also places a step that is repeated
-    return np.where(stored[found] == given, found, -1)
+    """Return the position in a store of each of the given steps, or -1 where it lacks one.
+
+    No two get the same position: the second of two equal steps needs a second in the store.
+    """
+    order, own = (np.argsort(steps, kind="stable") for steps in (stored, given))
+    first, end = (np.searchsorted(stored[order], given[own], side) for side in ("left", "right"))
+    found = first + np.arange(len(given)) - np.searchsorted(given[own], given[own])
+    positions = np.full(len(given), -1)
+    positions[own[found < end]] = order[found[found < end]]
+    return positions
 
 
 def parts_of(store: Source, dimension: str) -> list[Span]:
     """Return the parts of a store that has no coordinate. One of an unknown source has no name."""
-    whole_store = [Span("", 0, length) for length in lengths_along(store, dimension)]
-    return details.recorded_parts(store, dimension) or whole_store[:1]
+    length = next(iter(lengths_along(store, dimension)), 0)
+    # A store that is shorter than its record has been cut since, and no one knows where.
+    parts = details.recorded_parts(store, dimension)
+    return parts if parts and all(part.stop <= length for part in parts) else [Span("", 0, length)]
 
 
 def positions_by_name(store: Source, joined: Joined) -> Array:

@@ -26,6 +26,7 @@ from gpuzarr.storage.details import DATA
 from gpuzarr.storage.locations import File
 
 _MOST_NOTES = 200
+_FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 
 
 class Member(NamedTuple):
@@ -222,6 +223,9 @@ class Scan:
             names = differing_attributes(first, attributes, is_array=path in self.variables)
             if names:
                 self.differing.setdefault(path, {}).update(dict.fromkeys(names))
+            kept = self._stored[path].attributes if path in self._stored else first
+            if any(attributes.get(key, kept.get(key)) != kept.get(key) for key in _FLAGS):
+                source.leave_out(f"the meanings of the flags of /{path}", "the sources' differ")
         for path, entry in source.details.items():
             text = json.dumps(entry.get(DATA), sort_keys=True)
             if self._data.setdefault(path, text) != text:

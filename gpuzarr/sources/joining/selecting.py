@@ -6,7 +6,7 @@ import copy
 from dataclasses import replace
 
 from gpuzarr.sources.core.protocol import Source
-from gpuzarr.sources.joining.details import Span
+from gpuzarr.sources.joining.details import Span, note_join, recorded_parts
 from gpuzarr.sources.joining.join import Joined
 from gpuzarr.sources.joining.scanning import axis_of, lengths_along
 from gpuzarr.sources.views.request import Selection
@@ -32,7 +32,20 @@ def selected(joined: Joined, selection: Selection, store: Source | None, *, is_n
     source = part(selection)
     length = next(iter(lengths_along(source, joined.dimension)), 0)
     spans = joined.spans if length == joined.length else [Span(source.name, 0, length)]
+    if store is None and length != joined.length:
+        taken = range(joined.length)[selection.slices.get(joined.dimension, slice(0))]
+        parts = _parts_within(recorded_parts(source, joined.dimension), taken)
+        note_join(source.details, joined.dimension, parts)
     return Joined(source, joined.dimension, length, spans, {})
+
+
+def _parts_within(parts: list[Span], taken: range) -> list[Span]:
+    """Return the parts that a slice takes whole, at the positions that they have in it."""
+    return [
+        Span(name, taken.index(start), taken.index(stop - 1) + 1)
+        for name, start, stop in parts
+        if all(step in taken for step in range(start, stop))
+    ]
 
 
 def _without_slices_along(store: Source, joined: Joined, is_new: bool) -> Source:

@@ -5,7 +5,6 @@ A tick is a microsecond, to which cftime also rounds, or a nanosecond where some
 
 from __future__ import annotations
 
-import datetime
 import re
 import warnings
 from collections.abc import Iterable
@@ -45,7 +44,13 @@ GREGORIAN = {"standard", "proleptic_gregorian"}
 """These two calendars have the same dates from 15 October 1582 on."""
 _REFORM = 2299161 * _DAY  # that day, as a Julian day
 _SINCE = re.compile(r"\s*(\w+)\s+since\s+(.*?)\s*", re.IGNORECASE)
-_FRACTION = re.compile(r"(?<=:\d\d)\.(\d+)")
+_REFERENCE = re.compile(
+    r"(?P<date>[+-]?\d+-\d+-\d+)"
+    r"(?:(?:\s+|[T_])(?P<hour>\d\d?)(?::(?P<minute>\d\d?)"
+    r"(?::(?P<second>\d\d?)(?:\.(?P<fraction>\d*))?)?)?)?"
+    r"\s*(?:Z|UTC|GMT)?\s*(?:(?P<sign>[+-]?)(?P<zone_hour>\d\d?)(?::?(?P<zone_minute>\d\d))?)?",
+    re.IGNORECASE,
+)
 
 
 class UnfitError(ValueError):
@@ -136,18 +141,31 @@ def clock_of(units: str, calendar: str | None) -> Clock:
         raise UnfitError(f"the units {units!r} have no fixed length")
     if not (found and calendar):
         return Clock(unit)
-    import cftime
-
-    # cftime would cut the nanoseconds off.
-    fraction = _FRACTION.search(found[2])
-    nanoseconds = int(fraction[1][:9].ljust(9, "0")) if fraction else 0
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of years before 1, which CF leaves undefined
-            date: Any = cftime.num2date(0, f"days since {_FRACTION.sub('', found[2])}", calendar)
-            day = date.toordinal()
+        return Clock(unit, _epoch(found[2], calendar), f" since {found[2]}", calendar)
     except (ValueError, TypeError, OverflowError) as error:
         raise UnfitError(f"the units {units!r} cannot be read ({error})") from error
-    time = datetime.timedelta(hours=date.hour, minutes=date.minute, seconds=date.second)
-    epoch = day * _DAY + time.seconds * _SECOND + nanoseconds
-    return Clock(unit, epoch, f" since {found[2]}", calendar)
+
+
+def _epoch(reference: str, calendar: str) -> int:
+    """Return a reference time in nanoseconds, or raise ValueError if readers disagree on it.
+
+    cftime skips what it does not understand, such as an hour without minutes, which pandas reads.
+    """
+    if found := _REFERENCE.fullmatch(reference):
+        part = found.groupdict("0")
+        zone = (60 * int(part["zone_hour"]) + int(part["zone_minute"])) * int(f"{part['sign']}1")
+        time = 60 * (60 * int(part["hour"]) + int(part["minute"]) - zone) + int(part["second"])
+        seconds = _whole_seconds(part["date"], calendar) + time
+        if seconds == _whole_seconds(reference, calendar):
+            return seconds * _SECOND + int(part["fraction"][:9].ljust(9, "0"))
+    raise ValueError("readers differ on a time that is not written like 2000-01-31 12:00:00 +01:00")
+
+
+def _whole_seconds(reference: str, calendar: str) -> int:
+    import cftime
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of years before 1, which CF leaves undefined
+        date: Any = cftime.num2date(0, f"days since {reference}", calendar)
+        return int(86400 * date.toordinal() + 3600 * date.hour + 60 * date.minute + date.second)
