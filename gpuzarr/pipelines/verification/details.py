@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from gpuzarr.sources.core.netcdf_details import FROM_XARRAY
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.hdf5.details import HDF5
+from gpuzarr.sources.joining.details import joined_dimension
 from gpuzarr.storage.details import DATA, SELECTIONS
 
 
@@ -30,8 +31,11 @@ def compare_details(origin: Source, store: Source) -> list[str]:
     if not differing:
         return []
     others = f" and {len(differing) - 1} more" * (len(differing) > 1)
+    record = "no true record"
+    if joined_dimension(store):
+        record = "its first source's record, and not this one's,"
     return [
-        f"the store has no true record of the types and layout of /{differing[0]}{others}, "
+        f"the store has {record} of the types and layout of /{differing[0]}{others}, "
         "so `decompress` cannot restore those"
     ]
 

@@ -73,8 +73,10 @@ def _open(h5py: Any, handle: Any) -> Any:
 
 def home_of(file: File, node: Any) -> File:
     """Return the file that holds a node, which an external link may have led to."""
-    is_local = file.local_path is not None
-    return (is_local and file_at(folder_at(node.file.filename, "source"))) or file
+    if (path := file.local_path) is None:
+        return file
+    name = os.fsdecode(import_h5py().h5f.get_name(node.id))
+    return file if name == str(path) else file_at(folder_at(name, "source")) or file
 
 
 def is_in_other_file(root: Any, node: Any) -> bool:
