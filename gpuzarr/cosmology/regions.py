@@ -22,6 +22,7 @@ from gpuzarr.sources.core.coded import CodedReader
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.snapshots import layout
+from gpuzarr.sources.views.scaling import is_scaled
 from gpuzarr.sources.zarr.arrays import ZarrInventory
 from gpuzarr.storage.locations import StorageOptions
 
@@ -93,6 +94,8 @@ def _chosen(source: Source, fields: Any) -> list[tuple[SourceArray, list[SourceA
         for group, rows in names.particle_rows(source).items()
         if (positions := names.positions_of(source, group))
     ]
+    if not types and any(map(is_scaled, source.arrays)):
+        raise UsageError(f"{source.name} is a portable store: name the one that it was made from")
     if not types:
         raise UsageError(
             f"{source.name} has no particles' positions: name a whole snapshot's store"

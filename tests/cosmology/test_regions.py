@@ -223,7 +223,7 @@ def test_a_box_that_makes_no_sense_is_refused(by_cell, tmp_path, capsys, box, wo
 
 @pytest.mark.parametrize(
     "options",
-    [{"order": "cells"}, {"shards": {"particle": 1024}}, {"zarr_format": 2}],
+    [{"order": "cells"}, {}, {"zarr_format": 2}],
     ids=["cells", "boxes", "no shards"],
 )
 def test_positions_that_zarr_has_written_since_are_found(tmp_path, target, monkeypatch, options):

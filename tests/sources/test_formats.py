@@ -1,5 +1,7 @@
 """A format that is added as the manual says, with one entry in one list, works everywhere."""
 
+import threading
+
 import h5py
 import numpy as np
 import pytest
@@ -78,3 +80,18 @@ def test_a_format_inside_hdf5_is_asked_about_hdf5_files_alone(register, toy):
     assert [array.path for array in source.arrays] == ["values"]
     assert [file.name for file in source.files] == ["z.h5"]
     assert source.not_held == ["snap.0: it is no part of the snapshot"]
+
+
+def test_only_the_callers_thread_parses_the_headers_of_npy_files(tmp_path, target, monkeypatch):
+    threads, parse = set(), np.lib.format.read_array_header_2_0
+
+    def noted(*arguments):
+        threads.add(threading.current_thread())
+        return parse(*arguments)
+
+    monkeypatch.setattr(np.lib.format, "read_array_header_2_0", noted)
+    for number in range(4):
+        np.save(tmp_path / f"step{number}.npy", VALUES + number)
+    gpuzarr.compress_store(tmp_path / "step*.npy", target, join="step", lossless=True)
+    assert gpuzarr.verify_store(target, tmp_path / "step*.npy").ok
+    assert threads == {threading.current_thread()}

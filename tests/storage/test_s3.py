@@ -22,13 +22,15 @@ import gpuzarr
 from gpuzarr.backends.cpu import CpuBackend
 from gpuzarr.cli.main import main
 from gpuzarr.codecs.batched.chunked_array import ChunkedArray
+from gpuzarr.cosmology import read_region
 from gpuzarr.pipelines.writing.lock import Lock
 from gpuzarr.storage.locations import folder_at
 from gpuzarr.storage.s3.folder import S3Folder
 from tests.support import awkward
 from tests.support.checks import assert_within
+from tests.support.lattices import lattice_fields, use_small_runs
 from tests.support.snapshots import particles, write_hdf5
-from tests.support.stores import is_data, spy_on_writes, zarr_objects
+from tests.support.stores import contents, is_data, spy_on_writes, zarr_objects
 
 SETTINGS = {"abs_error": 0.01, "shards": (8, 64, 96)}
 
@@ -327,3 +329,20 @@ def test_a_region_is_read_from_shards_and_an_empty_one_is_an_error(s3, bucket):
     s3.pipe_file(f"{bucket}/a/c/0/0", b"")
     with pytest.raises((gpuzarr.CorruptStreamError, OSError)):  # S3 may refuse any range of it
         gpuzarr.read(stored)
+
+
+@pytest.mark.parametrize(("order", "has_scratch"), [("cells", False), ("ids", True)])
+def test_a_snapshot_is_sorted_into_a_bucket(s3, bucket, tmp_path, monkeypatch, order, has_scratch):
+    use_small_runs(monkeypatch, 1 << 14)  # which makes two buckets of rows
+    fields, url = lattice_fields(), f"{bucket}/out.zarr"
+    [source] = write_hdf5(tmp_path / "snap", fields)
+    options = {"lossless": True, "order": order, "only": ["Coordinates", "ParticleIDs"]}
+    gpuzarr.compress_store(source, tmp_path / "local.zarr", **options)
+    scratch = f"{bucket}/scratch" if has_scratch else None
+    gpuzarr.compress_store(source, url, scratch=scratch, **options)
+    assert objects(s3, bucket) == {
+        f"out.zarr/{key}": content for key, content in contents(tmp_path / "local.zarr").items()
+    }
+    positions = fields["PartType1/Coordinates"]
+    found = read_region(url, 0, 30, "ParticleIDs")["PartType1/ParticleIDs"]
+    assert sorted(found) == sorted(fields["PartType1/ParticleIDs"][(positions < 30).all(axis=1)])

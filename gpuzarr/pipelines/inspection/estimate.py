@@ -140,7 +140,7 @@ def estimate(
             SizeAtBound(
                 error,
                 settings.abs_error if settings else None,
-                array.source.nbytes,
+                array.source.data_nbytes,
                 round(sizes[distinct.index(settings)].nbytes),
             )
             for error, settings in zip(LADDER, choices, strict=True)

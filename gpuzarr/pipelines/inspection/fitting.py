@@ -124,7 +124,7 @@ def fit_size(
     rules = _open_rules(source, rules, goal)
     plan = make_plan(replace(source, warnings=[]), rules, zarr_format)  # the job warns itself
     plan = for_file(plan) if for_file else plan
-    target = goal.nbytes_for(sum(array.source.nbytes for array in plan.arrays))
+    target = goal.nbytes_for(sum(array.source.data_nbytes for array in plan.arrays))
     if client is not None:  # the device is that of its workers
         device = "cpu"
         client = client if any(isinstance(a.reader, DaskReader) for a in source.arrays) else None
@@ -265,7 +265,7 @@ def _warnings(fit: Fit, trials: _Trials, step: int) -> Sequence[str]:
 
 def _out_of_reach(plan: Plan, goal: SizeGoal, trials: _Trials, size: int) -> UsageError:
     """Return the error for a size that no bound gives, with what takes the room."""
-    nbytes = sum(array.source.nbytes for array in plan.arrays)
+    nbytes = sum(array.source.data_nbytes for array in plan.arrays)
     least = f"{text.size_text(size)}, a ratio of {text.ratio_text(nbytes / size)}"
     relax = Message("give a {} {}", "larger" if goal.max_size else "lower", goal.setting)
     remedy = Remedy("{}", relax)

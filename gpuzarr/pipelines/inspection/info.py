@@ -196,7 +196,7 @@ def _array_info(array: SourceArray) -> ArrayInfo:
         dtype=text.type_text(array.dtype),
         dimension_names=array.dimension_names,
         chunks=array.chunks,
-        nbytes=array.nbytes,
+        nbytes=array.data_nbytes,
         attributes=array.attributes,
         lossy_step=array.lossy_step,
         **of_a_store,

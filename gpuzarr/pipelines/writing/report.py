@@ -48,7 +48,7 @@ class ArrayReport:
     keep: tuple[float, ...]
     """The values that come back exactly, such as a fill value."""
     nbytes: int
-    """The size of the array's values in memory."""
+    """The size of the array's values in memory. Of a plotfile's fine level, only grids count."""
     objects: int
     """The number of shards, or of chunks if there are no shards. A plan also counts those that a
     sparse source will leave out."""
@@ -345,7 +345,7 @@ def planned_array(array: ArrayPlan) -> ArrayReport:
         mode=settings.mode if settings else None,
         exact_because=array.exact_because,
         keep=settings.keep if settings else (),
-        nbytes=unscaled_nbytes(array.source) if array.shuffling else array.source.nbytes,
+        nbytes=unscaled_nbytes(array.source) if array.shuffling else array.source.data_nbytes,
         objects=array.layout.objects.count,
         rule=array.rule,
         scale_factor=array.attributes["scale_factor"] if array.shuffling else None,

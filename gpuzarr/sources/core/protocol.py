@@ -100,12 +100,22 @@ class SourceArray:
     """A codec or filter that has rounded the values already."""
     given: tuple[Region, ...] | None = field(default=None, kw_only=True)
     """The regions for which it has values, if it is only a part of a store's array."""
+    grids: Array | None = field(default=None, kw_only=True, compare=False)
+    """If it is a fine level of a mesh, and fill elsewhere, each grid's start and stop by axis."""
     sentinel: tuple[Listing, str] | None = None
     """An object that whoever reads it must see, as chunks that are out of reach read as fill."""
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def data_nbytes(self) -> int:
+        """The size that ratios count, which leaves out the fill between a level's grids."""
+        if self.grids is None:
+            return self.nbytes
+        cells = sum(map(math.prod, (self.grids[:, 1] - self.grids[:, 0]).tolist()))
+        return min(int(cells) * self.dtype.itemsize, self.nbytes)
 
     @property
     def codec_settings(self) -> Mapping[str, Any]:

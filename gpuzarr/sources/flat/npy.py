@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import threading
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,6 +21,8 @@ MAGIC = b"\x93NUMPY"
 _ALIGNMENT = 64
 # It is parsed as Python, which takes hundreds of times its size.
 _MAX_HEADER_BYTES = 1 << 20
+# NumPy parses it with `ast`, which Python 3.11 cannot run in several threads at once.
+_PARSING = threading.Lock()
 
 
 def add_npy(source: Source, file: File) -> None:
@@ -68,7 +71,8 @@ def _read_header(stream: BinaryIO) -> tuple[Any, ...]:
         raise ValueError("the file ends inside it")
     if major == 3:
         text = text.decode().encode("ascii", "backslashreplace")
-    return np.lib.format.read_array_header_2_0(io.BytesIO(_sized(text)), len(text))
+    with _PARSING:
+        return np.lib.format.read_array_header_2_0(io.BytesIO(_sized(text)), len(text))
 
 
 def _sized(text: bytes) -> bytes:

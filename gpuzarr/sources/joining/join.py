@@ -281,6 +281,7 @@ class _Assembly:
             ),
             chunks=chunks and (1,) * is_stacked + chunks,
             lossy_step=variable.lossy_step,
+            grids=None,
         )
         return _with_new_axis(joined, self._dimension, variable) if is_stacked else joined
 

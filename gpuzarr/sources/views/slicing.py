@@ -42,10 +42,17 @@ def sliced(array: SourceArray, ranges: Ranges) -> SourceArray:
         shape=shape,
         reader=_reader(array, ranges),
         chunks=array.chunks and _thinned(array.chunks, ranges),
+        grids=None if array.grids is None else _grids_within(array.grids, ranges),
         inventory=SlicedInventory(array.inventory, ranges)
         if array.inventory and all(shape)
         else None,
     )
+
+
+def _grids_within(grids: Array, ranges: Ranges) -> Array:
+    """Return the starts and stops of grids as indices of the part that is taken."""
+    starts, steps = [axis.start for axis in ranges], [axis.step for axis in ranges]
+    return (-((starts - grids) // steps)).clip(0, list(map(len, ranges)))
 
 
 def _reader(array: SourceArray, ranges: Ranges) -> Reader:

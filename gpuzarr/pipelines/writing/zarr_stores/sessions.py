@@ -80,6 +80,11 @@ class SessionTarget(OneRunTarget):
                 "Icechunk has no place for gpuzarr's own notes, so `decompress` cannot restore "
                 "links or the types of attributes, and `verify` cannot repeat a selection or a join"
             )
+        if plan.order == "cells":
+            found.append(
+                "without those notes, nothing shows that the index of cells still fits, so "
+                "`read_region` reads all positions"
+            )
         try:
             json.dumps([plan.source.groups, [a.attributes for a in plan.arrays]], allow_nan=False)
         except ValueError:

@@ -177,6 +177,7 @@ def add_level(
             fortran_order=True,
             inventory=coverage,
             fill_value=np.nan if coverage else None,
+            grids=fabs.boxes if coverage else None,
         )
         source.arrays.append(array)
     held = HeldReader(fabs.boxes, whole(fabs.boxes.shape))

@@ -12,6 +12,7 @@ import zarr
 
 import gpuzarr
 from gpuzarr.errors import JobError, UsageError
+from gpuzarr.pipelines.planning.size_goal import SizeGoal
 from gpuzarr.sources.opening import open_source
 from tests.sources.snapshots.amrex import write
 from tests.support.snapshots import values_of
@@ -206,3 +207,18 @@ def test_each_form_that_amrex_writes(tmp_path, target, axes, scale, options):
     assert root["Level_0/density"].dtype.itemsize == (4 if "32" in options else 8)
     if axes == 3:
         assert_particles(root)
+
+
+@pytest.mark.parametrize("taken", [slice(None), slice(3, None, 4)])
+def test_sizes_count_only_the_cells_that_a_level_has(plotfile, target, taken):
+    options = {"only": "Level_2/density", "slices": {"x": taken}, "dry_run": True}
+    report = gpuzarr.compress_store(plotfile, target, lossless=True, **options)
+    [nbytes] = (array.nbytes for array in report.arrays if array.path == options["only"])
+    assert nbytes == 8 * np.isfinite(expected_level(2, 0)[taken]).sum() > 0
+
+
+def test_a_target_ratio_is_one_over_those_cells(plotfile, target, monkeypatch):
+    # The metadata of so small a plotfile allows no ratio above 1.
+    monkeypatch.setattr(SizeGoal, "nbytes_for", lambda _, nbytes: 100 * nbytes)
+    report = gpuzarr.compress_store(plotfile, target, target_ratio=2, dry_run=True)
+    assert report.fit.target_nbytes == 100 * report.nbytes
