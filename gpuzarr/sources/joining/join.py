@@ -253,6 +253,16 @@ class _Assembly:
             self._source.warnings.append(
                 f"{name} is packed in several ways, so it is stored unpacked, as {new.dtype}"
             )
+        elif (
+            self._model is None
+            and new.dtype.kind == "f"
+            and own.path != self._scan.coordinate
+            and any(piece.encoding.dtype.kind in "biu" for piece in variable.pieces)
+        ):
+            self._source.warnings.append(
+                f"{name} is integers in some sources, but no type of integer holds it in all, so "
+                f"it is stored as {new.dtype}, and a bound applies to it as to any floats"
+            )
         shape = variable.shape_with(length)
         check_array(self._source.label(own.path), shape, new.dtype.itemsize, None)
         steps = 1 if is_stacked else own.shape[axis]

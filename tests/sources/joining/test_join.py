@@ -131,6 +131,14 @@ def test_other_packing_is_unpacked_and_the_same_stays_packed():
     assert_holds("out.zarr", concatenated(files[1:]), 2e-5)  # which unpacks in float32
 
 
+@pytest.mark.parametrize("dtypes", [("i4", "f4"), ("f4", "i4"), ("i8", "u8"), ("i2", "i4")])
+def test_integers_that_become_floats_get_a_warning(dtypes):
+    values = np.arange(48).reshape(1, 6, 8)
+    files = [write_steps(f"{n}.nc", [n], TS=values.astype(dtype)) for n, dtype in enumerate(dtypes)]
+    warnings = " ".join(join(files, abs_error=0.1).warnings)
+    assert ("/TS is integers in some sources" in warnings) == (dtypes != ("i2", "i4"))
+
+
 @pytest.mark.parametrize("dtype", ["f4", "u1"])
 def test_one_files_fill_value_may_be_anothers_value(dtype):
     values = np.arange(48, dtype=dtype).reshape(1, 6, 8)
