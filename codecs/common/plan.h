@@ -1,5 +1,5 @@
-// What Python tells a back end about a stream. Mirrored in gpuzarr/backends/plan.py: raise
-// kInterfaceVersion there and here when a record, a kernel's arguments or a call changes.
+// What a back end is told about a stream. When a record or a kernel's arguments change, raise
+// kInterfaceVersion here and INTERFACE_VERSION in gpuzarr/format/native.py.
 #pragma once
 
 #include "scalars.h"

@@ -15,7 +15,7 @@ constexpr u32 kRoughnessSamples = 96;
 // In place of the code of a value that has none. The encoder gives such a point its guess.
 constexpr i32 kHole = -0x7FFFFFFF - 1;
 
-// What Python and the kernels exchange about a brick. Mirrored in gpuzarr/backends/pyramids.py.
+// What the planner in codecs/stream/passes.cpp and the kernels exchange about a brick.
 struct Brick {
   u32 extent[3];
   u32 passes;

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpuzarr.errors import UsageError
+from gpuzarr.format.modes import MODES
 from gpuzarr.format.settings import Settings, check_count, check_settings
 
 CODEC_NAME = "gpuzarr"
@@ -26,6 +27,11 @@ def codec_settings(given: Mapping[str, Any]) -> Settings:
     if unknown := sorted(set(given) - {*_KEYS, LATTICE}):
         raise UsageError(
             f"the codec has no setting {unknown[0]!r}, only {', '.join(_KEYS)}; "
+            "if it comes from a store's metadata, upgrade gpuzarr"
+        )
+    if isinstance(mode := given.get("mode"), str) and mode not in MODES:
+        raise UsageError(
+            f"mode must be {' or '.join(map(repr, MODES))}, not {mode!r}; "
             "if it comes from a store's metadata, upgrade gpuzarr"
         )
     return check_settings(**{key: value for key, value in given.items() if key != LATTICE})

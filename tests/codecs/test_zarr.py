@@ -214,6 +214,7 @@ class TestSettings:
             ({"abs_error": -1}, "positive"),
             ({"abs_error": 1, "lossless": True}, "only one bound"),
             ({"abs_error": 1, "level": 3}, "no setting 'level'.*upgrade"),
+            ({"abs_error": 1, "mode": "newer"}, "mode must be .* not 'newer'.*upgrade"),
         ],
     )
     def test_bad_ones_are_refused_at_once(self, codec_class, settings, message):
