@@ -57,14 +57,16 @@ def joined_strings(source: Source) -> dict[str, SourceArray]:
     xarray joins characters along a dimension that has no coordinate, and that all its variables
     have as their last axis of text. It cannot append to a store that holds them apart.
     """
-    joined = {
-        array.path: _joined(source, array)
-        for array in _read_as_strings(source.arrays)
-        if details_of(source, array.path).get("type") == CHAR
-    }
+    joined = {array.path: _joined(source, array) for array in char_variables(source)}
     # With an axis gone, xarray may take other characters for strings too, which it did not before.
     after = [joined.get(array.path, array) for array in source.arrays]
     return {} if _read_as_strings(after) else joined
+
+
+def char_variables(source: Source) -> list[SourceArray]:
+    """Return the char variables whose last axis runs along each string."""
+    arrays = _read_as_strings(source.arrays)
+    return [array for array in arrays if details_of(source, array.path).get("type") == CHAR]
 
 
 def _read_as_strings(arrays: Sequence[SourceArray]) -> list[SourceArray]:
@@ -119,6 +121,7 @@ def _as_strings(array: SourceArray, *, is_text: bool) -> SourceArray:
         reader=_JoiningReader(array.reader, length, is_text),
         chunks=(array.chunks or ())[:-1] or None,
         inventory=None,
+        given=array.given and tuple(region[:-1] for region in array.given),
         fill_value=None,
         attributes=attributes,
         dimension_names=(array.dimension_names or ())[:-1],

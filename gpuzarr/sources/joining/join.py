@@ -38,6 +38,7 @@ from gpuzarr.sources.joining.segments import (
     segments_of,
 )
 from gpuzarr.sources.joining.time_units import in_common_units
+from gpuzarr.sources.joining.widening import Widths
 from gpuzarr.text import counted
 
 _MOST_NAMED = 6
@@ -71,21 +72,24 @@ def join_sources(
     With a `model`, which is a store, the values are converted to the encodings of its arrays.
     """
     scan = Scan(dimension, model, stacks=True, defers_faults=defers_faults)
-    index = seen = 0
+    widths, index, seen = Widths(dimension, model), 0, 0
     while index < len(sources):
         source = open_one(sources[index])
-        if scan.stacks and (lengths_along(source, dimension) or coordinate_of(source, dimension)):
-            # Any sources before this one hold only what is stored once, such as a grid.
-            scan = Scan(dimension, model, stacks=False, defers_faults=defers_faults)
+        has_steps = bool(lengths_along(source, dimension) or coordinate_of(source, dimension))
+        if widths.take_in(source) or (scan.stacks and has_steps):
+            # Any sources before this one need wider text, or hold only what is stored once.
+            stacks = scan.stacks and not has_steps
+            scan = Scan(dimension, model, stacks=stacks, defers_faults=defers_faults)
             if index:
                 index = 0
                 continue
+        source = widths.padded(source)
         is_nameless = source.name.startswith("<") and len(sources) > 1
         scan.add(source, f"{source.name[:-1]} {index + 1}>" if is_nameless else source.name)
         index += 1
         advance(int(index > seen))
         seen = max(seen, index)
-    return _Assembly(scan, model).joined(lambda member: open_one(sources[member]))
+    return _Assembly(scan, model).joined(lambda member: widths.padded(open_one(sources[member])))
 
 
 class _Assembly:
