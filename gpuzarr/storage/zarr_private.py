@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from zarr.storage import WrapperStore
+from zarr.storage import WrapperStore, ZipStore
 
 _T = TypeVar("_T")
 
@@ -33,3 +33,8 @@ def unwrapped(store: Any) -> Any:
     while isinstance(store, WrapperStore):
         store = store._store
     return store
+
+
+def empties_on_opening(store: ZipStore) -> bool:
+    """Return whether a zip store has yet to open its file, and will then empty it."""
+    return store._zmode == "w" and not store._is_open

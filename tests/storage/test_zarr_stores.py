@@ -220,6 +220,41 @@ def test_a_zip_file_with_the_stores_folder_at_its_top_reads_as_the_store(method,
         gpuzarr.verify_store(packed / "absent")
 
 
+@pytest.mark.parametrize(("prefix", "separator"), [("", "\\"), ("run\\", "\\"), ("/", "/")])
+def test_names_in_a_zip_file_are_read_as_other_systems_write_them(prefix, separator, tmp_path):
+    objects, packed, out = {}, tmp_path / "in.zip", MemoryStore()
+    zarr.create_array(MemoryStore(objects), name="a@@", data=VALUES, chunks=(3, 16, 24))
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr(f"{prefix}a@@{separator}", b"")
+        for key, content in objects.items():
+            archive.writestr(prefix + key.replace("/", separator), content.to_bytes())
+    packed.write_bytes(packed.read_bytes().replace(b"a@@", "aé".encode()))  # with no flag for UTF-8
+    assert not gpuzarr.compress_store(packed, out, lossless=True).not_carried
+    np.testing.assert_array_equal(zarr.open_array(out, path="aé"), VALUES)
+
+
+def test_a_link_in_a_zip_file_is_not_read_as_values(tmp_path, target):
+    objects, link = {}, zipfile.ZipInfo("c/0")
+    zarr.create_array(MemoryStore(objects), shape=(2,), dtype="f4", compressors=None)
+    link.external_attr = 0o120777 << 16
+    with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
+        archive.writestr("zarr.json", objects["zarr.json"].to_bytes())
+        archive.writestr(link, "../other")
+    with pytest.raises(gpuzarr.GPUZarrError, match="is a link"):
+        gpuzarr.compress_store(tmp_path / "in.zip", target, lossless=True)
+
+
+@pytest.mark.parametrize("job", [gpuzarr.compress_store, gpuzarr.decompress_store])
+def test_a_zip_store_as_the_target_does_not_empty_its_file(job, tmp_path):
+    packed = tmp_path / "in.zip"
+    with ZipStore(packed, mode="w") as store:
+        zarr.create_array(store, data=VALUES)
+    before = packed.read_bytes()
+    with pytest.raises(gpuzarr.GPUZarrError, match="would empty it"):
+        job(packed, ZipStore(packed, mode="w"), overwrite=True)
+    assert packed.read_bytes() == before
+
+
 def test_a_store_that_has_the_zipped_folder_as_a_group_still_resumes(tmp_path, target, failing):
     """Version 0.1.0 made that group."""
     zarr.create_array(tmp_path / "top/run.zarr", data=VALUES, chunks=(1, 16, 24))

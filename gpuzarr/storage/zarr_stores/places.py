@@ -10,7 +10,7 @@ from zarr.storage import FsspecStore, LocalStore, ObjectStore, StorePath, ZipSto
 from gpuzarr.errors import UsageError, os_errors
 from gpuzarr.storage.locations import folder_at, fsspec_location
 from gpuzarr.storage.protocol import Folder, join
-from gpuzarr.storage.zarr_private import unwrapped
+from gpuzarr.storage.zarr_private import empties_on_opening, unwrapped
 from gpuzarr.storage.zarr_stores.folder import StoreFolder, request
 from gpuzarr.storage.zarr_stores.icechunk import (
     IcechunkFolder,
@@ -20,6 +20,7 @@ from gpuzarr.storage.zarr_stores.icechunk import (
 )
 
 _OBSTORE_SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
+_EMPTY_ZIP_BYTES = 22
 
 
 def store_and_path(value: Any) -> tuple[Any, str] | None:
@@ -99,7 +100,19 @@ def target_folder(value: Any) -> Folder | None:
             "write to a folder, and copy that"
         )
     with os_errors(f"cannot open the target {name}"):
+        _refuse_emptying(unwrapped(store))
         return direct_folder(store, path) or store_folder(store, path)
+
+
+def _refuse_emptying(store: Any) -> None:
+    """Refuse a zip store whose first use would empty a file, which may even be the source."""
+    if isinstance(store, ZipStore) and empties_on_opening(store):
+        size = store.path.stat().st_size if store.path.is_file() else 0
+        if size > _EMPTY_ZIP_BYTES:
+            raise UsageError(
+                f"the target {store.path} exists, and a ZipStore with mode='w' would empty it: "
+                "choose another name, or delete it first"
+            )
 
 
 def _is_read_only_session(store: Any) -> bool:

@@ -8,6 +8,7 @@ import errno
 import functools
 import itertools
 import lzma
+import stat
 import struct
 import zipfile
 import zlib
@@ -22,6 +23,7 @@ from gpuzarr.storage.zarr_stores.read_only import ReadOnlyStore
 # The lengths of a member's name and extra field, at the end of its local header.
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 1
+_UTF8_NAME = 1 << 11
 _MAC_FOLDER = "__MACOSX/"
 
 
@@ -69,6 +71,8 @@ class ZipListing:
             raise FileNotFoundError(errno.ENOENT, f"{join(self.location, key)} does not exist")
         if member.flag_bits & _ENCRYPTED:
             raise OSError(f"{self.file.location} is encrypted: unpack it first")
+        if stat.S_ISLNK(member.external_attr >> 16):
+            raise OSError(f"{join(self.location, key)} is a link: zip the file that it leads to")
         with _damage_reported():
             if member.compress_type != zipfile.ZIP_STORED:
                 return memoryview(_unpacked(self.file, self.stamp, member.filename))[start:stop]
@@ -115,11 +119,24 @@ def _directory(file: File, stamp: str) -> _Directory:
     with _damage_reported():
         archive = zipfile.ZipFile(file.local_path or file.open())
     members = {
-        member.filename.removeprefix("./"): member
+        key: member
         for member in archive.infolist()
-        if not (member.is_dir() or member.filename.startswith(_MAC_FOLDER))
+        if (key := _key_of(member)) and not key.startswith(_MAC_FOLDER)
     }
     return _Directory(archive, members, sorted(members))
+
+
+def _key_of(member: zipfile.ZipInfo) -> str:
+    """Return a member's name as a key of Zarr's, or an empty string if it is a folder.
+
+    PowerShell separates names with backslashes, and macOS writes UTF-8 without saying so.
+    """
+    name = member.filename
+    if not member.flag_bits & _UTF8_NAME:
+        with contextlib.suppress(UnicodeError):
+            name = name.encode("cp437").decode()
+    parts = name.replace("\\", "/").split("/")
+    return "/".join(part for part in parts if part not in ("", ".")) if parts[-1] else ""
 
 
 @functools.lru_cache(maxsize=4)
