@@ -287,5 +287,9 @@ def _out_of_reach(plan: Plan, goal: SizeGoal, trials: _Trials, size: int) -> Usa
         )
     elif trials.metadata > size / 2:
         least += f", of which {text.size_text(trials.metadata)} is metadata"
+        if trials.metadata + fixed >= goal.nbytes_for(nbytes):  # so no other mode would help
+            remedy = Remedy(
+                "{}, or replace it with a bound such as {}", relax, Setting("range_error")
+            )
     template = "no bound reaches the {}: under the loosest, the store would take about {}"
     return UsageError(Message(template, goal.setting, least), remedy)

@@ -156,6 +156,11 @@ def test_a_size_out_of_reach_is_refused_with_what_takes_the_room(target):
     assert not target.exists()
 
 
+def test_the_dense_mode_is_not_advised_if_the_metadata_alone_is_too_large(target):
+    with pytest.raises(UsageError, match=r"is metadata: .* a bound such as range_error$"):
+        gpuzarr.compress_store(walk((8, 64)), target, target_ratio=15)
+
+
 @pytest.mark.parametrize(
     ("given", "nbytes"),
     [("2TB", 2 * 10**12), ("1.5 GiB", 3 << 29), ("500m", 5 * 10**8), ("1e6", 10**6), (2e3, 2000)],
