@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpuzarr.errors import UsageError
-from gpuzarr.format.modes import MODES
-from gpuzarr.format.settings import Settings, check_count, check_settings
+from gpuzarr.format.settings import MODES, Settings, check_count, check_settings
 
 CODEC_NAME = "gpuzarr"
 CODEC_BOUNDS = "the codec abs_error, pointwise_error or lossless=True"
