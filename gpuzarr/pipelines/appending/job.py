@@ -123,7 +123,7 @@ class Append:
                     store = _read_store(self._target, store.name)
             elif not dry_run:
                 self._clear_leftovers()
-        seconds = time.perf_counter() - start - runner.workers.starting_seconds
+        seconds = runner.workers.seconds_since(start)
         report = summary(runner, store, self._joined, self._length, presence, growths, status)
         return replace(
             report,

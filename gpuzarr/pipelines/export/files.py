@@ -133,7 +133,7 @@ def write_file(
         warnings=(*report.warnings, *runner.workers.warnings),
         backends=tuple(sorted(backends)),
         compressed_nbytes=size,
-        seconds=time.perf_counter() - start - runner.workers.starting_seconds,
+        seconds=runner.workers.seconds_since(start),
     )
 
 

@@ -111,7 +111,7 @@ class FileJob:
             stored = sum(sizes)
         status = "already finished" if not missing else "resumed" if finished else "written"
         report = self._finished_report(status, size_on_disk(source, surveys), stored)
-        seconds = time.perf_counter() - start - self._runner.workers.starting_seconds
+        seconds = self._runner.workers.seconds_since(start)
         return replace(report, seconds=seconds)
 
     def _check_place(self) -> None:

@@ -120,7 +120,7 @@ class SortedSnapshot:
                     f"the source {self._original.name} changed while it was sorted",
                     Remedy("wait until it is at rest, and run the job again"),
                 )
-            self.seconds = time.perf_counter() - start
+            self.seconds = runner.workers.seconds_since(start)
             yield
 
     def _plan(self, group: str, sorting: Sorting) -> _TypeSort:

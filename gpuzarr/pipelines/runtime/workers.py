@@ -100,7 +100,8 @@ class Workers:
         self.own_threads = count or usable_cores()
         self.preflight: Preflight | None = None
         self.known: dict[str, WorkerStatus] = {}
-        self.starting_seconds = 0.0
+        self._starting = 0.0, 0.0
+        """When the cluster began to start, and how long that took."""
 
     def choose_gpus(self, *, alone: bool = False) -> None:
         """Look for this machine's GPUs, once. With just one, this process does the work itself.
@@ -162,7 +163,12 @@ class Workers:
             with asking():
                 self.known = {worker.name: worker for worker in examine_all(self.client, preflight)}
         self._gpu_workers = most_sharing_cores(self.known.values())
-        self.preflight, self.starting_seconds = preflight, time.perf_counter() - start
+        self.preflight, self._starting = preflight, (start, time.perf_counter() - start)
+
+    def seconds_since(self, start: float) -> float:
+        """Return the time since a `perf_counter`, less the cluster's start if that lay in it."""
+        began, seconds = self._starting
+        return time.perf_counter() - start - (seconds if began >= start else 0.0)
 
     def check_target(self, target: Folder, permit: str) -> None:
         """Start the workers and, on a user's cluster, check that each can write the target."""

@@ -54,7 +54,7 @@ def run_job(job: Job, target: str, label: str, *, dry_run: bool = False) -> Repo
         not_carried=tuple(not_carried),
         compressed_nbytes=stored,
         source_nbytes_on_disk=on_disk,
-        seconds=time.perf_counter() - start - job.runner.workers.starting_seconds,
+        seconds=job.runner.workers.seconds_since(start),
         backends=tuple(sorted({name for array in work.arrays for name in array.backends})),
     )
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from types import SimpleNamespace
 
 import h5py
@@ -12,6 +13,7 @@ import zarr
 import gpuzarr
 from gpuzarr.cli.main import main
 from gpuzarr.errors import JobError, UsageError
+from gpuzarr.pipelines.runtime import workers
 from tests.support.lattices import displaced, lattice_fields, stored, use_small_runs
 from tests.support.snapshots import assert_same, particles, values_of, write_gadget, write_hdf5
 from tests.support.stores import contents, is_data, spy_on_writes
@@ -323,3 +325,17 @@ def test_halos_of_a_sorted_store_take_a_softening_and_the_particles_own_masses(t
     [source] = write_hdf5(tmp_path / "snap", fields, MassTable=np.zeros(6))
     gpuzarr.compress_store(source, target, lossless=True, order="ids")
     assert gpuzarr.verify_store(target, source, halos=True, softening=0.2).ok
+
+
+def test_a_start_before_the_sort_is_not_taken_off_the_time(snapshot, target, client, monkeypatch):
+    clock, examine, waited = time.perf_counter, workers.examine_all, []
+
+    def slowly(*arguments):
+        waited.append(1e6)
+        return examine(*arguments)
+
+    monkeypatch.setattr(workers, "examine_all", slowly)
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(waited))
+    report = gpuzarr.compress_store(snapshot, target, lossless=True, order="ids", client=client)
+    assert waited
+    assert 0 < report.seconds < 1e6

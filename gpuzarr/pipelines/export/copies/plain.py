@@ -92,7 +92,7 @@ def write_plain_copies(
         warnings=tuple(warning for warning in dict.fromkeys(warnings) if warning not in copied),
         not_carried=tuple(note for note in report.not_carried if note not in copied),
         compressed_nbytes=size,
-        seconds=time.perf_counter() - start - runner.workers.starting_seconds,
+        seconds=runner.workers.seconds_since(start),
         files=tuple(copy.location for copy in copies),
     )
 

@@ -83,7 +83,7 @@ def write_snapshot(
         not_carried=(*report.not_carried, *_not_carried(source, written, file_format)),
         backends=tuple(sorted(backends)),
         compressed_nbytes=size,
-        seconds=time.perf_counter() - start - runner.workers.starting_seconds,
+        seconds=runner.workers.seconds_since(start),
         files=tuple(file.location for file in files),
     )
 
