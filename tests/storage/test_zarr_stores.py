@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import xarray
 import zarr
+from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+from fsspec.implementations.dirfs import DirFileSystem
 from zarr.abc.store import Store
 from zarr.storage import FsspecStore, LocalStore, MemoryStore, StorePath, ZipStore
 
@@ -253,6 +255,23 @@ def test_a_zip_store_as_the_target_does_not_empty_its_file(job, tmp_path):
     with pytest.raises(gpuzarr.GPUZarrError, match="would empty it"):
         job(packed, ZipStore(packed, mode="w"), overwrite=True)
     assert packed.read_bytes() == before
+
+
+@pytest.mark.parametrize("kind", ["path", "array", "dict", "graph"])
+def test_the_source_under_another_name_is_not_overwritten(kind, tmp_path):
+    path = tmp_path / "run.zarr"
+    DATASET.to_zarr(path)
+    files = DirFileSystem(str(tmp_path), target_options={"auto_mkdir": True})
+    alias = FsspecStore(AsyncFileSystemWrapper(files, asynchronous=True), path="run.zarr")
+    source, target = {
+        "path": lambda: (path, alias),
+        "array": lambda: (StorePath(alias, "a"), path),
+        "dict": lambda: ({"x": zarr.open_array(alias, path="a")}, path),
+        "graph": lambda: (xarray.open_zarr(alias), path),
+    }[kind]()
+    with pytest.raises(gpuzarr.GPUZarrError, match="overlaps the source"):
+        gpuzarr.compress_store(source, target, abs_error=0.1, overwrite=True)
+    assert xarray.open_zarr(path).identical(DATASET)
 
 
 def test_a_store_that_has_the_zipped_folder_as_a_group_still_resumes(tmp_path, target, failing):

@@ -5,13 +5,13 @@ The folder has no metadata, and so does not open as a store, until it is whole.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from typing import Any
 
 from gpuzarr.errors import JobError, UsageError
@@ -40,6 +40,7 @@ from gpuzarr.storage.record import (
     read_record,
     unfinished_parent,
 )
+from gpuzarr.storage.targets import is_in_store
 
 _KEPT = (WORK_FOLDER, "lost+found")
 _HARMLESS = (*_KEPT, RECORD, DETAILS, ".DS_Store")
@@ -79,7 +80,7 @@ class Target:
         """Start the workers, and check that each can write here. The caller holds the lock."""
         workers.check_target(self.folder, self.lock.permit)
 
-    def locked(self) -> AbstractContextManager[None]:
+    def locked(self) -> contextlib.AbstractContextManager[None]:
         """Hold the lock for a `with` block, in which the job does all its writing."""
         return self.lock.held()
 
@@ -171,6 +172,7 @@ class Target:
         """Delete what the target holds, and write a new job's journal."""
         self._check_case(plan)
         if any(name not in _KEPT for name, _ in self.folder.children()):
+            self._refuse_alias(plan)
             self.save(Journal("", "", is_clearing=True))
             # Metadata goes first: an array that has lost only some chunks would read them as fill.
             self._unpublish("")
@@ -178,6 +180,21 @@ class Target:
                 self.folder.delete(name)
             self.folder.delete(APPEND_FOLDER)
         self.save(journal)
+
+    def _refuse_alias(self, plan: Plan) -> None:
+        """Refuse to clear a target that is the source under another name.
+
+        A store need not tell where it lies, but this job's lock then shows in the source too.
+        """
+        nodes = [n for n in plan.source.zarr_nodes if is_in_store(self.folder) or is_in_store(n)]
+        above = (parent for node in nodes for parent in getattr(node, "parents", tuple)())
+        for folder in {place.location: place for place in (*nodes, *above)}.values():
+            with contextlib.suppress(PermissionError):  # the folders above may be another's
+                if folder.stat(self.lock.permit):
+                    raise UsageError(
+                        f"the target {self.folder.location} overlaps the source "
+                        f"{folder.location}: choose another place"
+                    )
 
     def publish(self, objects: Mapping[str, bytes]) -> None:
         """Write the metadata, deepest first, so that a node opens only once all in it is there."""

@@ -144,6 +144,8 @@ class Source:
     """Those of the files whose whole hierarchy it shows, if they are HDF5: one, or a set."""
     folders: list[str] = field(default_factory=list)
     """Where else it lies."""
+    zarr_nodes: list[Listing] = field(default_factory=list, kw_only=True, repr=False)
+    """The folders of the Zarr arrays and groups that it reads, whose locations may be aliases."""
     not_carried: list[str] = field(default_factory=list)
     """A note on each thing that a store of it lacks."""
     not_held: list[str] = field(default_factory=list)

@@ -49,6 +49,7 @@ def add_zarr_node(source: Source, path: str, node: Any) -> None:
     source.arrays += [replace(array, path=join(path, array.path)) for array in inner.arrays]
     source.groups |= {join(path, name): own for name, own in inner.groups.items()}
     source.details |= {join(path, name): own for name, own in inner.details.items()}
+    source.zarr_nodes += inner.zarr_nodes
     source.lost += [join(path, name) for name in inner.lost]
     for name in ("files", "folders", "not_carried", "not_held", "warnings", "cautions", "faults"):
         getattr(source, name).extend(getattr(inner, name))

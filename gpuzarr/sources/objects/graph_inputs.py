@@ -16,6 +16,7 @@ import zarr
 
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.zarr.stores import place_of
+from gpuzarr.storage.zarr_stores.places import store_folder
 
 _NOTHING = tuple, ()
 
@@ -56,4 +57,6 @@ def note_graph_inputs(source: Source, path: str, array: Any) -> None:
             f"the graph of {source.label(path)} cannot be searched for the stores that it reads "
             f"({error!r}), so nothing checks that the target is not one of them"
         )
-    source.folders += filter(None, dict.fromkeys(map(place_of, finder.arrays)))
+    arrays = {place_of(node): node for node in finder.arrays}
+    source.folders += filter(None, arrays)
+    source.zarr_nodes += [store_folder(node.store, node.path) for node in arrays.values()]

@@ -57,6 +57,7 @@ def _add_node(
     source: Source, folder: Listing, path: str, origin: Origin, above: tuple[str, ...]
 ) -> None:
     _refuse_unfinished(folder)
+    source.zarr_nodes.append(folder)
     if origin is Origin.STAMPED:
         source.folders.append(folder.location)
     try:
