@@ -257,7 +257,7 @@ def test_a_zip_store_as_the_target_does_not_empty_its_file(job, tmp_path):
     assert packed.read_bytes() == before
 
 
-@pytest.mark.parametrize("kind", ["path", "array", "dict", "graph"])
+@pytest.mark.parametrize("kind", ["path", "array", "dict", "graph", "join"])
 def test_the_source_under_another_name_is_not_overwritten(kind, tmp_path):
     path = tmp_path / "run.zarr"
     DATASET.to_zarr(path)
@@ -268,9 +268,11 @@ def test_the_source_under_another_name_is_not_overwritten(kind, tmp_path):
         "array": lambda: (StorePath(alias, "a"), path),
         "dict": lambda: ({"x": zarr.open_array(alias, path="a")}, path),
         "graph": lambda: (xarray.open_zarr(alias), path),
+        "join": lambda: ([DATASET, alias], path),
     }[kind]()
+    join = "run" if kind == "join" else None
     with pytest.raises(gpuzarr.GPUZarrError, match="overlaps the source"):
-        gpuzarr.compress_store(source, target, abs_error=0.1, overwrite=True)
+        gpuzarr.compress_store(source, target, abs_error=0.1, join=join, overwrite=True)
     assert xarray.open_zarr(path).identical(DATASET)
 
 

@@ -151,6 +151,7 @@ class Scan:
             raise JobError(f"{self._places[place]} and {name} overlap, as they are the same file")
         self._places |= {place: name} if place else {}
         self.notes.folders += source.folders[:1] if place else source.folders
+        self.notes.zarr_nodes += source.zarr_nodes[:1]
 
     def _axis(
         self, name: str, own: SourceArray, is_stacked: bool, fixed: Mapping[str, bool]
