@@ -24,6 +24,7 @@ from gpuzarr.pipelines.hdf5_targets.naming import file_target, refuse_zarr_setti
 from gpuzarr.pipelines.inspection.fitting import Fitted, fit_size
 from gpuzarr.pipelines.particles.matching import sorted_as
 from gpuzarr.pipelines.particles.ordered_job import Order, OrderedJob, check_order
+from gpuzarr.pipelines.particles.unmatched import unmatched_types
 from gpuzarr.pipelines.planning.named_lengths import Lengths
 from gpuzarr.pipelines.planning.plan import Plan, make_plan
 from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
@@ -380,7 +381,8 @@ def verify_store(
         origin = inputs.open_as_for(check.store, join)
         room = None if scratch is None else folder_at(scratch, "scratch space", storage_options)
         matched = sorted_as(origin, check.store, room)
-        check.compare_with(matched.source if matched else origin, analyses)
+        explain = partial(unmatched_types, check.store, matched.rows) if matched else None
+        check.compare_with(matched.source if matched else origin, analyses, explain)
         check.warnings += old_store_warnings(origin)
         check.warnings += rounding_warnings(check.store) if origin.is_for_old_store else []
         if plot is not None:

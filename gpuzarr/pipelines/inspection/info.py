@@ -117,9 +117,10 @@ class StoreInfo(text.Tabular):
         heads = "array type shape chunks shards codec bound units size stored ratio"
         formats = sorted({f"Zarr format {a.zarr_format}" for a in self.arrays if a.zarr_format})
         sizes = f"{text.size_text(self.nbytes)} in {text.size_text(self.compressed_nbytes)}"
+        counted = ", not counting metadata" * bool(formats)
         rows = [
             ("store" if formats else "source", ", ".join([self.store, *formats])),
-            ("size", f"{sizes}, a ratio of {text.ratio_text(self.ratio)}"),
+            ("size", f"{sizes}, a ratio of {text.ratio_text(self.ratio)}{counted}"),
         ]
         orders = {path: own[ORDER] for path, own in self.groups.items() if ORDER in own}
         rows += text.listed("order", [f"/{path} by {order}" for path, order in orders.items()])

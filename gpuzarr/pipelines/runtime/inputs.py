@@ -72,14 +72,11 @@ class Inputs:
 
     def _open_for_portable(self, store: Source) -> Source:
         """Return the one source of a portable store, whatever that source was joined from."""
-        advice = "a portable store is verified against the store that it was made from"
+        advice = "a portable store is verified against one source, such as its gpuzarr store"
         sources = expand(self.given, self.storage_options, self.store_location, must_match=False)
         if len(sources) > 1:
             raise UsageError(f"{advice}, not against {len(sources)} sources")
-        source = select_as_for(self.open_one(sources[0]), store)
-        if not any(array.lossy_step for array in source.arrays):
-            source.cautions.append(f"{advice}: the original's values lie on no grid, and so differ")
-        return source
+        return select_as_for(self.open_one(sources[0]), store)
 
     def joined(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -41,14 +41,18 @@ from gpuzarr.pipelines.verification.metadata import (
 )
 from gpuzarr.pipelines.verification.pair import Pair
 from gpuzarr.pipelines.verification.plot import Picture
+from gpuzarr.pipelines.verification.recorded_bounds import Rounded, rounded_from
 from gpuzarr.pipelines.verification.tasks import Checker
 from gpuzarr.pipelines.verification.verdict import ArrayVerdict, SpectrumVerdict, Verdict
 from gpuzarr.sources.core.characters import joined_strings
 from gpuzarr.sources.core.columns import stored_dtype
 from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
-from gpuzarr.sources.views.scaling import scaled_like
+from gpuzarr.sources.views.scaling import float_type, is_scaled, scaled_like
 from gpuzarr.sources.views.unpacking import is_packed, packing_of, unpacked
 from gpuzarr.sources.zarr.metadata import StoredArray
+
+Explainer = Callable[[Sequence[str]], Mapping[str, str]]
+"""Given the paths of the arrays that differ, returns the cause for each that has a known one."""
 
 
 class Verification:
@@ -68,6 +72,8 @@ class Verification:
             raise JobError(f"{store.name} is no Zarr store with arrays in it{other}")
         self._origin: Source | None = None
         self._originals: dict[str, SourceArray] = {}
+        self._rounded: dict[str, Rounded] = {}
+        self._explain: Explainer | None = None
         self._problems = [*store.faults, *(f"{path} is missing" for path in store.lost)]
         self.warnings = [warning for array in self._stored for warning in _limits_of_proof(array)]
         self.warnings += ["it has no arrays"] * (not store.arrays)
@@ -83,10 +89,13 @@ class Verification:
         self._note(changes_from_record(store))
         self._note(changes_from_copy(store))
 
-    def compare_with(self, origin: Source, analyses: Sequence[Analysis] = ()) -> None:
+    def compare_with(
+        self, origin: Source, analyses: Sequence[Analysis] = (), explain: Explainer | None = None
+    ) -> None:
         """Compare the store's metadata with a source's, and have `run` compare their values.
 
         The `analyses` choose their arrays now, so that none is refused after hours of work.
+        A cause that `explain` gives is reported in place of an array's count of wrong values.
         """
         if not set(self.store.places).isdisjoint(origin.places):
             raise UsageError(
@@ -94,7 +103,8 @@ class Verification:
                 "name what the store was made from"
             )
         origin = as_in_files(origin, self.store) if self._is_hdf5 else origin
-        self._origin, self._originals = origin, _match(origin, self.store, self._problems)
+        self._origin, self._explain = origin, explain
+        self._originals, self._rounded = _match(origin, self.store, self._problems)
         self._note(changes_from_source(origin, self.store, self._originals))
         self._note(changes_in_files(origin, self.store))
         of_form = compare_details(origin, self.store)  # an HDF5 file's layout is meant to differ
@@ -107,12 +117,7 @@ class Verification:
 
     def run(self, runner: Runner, *, with_histograms: bool) -> None:
         """Decode every object, measure it against the source if there is one, and analyse both."""
-        self.pairs = [
-            make_pair(
-                self.store, array, self._origin, self._originals.get(array.path), with_histograms
-            )
-            for array in self.store.arrays
-        ]
+        self.pairs = [self._pair(array, with_histograms) for array in self.store.arrays]
         _choose_blocks(runner, self.store, self._origin, self.pairs)
         assignments = [
             Assignment(
@@ -124,17 +129,27 @@ class Verification:
             for findings in results:
                 pair.findings.merge(findings)
         growths = examine_growth(runner, self.store, self._stored)
+        differing = [pair.stored.path for pair in self.pairs if pair.findings.stats.over_bound]
+        causes = self._explain(differing) if self._explain else {}
+        self._problems += dict.fromkeys(causes.values())
         for pair in self.pairs:
             if growth := growths.get(pair.stored.path):
                 pair.findings.missing += growth.lost
                 self._note(growth.changes)
             _count_unstored(pair)
-            self._problems += _problems(pair)
+            self._problems += _object_problems(pair)
+            if pair.stored.path not in causes:
+                self._problems += _value_problems(pair)
             self.warnings += _outlier_warnings(self.store, pair)
         if self._origin:
             self._analyse(runner, self._origin)
         else:
             self.warnings += unchecked_datasets(self.store)
+
+    def _pair(self, array: SourceArray, with_histogram: bool) -> Pair:
+        as_stored = array, self._originals.get(array.path), None
+        stored, original, bounds = self._rounded.get(array.path, as_stored)
+        return make_pair(self.store, stored, self._origin, original, with_histogram, bounds)
 
     def _analyse(self, runner: Runner, origin: Source) -> None:
         sound = {pair.stored.path: pair for pair in self.pairs if pair.original and pair.is_sound}
@@ -179,16 +194,24 @@ def _limits_of_proof(array: StoredArray) -> Iterator[str]:
         yield f"/{array.path} has no checksums, so damage may go unseen"
 
 
-def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, SourceArray]:
-    """Return the source's arrays that can be compared, by path, and add to `problems` the rest."""
+def _match(
+    origin: Source, store: Source, problems: list[str]
+) -> tuple[dict[str, SourceArray], dict[str, Rounded]]:
+    """Return the source's arrays that can be compared, by path, and add to `problems` the rest.
+
+    The second result has those that a portable store holds within a bound, and not exactly.
+    """
+    is_portable, rounded = any(map(is_scaled, store.arrays)), {}
     stored, originals = {array.path: array for array in store.arrays}, {}
     strings = joined_strings(origin)
     for array in origin.arrays:
         if array.path in strings and getattr(stored.get(array.path), "shape", None) != array.shape:
             array = strings[array.path]  # 0.1.0 and plain copies keep the characters apart
         twin = stored.pop(array.path, None)
-        if is_packed(array) and twin and twin.dtype.kind == "f":
-            array = unpacked(array, packing_of(origin, array, twin.dtype))
+        is_copy = twin and is_scaled(twin) and is_scaled(array)
+        if is_packed(array) and twin and not is_copy and (floats := float_type(twin)) is not None:
+            array = unpacked(array, packing_of(origin, array, floats))
+        unscaled = array
         array = scaled_like(array, twin) if twin else array
         dtype = stored_dtype(array.dtype)
         if dtype is None:
@@ -203,12 +226,14 @@ def _match(origin: Source, store: Source, problems: list[str]) -> dict[str, Sour
             )
         else:
             originals[array.path] = array
+            if is_portable and (found := rounded_from(unscaled, twin)):
+                rounded[array.path] = found
     problems += [
         f"the source's group /{p} is not in the store"
         for p in origin.groups
         if p not in store.groups
     ]
-    return originals
+    return originals, rounded
 
 
 def _not_fully_held(notes: Sequence[str]) -> str:
@@ -222,8 +247,12 @@ def make_pair(
     origin: Source | None,
     original: SourceArray | None,
     with_histogram: bool,
+    bounds: Mapping[str, float] | None = None,
 ) -> Pair:
-    """Return what it takes to decode an array of a store, and to compare it with an original."""
+    """Return what it takes to decode an array of a store, and to compare it with an original.
+
+    `bounds` take the place of the codec's, which a portable store lacks.
+    """
     of_zarr = stored if isinstance(stored, StoredArray) else None
     shards = of_zarr.shards if of_zarr else None
     layout = plan_layout(original or stored, stored.chunks, shards, sharded=False)
@@ -233,7 +262,7 @@ def make_pair(
     if origin and original:
         block_reader = BlockReader.of(origin.label(original.path), original, layout.blocks)
         keep += missing_values(original)
-    settings = stored.codec_settings if is_float(stored.dtype) else {}
+    settings = (bounds or stored.codec_settings) if is_float(stored.dtype) else {}
     if is_float(stored.dtype) and not (of_zarr and of_zarr.zarr_format == 2):
         keep += Settings().with_fill_value(stored.fill_value).keep
     if is_float(stored.dtype):
@@ -299,10 +328,14 @@ def _count_unstored(pair: Pair) -> None:
     pair.findings.stats.add(ours, theirs, pair.checker.keep, math.prod(pair.stored.shape) - read)
 
 
-def _problems(pair: Pair) -> Iterator[str]:
-    findings, stats, name = pair.findings, pair.findings.stats, f"/{pair.stored.path}"
+def _object_problems(pair: Pair) -> Iterator[str]:
+    findings = pair.findings
     yield from (f"{key} is missing" for key in sorted(findings.missing))
     yield from (f"{key} is damaged: {cause}" for key, cause in sorted(findings.damaged.items()))
+
+
+def _value_problems(pair: Pair) -> Iterator[str]:
+    findings, stats, name = pair.findings, pair.findings.stats, f"/{pair.stored.path}"
     where = f", first in {min(findings.differing)}" if findings.differing else ""
     if stats.over_bound:
         share = " of their size" * stats.is_pointwise

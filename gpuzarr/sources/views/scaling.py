@@ -10,7 +10,7 @@ import bisect
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -107,6 +107,14 @@ class Scaling:
             done += piece.size
         return out.reshape(values.shape)
 
+    def unscale(self, codes: Array, floats: DType) -> Array:
+        """Return the floats for integers."""
+        with np.errstate(over="ignore"):
+            values = np.array(np.multiply(codes, self.step, dtype=np.float64), floats)
+        for index, missing in enumerate(self.missing):
+            values[codes == self.marker(index)] = missing
+        return values
+
 
 @dataclass(frozen=True)
 class _ScalingReader:
@@ -115,6 +123,16 @@ class _ScalingReader:
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
         return self.scaling.scale(self.reader.read(region))
+
+
+@dataclass(frozen=True)
+class _UnscalingReader:
+    reader: Reader
+    scaling: Scaling
+    floats: DType
+
+    def read(self, region: Region, scratch: Scratch = None) -> Array:
+        return self.scaling.unscale(to_host(self.reader.read(region)), self.floats)
 
 
 def scaled(array: SourceArray, scaling: Scaling) -> SourceArray:
@@ -168,12 +186,38 @@ def is_scaled(array: SourceArray) -> bool:
 
 def scaled_like(array: SourceArray, stored: SourceArray) -> SourceArray:
     """Return an array as `scaled` showed it for a stored one, or as it is if that is not scaled."""
+    scaling = _scaling_of(stored, array.dtype)
+    return scaled(array, scaling) if scaling else array
+
+
+def unscaled(stored: SourceArray, like: SourceArray) -> SourceArray:
+    """Return a scaled array with the type and attributes of the floats `like`, or else as it is."""
+    if (scaling := _scaling_of(stored, like.dtype)) is None:
+        return stored
+    floats = like.dtype.newbyteorder("=")
+    return replace(
+        stored,
+        dtype=floats,
+        reader=_UnscalingReader(stored.reader, scaling, floats),
+        fill_value=scaling.unscale(fill_of(stored.fill_value, stored.dtype), floats)[()],
+        attributes=like.attributes,
+    )
+
+
+def float_type(stored: SourceArray) -> DType | None:
+    """Return the type of the floats that an array holds, scaled or not, or None if it has none."""
+    if is_scaled(stored) and stored.attributes[_FLOATS] in ("float32", "float64"):
+        return np.dtype(stored.attributes[_FLOATS])
+    return stored.dtype if stored.dtype.kind == "f" else None
+
+
+def _scaling_of(stored: SourceArray, floats: DType) -> Scaling | None:
     attributes = stored.attributes
-    if is_scaled(stored) and attributes[_FLOATS] == array.dtype.name:
+    if is_scaled(stored) and attributes[_FLOATS] == floats.name:
         with contextlib.suppress(KeyError, TypeError, ValueError):  # users may edit attributes
             missing = tuple(map(float, attributes.get(_MISSING, ())))[:MAX_MISSING]
-            return scaled(array, Scaling(float(attributes[_SCALE]), stored.dtype, missing))
-    return array
+            return Scaling(float(attributes[_SCALE]), stored.dtype, missing)
+    return None
 
 
 def unscaled_nbytes(array: SourceArray) -> int:

@@ -60,6 +60,7 @@ def test_integers_give_the_stores_values_bit_for_bit(
     assert (codes.dtype, report.nbytes) == (integers, values.nbytes)
     assert_same_bits(np.asarray(floats), np.asarray(gpuzarr.read(store), floats.dtype))
     assert gpuzarr.verify_store(target, store).ok
+    assert gpuzarr.verify_store(target, values).ok
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -183,8 +184,36 @@ def test_a_joined_store_is_what_its_portable_copy_is_verified_against(store, tar
     assert gpuzarr.verify_store(target, store).ok
     with pytest.raises(gpuzarr.GPUZarrError, match="not against 2 sources"):
         gpuzarr.verify_store(target, parts)
-    verdict = gpuzarr.verify_store(target, xarray.concat(parts, "time"))
-    assert (verdict.ok, "the store that it was made from" in str(verdict)) == (False, True)
+    assert gpuzarr.verify_store(target, xarray.concat(parts, "time")).ok
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_against_the_original_the_floats_are_held_to_the_bound(version, store, target, tmp_path):
+    original = tmp_path / "in.nc"
+    with netCDF4.Dataset(original, "w") as file:
+        for name, length in zip(AXES, VALUES.shape, strict=True):
+            file.createDimension(name, length)
+        file.createVariable("holed", "f4", AXES, fill_value=1e20)[:] = VALUES
+        file["holed"][0, :2] = np.ma.masked
+        file.createVariable("plain", "f8", AXES)[:] = VALUES
+        file.createVariable("packed", "i4", AXES).scale_factor = 0.001
+        file["packed"][:] = VALUES
+    fields = {name: {"abs_error": 0.01} for name in ("holed", "packed")}
+    gpuzarr.compress_store(original, store, fields=fields | {"plain": {"pointwise_error": 0.01}})
+    gpuzarr.decompress_store(store, target, portable=True, zarr_format=version)
+    verdict = gpuzarr.verify_store(target, original)
+    assert verdict.ok, verdict
+    assert verdict.arrays == gpuzarr.verify_store(store, original).arrays
+
+    with netCDF4.Dataset(original, "a") as file:
+        file["holed"][0, 0, 0] = 1
+        for name in ("holed", "packed", "plain"):
+            file[name][1, 1, 1] = file[name][1, 1, 1] * 1.03 + np.sign(VALUES[1, 1, 1]) * 0.03
+    faults = {
+        a.path: (a.over_bound, a.mask_changes)
+        for a in gpuzarr.verify_store(target, original).arrays
+    }
+    assert faults == {"holed": (1, 1), "packed": (1, 0), "plain": (1, 0)}
 
 
 def test_a_file_cannot_be_portable(source, tmp_path):
