@@ -28,7 +28,7 @@ def unmatched_types(
     `groups` are the source's types that were sorted. If a type's positions agree, its particles
     were matched, and any other difference is a fault of its own.
     """
-    causes = {}
+    causes: dict[str, str] = {}
     for group in groups:
         has_rows = bool(names.array_at(store, group, names.ORIGINAL_ROW))
         signs = layout.COORDINATES, names.ORIGINAL_ROW if has_rows else layout.IDS

@@ -207,7 +207,7 @@ def unscaled(stored: SourceArray, like: SourceArray) -> SourceArray:
 def float_type(stored: SourceArray) -> DType | None:
     """Return the type of the floats that an array holds, scaled or not, or None if it has none."""
     if is_scaled(stored) and stored.attributes[_FLOATS] in ("float32", "float64"):
-        return np.dtype(stored.attributes[_FLOATS])
+        return np.dtype(str(stored.attributes[_FLOATS]))
     return stored.dtype if stored.dtype.kind == "f" else None
 
 
