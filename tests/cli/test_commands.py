@@ -90,7 +90,7 @@ def test_a_running_scheduler_does_the_work(array):
         ("compress in.npy out --lossless --chunks 8x8", 2, "such as 64,64,64"),
         ("compress in.npy out --lossless --scheduler absent.json", 2, "no file, and no address"),
         ("compress absent.npy out --lossless", 2, "does not exist"),
-        ("compress in.npy ftp://127.0.0.1/out --lossless", 2, "a path or an s3://"),
+        ("compress in.npy ftp://127.0.0.1/out --lossless", 2, "a path or a URL .s3://"),
         ("compress in.npy out --lossless --field T:abs=1", 2, "'T' matches nothing"),
         ("compress in.npy out --field in=1", 2, "expected PATTERN:abs=E"),
         ("compress in.npy out --field in:rel=1", 2, "two meanings"),

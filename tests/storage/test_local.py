@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 import sys
 import tracemalloc
 from pathlib import Path
@@ -22,9 +23,13 @@ def folder(tmp_path):
     return LocalFolder(tmp_path)
 
 
+class FolderInode(int):
+    """The inode of a folder, which may have been that of a file that has since been deleted."""
+
+
 @pytest.fixture
 def events(monkeypatch):
-    """Each sync as the path that it was given, and each link or rename as (call, old, new)."""
+    """Each sync as the inode that it was given, and each link or rename as (call, old, new)."""
     found, fsync = [], os.fsync
 
     def watch(name):
@@ -36,9 +41,14 @@ def events(monkeypatch):
 
         monkeypatch.setattr(os, name, spy)
 
+    def sync(descriptor):
+        fsync(descriptor)
+        status = os.fstat(descriptor)
+        found.append(FolderInode(status.st_ino) if stat.S_ISDIR(status.st_mode) else status.st_ino)
+
     for name in ("link", "replace", "rename"):
         watch(name)
-    monkeypatch.setattr(os, "fsync", lambda fd: fsync(fd) or found.append(os.fstat(fd).st_ino))
+    monkeypatch.setattr(os, "fsync", sync)
     return found
 
 
@@ -61,7 +71,8 @@ def test_an_object_and_a_folder_cost_one_sync_each_and_no_rename(shards, source,
         assert shard.stat().st_ino in events[:named]
         assert {p.stat().st_ino for p in shard.parents[:4]} <= set(events[named:published])
     folders = {folder for shard in objects for folder in shard.parents[:3]}
-    assert [events.count(folder.stat().st_ino) for folder in folders] == [1] * len(folders)
+    of_folders = [event for event in events if isinstance(event, FolderInode)]
+    assert [of_folders.count(folder.stat().st_ino) for folder in folders] == [1] * len(folders)
     syncs = sum(isinstance(event, int) for event in events)
     assert syncs <= len(objects) + len(folders) + 20  # for the journal, the lock and the metadata
     assert {shard.stat().st_nlink for shard in objects} == {1}

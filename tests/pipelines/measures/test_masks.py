@@ -1,6 +1,7 @@
 """Cells that netCDF4 masks stay masked and out of the range, and valid cells stay valid."""
 
 import json
+from functools import partial
 
 import netCDF4
 import numpy as np
@@ -199,9 +200,7 @@ def test_a_job_that_the_first_release_began_is_resumed(tmp_path, target, monkeyp
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(
-            "gpuzarr.store_api.make_plan", lambda *a: make_plan(*a, as_first_release=True)
-        )
+        patch.setattr("gpuzarr.store_api.make_plan", partial(make_plan, as_first_release=True))
         patch.setattr(Job, "_confirm_source", stop)
         with pytest.raises(KeyboardInterrupt):
             gpuzarr.compress_store(source, target, abs_error=0.1)

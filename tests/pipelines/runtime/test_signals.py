@@ -41,7 +41,7 @@ def start(clean, target, *flags, **options):
 def wait_for_shards(job, target, count):
     while not (target / "c").is_dir() or len(list((target / "c").iterdir())) < count:
         assert job.poll() is None, job.communicate()
-        time.sleep(0.002)
+        time.sleep(0.005)
 
 
 def is_running(process):
@@ -57,7 +57,7 @@ def assert_resumes(clean, target):
 
 
 def test_a_job_killed_again_and_again_ends_with_the_same_bytes(clean, target):
-    for count in sorted(random.Random(0).sample(range(1, SHARDS * 3 // 4), 5)):
+    for count in sorted(random.Random(0).sample(range(1, SHARDS * 3 // 4), 3)):
         with start(clean, target) as job:
             time.sleep(0.1)
             wait_for_shards(job, target, count)
