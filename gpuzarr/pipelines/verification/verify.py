@@ -140,7 +140,7 @@ class Verification:
             self._problems += _object_problems(pair)
             if pair.stored.path not in causes:
                 self._problems += _value_problems(pair)
-            self.warnings += _outlier_warnings(self.store, pair)
+            self.warnings += _loose_bound_warnings(self.store, pair)
         if self._origin:
             self._analyse(runner, self._origin)
         else:
@@ -346,12 +346,19 @@ def _value_problems(pair: Pair) -> Iterator[str]:
         yield f"{stats.mask_changes} values of {name} have gained, lost or changed a mask{where}"
 
 
-def _outlier_warnings(store: Source, pair: Pair) -> Iterator[str]:
+def _loose_bound_warnings(store: Source, pair: Pair) -> Iterator[str]:
+    """Yield a warning if a bound holds, but is so loose that it flattens the values."""
     checker, stats = pair.checker, pair.findings.stats
     name, extremes = field_name(store, pair.stored), (stats.least, stats.most)
     is_from_range = isinstance(pair.stored, StoredArray) and pair.stored.is_bound_from_range
     samples = pair.findings.samples if is_from_range else []
-    return outlier_warnings(name, samples, extremes, checker.bound, checker.keep, checker.mask)
+    yield from outlier_warnings(name, samples, extremes, checker.bound, checker.keep, checker.mask)
+    bound = checker.floor if checker.is_pointwise else checker.bound
+    if bound and stats.max_error and 0 < stats.most - stats.least <= 2 * bound:
+        yield (
+            f"the bound {bound:.3g} flattens {name}, whose values all lie in "
+            f"[{stats.least:.6g}, {stats.most:.6g}]: next to nothing is left of their variation"
+        )
 
 
 def _is_drawn(pair: Pair) -> bool:

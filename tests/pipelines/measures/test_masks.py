@@ -219,3 +219,26 @@ def test_the_archive_mode_gives_way_where_it_could_unmask_a_value(bound, tmp_pat
     [(_, stored)] = zarr.open_group(target).arrays()
     before, after = ((v < 0) | (v > 30) for v in (values, stored[...]))
     np.testing.assert_array_equal(after, before)
+
+
+@pytest.mark.parametrize(
+    ("masked", "attributes"), [(DEFAULT_FILL, {}), (-32000, {"valid_min": np.float32(150)})]
+)
+def test_verify_warns_of_a_store_that_the_first_release_flattened(
+    masked, attributes, tmp_path, target, monkeypatch
+):
+    values = temperatures()
+    values[:3] = masked
+    source = write(tmp_path / "in.nc", values, fill=False, **attributes)
+    with monkeypatch.context() as patch:
+        patch.setattr("gpuzarr.store_api.make_plan", partial(make_plan, as_first_release=True))
+        gpuzarr.compress_store(source, target, range_error=1e-3)
+    assert len(np.unique(zarr.open_array(target / "a")[3:])) <= 2
+    assert any("flattens" in warning for warning in gpuzarr.verify_store(target, source).warnings)
+
+
+@pytest.mark.parametrize(("bound", "count"), [(1, 0), (1e34, 1)])
+def test_verify_warns_of_a_bound_that_spans_all_values(bound, count, target):
+    gpuzarr.compress_store(temperatures(), target, abs_error=bound)
+    verdict = gpuzarr.verify_store(target, temperatures())
+    assert (verdict.ok, sum("flattens" in warning for warning in verdict.warnings)) == (True, count)
