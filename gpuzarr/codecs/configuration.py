@@ -8,10 +8,12 @@ from typing import Any
 
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import MODES, Settings, check_count, check_settings
+from gpuzarr.messages import must_be
 
 CODEC_NAME = "gpuzarr"
 CODEC_BOUNDS = "the codec abs_error, pointwise_error or lossless=True"
 _KEYS = ("abs_error", "pointwise_error", "lossless", "mode", "keep", "limits")
+_UPGRADE = "if it comes from a store's metadata, upgrade gpuzarr"
 LATTICE = "lattice"
 """The one setting that is no stream's: the side of the lattice that an array's rows number."""
 
@@ -25,14 +27,10 @@ def codec_settings(given: Mapping[str, Any]) -> Settings:
         )
     if unknown := sorted(set(given) - {*_KEYS, LATTICE}):
         raise UsageError(
-            f"the codec has no setting {unknown[0]!r}, only {', '.join(_KEYS)}; "
-            "if it comes from a store's metadata, upgrade gpuzarr"
+            f"the codec has no setting {unknown[0]!r}, only {', '.join(_KEYS)}; {_UPGRADE}"
         )
     if isinstance(mode := given.get("mode"), str) and mode not in MODES:
-        raise UsageError(
-            f"mode must be {' or '.join(map(repr, MODES))}, not {mode!r}; "
-            "if it comes from a store's metadata, upgrade gpuzarr"
-        )
+        raise UsageError(f"{must_be('mode', ' or '.join(map(repr, MODES)), mode)}; {_UPGRADE}")
     return check_settings(**{key: value for key, value in given.items() if key != LATTICE})
 
 

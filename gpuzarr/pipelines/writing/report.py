@@ -330,6 +330,15 @@ def planned(plan: Plan, target: str) -> Report:
     )
 
 
+def written_whole(plan: Plan, target: str, file_format: str) -> Report:
+    """Return the report of a plan whose arrays were each written to a file in one piece."""
+    report = planned(plan, target)
+    arrays = tuple(
+        replace(a, chunks=a.shape, shards=None, objects=1, objects_written=1) for a in report.arrays
+    )
+    return replace(report, status="written", format=file_format, arrays=arrays)
+
+
 def planned_array(array: ArrayPlan) -> ArrayReport:
     """Return the report of an array that has not been written."""
     settings = array.settings

@@ -21,7 +21,7 @@ from gpuzarr.pipelines.planning.plan import Plan
 from gpuzarr.pipelines.runtime.calls import Task
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.verification.hdf5_files import is_compressed_hdf5
-from gpuzarr.pipelines.writing.report import Report, planned
+from gpuzarr.pipelines.writing.report import Report, written_whole
 from gpuzarr.sources.core.attributes import as_text
 from gpuzarr.sources.core.bound_marks import MARKS, marks_for, without_marks
 from gpuzarr.sources.core.netcdf_details import NETCDF
@@ -79,16 +79,10 @@ def write_plain_copies(
         results = runner.run_pass("Restoring", tasks, share * len(tasks))
         warnings = [warning for _, found in results for warning in found]
         size = sum(copy.size for copy in copies)
-    report, copied = planned(plan, name), set(plan.source.restated)
+    report, copied = written_whole(plan, name, file_format), set(plan.source.restated)
     warnings = [*report.warnings, *warnings, *runner.workers.warnings]
     return replace(
         report,
-        status="written",
-        format=file_format,
-        arrays=tuple(
-            replace(a, chunks=a.shape, shards=None, objects=1, objects_written=1)
-            for a in report.arrays
-        ),
         warnings=tuple(warning for warning in dict.fromkeys(warnings) if warning not in copied),
         not_carried=tuple(note for note in report.not_carried if note not in copied),
         compressed_nbytes=size,

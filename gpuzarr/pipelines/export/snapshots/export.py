@@ -19,7 +19,7 @@ from gpuzarr.pipelines.export.snapshots.writer import write_binary, write_text
 from gpuzarr.pipelines.planning.plan import Plan
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.survey import survey_arrays
-from gpuzarr.pipelines.writing.report import Report, planned
+from gpuzarr.pipelines.writing.report import Report, written_whole
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.formats import outer_format_of
 from gpuzarr.sources.snapshots.file_record import GADGET, TIPSY
@@ -70,15 +70,9 @@ def write_snapshot(
         backends = _write_files(source, runner, targets, snapshot.warnings)
         files = [*(file for _, file in targets), *_write_parameters(snapshot, folder, stem)]
         size = sum(file.size for file in files)
-    report = planned(replace(plan, arrays=arrays), name)
+    report = written_whole(replace(plan, arrays=arrays), name, file_format)
     return replace(
         report,
-        status="written",
-        format=file_format,
-        arrays=tuple(
-            replace(a, chunks=a.shape, shards=None, objects=1, objects_written=1)
-            for a in report.arrays
-        ),
         warnings=(*report.warnings, *snapshot.warnings, *runner.workers.warnings),
         not_carried=(*report.not_carried, *_not_carried(source, written, file_format)),
         backends=tuple(sorted(backends)),
