@@ -17,7 +17,7 @@ if _TYPE_CHECKING:
     from gpuzarr.runs.api import compress_run, verify_run
     from gpuzarr.store_api import compress_store, verify_store
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "CompressedArray",
