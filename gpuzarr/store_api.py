@@ -20,7 +20,7 @@ from gpuzarr.pipelines.appending.job import open_store
 from gpuzarr.pipelines.appending.running import check_append, prepare_append, run_append
 from gpuzarr.pipelines.export.hdf5_filtering import with_filters_planned
 from gpuzarr.pipelines.hdf5_targets.job import FileJob
-from gpuzarr.pipelines.hdf5_targets.naming import file_target, refuse_zarr_settings, target_format
+from gpuzarr.pipelines.hdf5_targets.naming import check_format, file_target, refuse_zarr_settings
 from gpuzarr.pipelines.inspection.fitting import Fitted, fit_size
 from gpuzarr.pipelines.particles.matching import sorted_as
 from gpuzarr.pipelines.particles.ordered_job import Order, OrderedJob, check_order
@@ -144,9 +144,9 @@ def compress_store(
         chunks: What a reader decodes at once: a shape, for arrays of that rank, or lengths by name,
             such as `{"time": 1, "lat": 96}`. By default, up to 4 MiB.
         shards: What is stored as one object, given as `chunks` is. By default, about 64 MiB.
-        file_format: "zarr", "hdf5" or "netcdf". By default a target named like *.hdf5 or *.nc is
-            one such file, and any other is a Zarr store. With "hdf5", a folder gets a copy of each
-            of the source's HDF5 files, in which the datasets have the gpuzarr filter.
+        file_format: "zarr", "hdf5" or "netcdf". By default the target is a Zarr store, whatever its
+            name. With the other two, a target named like *.hdf5 or *.nc is one file, whose datasets
+            have the gpuzarr filter. Any other is a folder, for a copy of each source file.
         zarr_format: The version of Zarr's format: 3, or 2, which has no shards.
         shape: The shape of a raw file, in C order.
         dtype: The type of a raw file's values, such as "f4", or ">f8" for big-endian.
@@ -240,8 +240,7 @@ def _output_at(
 ) -> _Output:
     """Find the target and its format, and refuse the settings that this format cannot have."""
     folder, name = target_at(target, options)
-    has_zarr_layout = shards is not None or zarr_format != 3
-    file_format = target_format(file_format, name, folder, has_zarr_layout=has_zarr_layout)
+    file_format = check_format(file_format, folder)
     if file_format != "zarr":
         refuse_zarr_settings(
             file_format, append=append, order=order, shards=shards, zarr_format=zarr_format != 3

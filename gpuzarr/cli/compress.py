@@ -101,6 +101,7 @@ def run(arguments: argparse.Namespace) -> int:
     _check_target_is_named(arguments.source, arguments.target)
     # These imports take most of a second, and a join has its bar from the start.
     with progress_of("Opening", 1, minor=True) if arguments.join else contextlib.nullcontext():
+        from gpuzarr.pipelines.hdf5_targets.naming import format_by_name
         from gpuzarr.runs.api import compress_run
         from gpuzarr.store_api import compress_store
 
@@ -109,6 +110,8 @@ def run(arguments: argparse.Namespace) -> int:
     same_name += " order keep_order scratch"
     settings |= {name: getattr(arguments, name) for name in same_name.split()}
     settings |= {"join": arguments.join, "append": arguments.append}
+    if not (arguments.file_format or arguments.each):
+        settings["file_format"] = format_by_name(arguments.target)
     if arguments.launch is not None:
         settings["dashboard"] = None  # that of the launched scheduler
     with options.client_of(arguments) as client:

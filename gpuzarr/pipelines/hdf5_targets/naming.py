@@ -1,4 +1,4 @@
-"""Decides from a target's name which format it has, and which files it will be."""
+"""Decides which format a target has, and from its name which files it will be."""
 
 from __future__ import annotations
 
@@ -16,11 +16,13 @@ from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.snapshots import sets
 from gpuzarr.sources.snapshots.layout import particle_type
 from gpuzarr.storage.details import selections_in
-from gpuzarr.storage.locations import File, exists, file_at
+from gpuzarr.storage.locations import File, exists, file_at, folder_at
 from gpuzarr.storage.protocol import Folder
-from gpuzarr.storage.targets import check_holds_files, is_in_store
+from gpuzarr.storage.targets import check_holds_files
 
 SUFFIXES = {"hdf5": ".hdf5", "netcdf": ".nc"}
+# Since version 0.1.0, a command makes a Zarr store of any other name, such as *.hdf or *.he5.
+_DECIDING_SUFFIXES = (".h5", ".hdf5", ".nc", ".nc4")
 
 
 @dataclass(frozen=True)
@@ -37,20 +39,26 @@ class FileTarget:
     """The file that each is a copy of. Empty if the source is laid out anew, in one file."""
 
 
-def target_format(file_format: Any, name: str, place: Folder, *, has_zarr_layout: bool) -> str:
-    """Return "zarr", "hdf5" or "netcdf".
-
-    A name like a file's still means a store if one is there, or if Zarr's layout is asked for.
-    """
+def check_format(file_format: Any, place: Folder) -> str:
+    """Return "zarr", "hdf5" or "netcdf". With no format given, any target is a Zarr store."""
     if file_format is None:
-        if not (by_name := _format_of_suffix(name)) or is_in_store(place) or has_zarr_layout:
-            return "zarr"
-        with os_errors(f"cannot read {name}"):
-            return "zarr" if exists(place) and file_at(place) is None else by_name
+        return "zarr"
     if file_format not in ("zarr", *SUFFIXES):
         raise UsageError(must_be("file_format", "zarr, hdf5 or netcdf", file_format))
     check_holds_files(place, file_format)
     return str(file_format)
+
+
+def format_by_name(name: str) -> str | None:
+    """Return the format that a target's name asks for on the command line, or None for a store.
+
+    A name like a file's still means a store if a folder of that name is there.
+    """
+    if not name.lower().endswith(_DECIDING_SUFFIXES):
+        return None
+    place = folder_at(name, "target")
+    with os_errors(f"cannot read {name}"):
+        return None if exists(place) and file_at(place) is None else _format_of_suffix(name)
 
 
 def _format_of_suffix(name: str) -> str | None:

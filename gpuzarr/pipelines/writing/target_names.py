@@ -5,9 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from gpuzarr.messages import Message, Setting
+
+_FORMATS = {
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), "hdf5"),
+    **dict.fromkeys((".nc", ".nc4"), "netcdf"),
+}
 _ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".zst", ".7z")
 _DATA_FILES = (
-    *(".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".cdf", ".npy", ".npz", ".raw", ".bin"),
+    *(*_FORMATS, ".cdf", ".npy", ".npz", ".raw", ".bin"),
     *(".gpz", ".fits", ".grib", ".grib2", ".grb", ".tif", ".tiff", ".mat", ".csv", ".parquet"),
 )
 
@@ -16,8 +22,13 @@ def name_warnings(target: str) -> Iterator[str]:
     """Yield a warning if the target, which will be a folder, ends like a file's name."""
     suffix = PurePosixPath(target).suffix.lower()
     if suffix in (*_ARCHIVES, *_DATA_FILES):
-        pack = ", and pack the folder afterwards" * (suffix in _ARCHIVES)
-        yield (
-            f"the target {target} is a folder with a Zarr store in it, and no {suffix} file, "
-            f"which may mislead readers: name it *.zarr{pack}"
+        advice = ", and pack the folder afterwards" * (suffix in _ARCHIVES)
+        if suffix in _FORMATS:
+            advice = Message(", or for a file, give {}", Setting("file_format", _FORMATS[suffix]))
+        yield Message(
+            "the target {} is a folder with a Zarr store in it, and no {} file, "
+            "which may mislead readers: name it *.zarr{}",
+            target,
+            suffix,
+            advice,
         )

@@ -97,7 +97,7 @@ def test_a_store_in_another_order_keeps_its_values(dtype, order, target, tmp_pat
 
 
 def test_damage_is_not_copied(source, target, tmp_path):
-    gpuzarr.compress_store(source, tmp_path / "in.h5", abs_error=0.01)
+    gpuzarr.compress_store(source, tmp_path / "in.h5", abs_error=0.01, file_format="hdf5")
     damage_chunk(tmp_path / "in.h5", "in", 0)
     with pytest.raises(JobError, match=r"the chunk .*in\.h5:/in/0,0,0"):
         gpuzarr.compress_store(tmp_path / "in.h5", target)

@@ -250,17 +250,17 @@ def test_each_member_of_a_run_is_mirrored_in_its_own_place(snapdir, small, tmp_p
     assert gpuzarr.verify_run(small, run).ok
 
 
-@pytest.mark.parametrize("name", ["out.h5", "out.nc"])
-def test_values_in_memory_become_a_file_that_verifies(name, tmp_path):
+@pytest.mark.parametrize(("name", "file_format"), [("out.h5", "hdf5"), ("out.nc", "netcdf")])
+def test_values_in_memory_become_a_file_that_verifies(name, file_format, tmp_path):
     values, days = field((6, 40, 50)), np.arange(6).astype("M8[D]").astype("M8[s]")
     axes = "time", "y", "x"
     given = {"t": (axes, values), "half": (axes, values.astype("f2")), "wet": (axes, values > 0)}
     dataset = xarray.Dataset(given, {"time": days})
-    gpuzarr.compress_store(dataset, tmp_path / name, abs_error=0.01)
+    gpuzarr.compress_store(dataset, tmp_path / name, abs_error=0.01, file_format=file_format)
     assert gpuzarr.verify_store(tmp_path / name, dataset).problems == ()
     assert_within(read(tmp_path / name, "t"), values, 0.01)
     with pytest.raises(UsageError, match="exists"):  # nothing shows whether they are the same
-        gpuzarr.compress_store(dataset, tmp_path / name, abs_error=0.01)
+        gpuzarr.compress_store(dataset, tmp_path / name, abs_error=0.01, file_format=file_format)
 
 
 def test_one_array_is_named_after_its_file_and_its_folder_stands_for_it(source, small):
@@ -269,18 +269,6 @@ def test_one_array_is_named_after_its_file_and_its_folder_stands_for_it(source, 
         assert has_filter(root["in"])
     [array] = gpuzarr.verify_store(small, source).arrays
     assert 0 < array.max_pointwise_error <= 0.01
-
-
-def test_a_store_that_is_named_like_a_file_stays_a_store(source, tmp_path):
-    gpuzarr.compress_store(source, tmp_path / "old.h5", abs_error=1, file_format="zarr")
-    assert gpuzarr.compress_store(source, tmp_path / "old.h5", abs_error=1).format == "zarr 3"
-    assert gpuzarr.verify_store(tmp_path / "old.h5", source).ok
-
-
-@pytest.mark.parametrize("layout", [{"zarr_format": 2}, {"shards": (40, 50), "chunks": (20, 50)}])
-def test_zarrs_layout_makes_a_store_whatever_its_name(layout, tmp_path):
-    gpuzarr.compress_store(field((40, 50)), tmp_path / "out.nc", abs_error=1, **layout)
-    assert_within(gpuzarr.read(tmp_path / "out.nc", device="cpu"), field((40, 50)), 1)
 
 
 def edited(path, change):
@@ -329,7 +317,7 @@ def test_decompress_gives_the_files_of_a_set_back(deflate, snapdir, small, tmp_p
 def test_verify_expects_attributes_in_the_form_that_netcdf_gives_them(tmp_path):
     attributes = {"one": [3], "flag": True, "table": {"a": 1}, "other": [4]}
     dataset = xarray.Dataset({"t": ("x", field((50,)))}, attrs=attributes)
-    gpuzarr.compress_store(dataset, tmp_path / "out.nc", abs_error=0.01)
+    gpuzarr.compress_store(dataset, tmp_path / "out.nc", abs_error=0.01, file_format="netcdf")
     verdict = gpuzarr.verify_store(tmp_path / "out.nc", dataset.assign_attrs(other=[5]))
     assert verdict.warnings == ("the attribute other of / differs from the source's",)
 
@@ -348,7 +336,7 @@ def test_verify_expects_tipsys_units_as_the_file_restates_them(tmp_path):
 def test_a_store_becomes_a_file_with_no_bound_and_no_change(chunks, tmp_path):
     store, file = tmp_path / "t.zarr", tmp_path / "t.h5"
     gpuzarr.compress_store(field((40, 50)), store, abs_error=0.3, mode="archive")
-    assert gpuzarr.compress_store(store, file, chunks=chunks).warnings == ()
+    assert gpuzarr.compress_store(store, file, chunks=chunks, file_format="hdf5").warnings == ()
     np.testing.assert_array_equal(read(file, "t"), gpuzarr.read(store, device="cpu"))
     with h5py.File(file) as root:
         assert root["t"].attrs["gpuzarr_abs_error"] == 0.3

@@ -24,6 +24,11 @@ from tests.support.netcdf_files import RandomFile, groups_of, header_of
 VALUES = field((6, 40, 50))
 
 
+def compress(source, target, **settings):
+    file_format = "netcdf" if target.suffix == ".nc" else "hdf5"
+    return gpuzarr.compress_store(source, target, file_format=file_format, **settings)
+
+
 @pytest.fixture
 def paths(tmp_path):
     (tmp_path / "small").mkdir()
@@ -34,7 +39,7 @@ def paths(tmp_path):
 def test_h5py_sees_the_same_in_a_random_file(seed, paths):
     source, copy = paths
     write_random_file(source, seed)
-    report = gpuzarr.compress_store(source, copy, lossless=True)
+    report = compress(source, copy, lossless=True)
     assert report.not_carried == ()
     verdict = gpuzarr.verify_store(copy, source)
     assert verdict.problems == verdict.not_carried == ()
@@ -47,7 +52,7 @@ def test_netcdf_sees_the_same_in_a_random_file(seed, tmp_path):
     chance, source, copy = RandomFile(seed), tmp_path / "in.nc", tmp_path / "out.nc"
     chance.write(source)
     options = chance.pick(BOUNDS) | {"mode": chance.pick(["fast", "dense"])}
-    arrays = {a.path: a for a in gpuzarr.compress_store(source, copy, **options).arrays}
+    arrays = {a.path: a for a in compress(source, copy, **options).arrays}
     assert gpuzarr.verify_store(copy, source).problems == ()
     assert header_of(copy) == header_of(source)
     with netCDF4.Dataset(source) as before, netCDF4.Dataset(copy) as after:
@@ -61,7 +66,7 @@ def test_a_chunk_is_the_stream_of_its_values_and_the_dataset_records_its_bound(p
     source, copy = paths
     with h5py.File(source, "w") as root:
         root.create_dataset("t", data=VALUES.astype(">f4"), fillvalue=-9).attrs["units"] = "K"
-    gpuzarr.compress_store(source, copy, abs_error=0.01, chunks=(3, 40, 50))
+    compress(source, copy, abs_error=0.01, chunks=(3, 40, 50))
     with h5py.File(copy) as root:
         assert dict(root["t"].attrs) == {"units": "K", "gpuzarr_abs_error": 0.01}
         assert (root["t"].dtype, root["t"].fillvalue) == (">f4", -9)
@@ -79,7 +84,7 @@ def test_references_lead_to_the_copies_of_their_objects(paths):
         root["index"] = np.array([group.ref, values.ref, h5py.Reference()], h5py.ref_dtype)
         root.attrs["corner"] = values.regionref[1, :2, 3]
         root["wide"] = np.arange(3, dtype=np.longdouble) / 3
-    report = gpuzarr.compress_store(source, copy, abs_error=0.01)
+    report = compress(source, copy, abs_error=0.01)
     assert report.not_carried == report.warnings == ()
     with h5py.File(copy) as root:
         assert [root[ref].name if ref else None for ref in root["index"]] == ["/z", "/v", None]
@@ -104,7 +109,7 @@ def write_linking_file(folder):
 def test_one_file_takes_in_what_its_links_and_virtual_datasets_led_to(paths, tmp_path):
     source, copy = paths
     write_linking_file(tmp_path)
-    linked, virtual = gpuzarr.compress_store(source, copy, abs_error=0.01).warnings
+    linked, virtual = compress(source, copy, abs_error=0.01).warnings
     assert linked.startswith("/linked was a link to other.h5")
     assert virtual.startswith("/virtual took its values from")
     (tmp_path / "other.h5").unlink()
@@ -131,7 +136,7 @@ def test_chunks_that_were_never_written_take_no_room(paths, client):
     with h5py.File(source, "w") as root:
         sparse = root.create_dataset("s", (2**32,), "f4", chunks=(2**17,), fillvalue=7)
         sparse[2**31 : 2**31 + 3] = 1
-    gpuzarr.compress_store(source, copy, abs_error=0.25, client=client)
+    compress(source, copy, abs_error=0.25, client=client)
     with h5py.File(copy) as root:
         assert root["s"].id.get_num_chunks() <= 128  # one block, of 256
         assert [root["s"][n] for n in (2**31 + 2, 2**31 + 3, 0)] == [1, 7, 7]
@@ -142,7 +147,7 @@ def test_what_the_filter_cannot_take_stays_exact_and_is_named(paths):
     with h5py.File(source, "w") as root:
         root.create_dataset("vectors", (240,), "(50,)f4")[...] = VALUES.reshape(240, 50)
         root["t"] = VALUES
-    report = gpuzarr.compress_store(source, copy, abs_error=0.01)
+    report = compress(source, copy, abs_error=0.01)
     assert [warning.partition(",")[0] for warning in report.warnings] == ["/vectors stays exact"]
     assert [array.abs_error for array in report.arrays] == [0.01, None]
     np.testing.assert_array_equal(read(copy, "vectors"), VALUES.reshape(240, 50))
@@ -156,7 +161,7 @@ def test_a_float_with_a_short_mantissa_is_not_rounded_to_it_again(paths):
     with h5py.File(source, "w") as root:
         h5py.h5d.create(root.id, b"t", kind, h5py.h5s.create_simple(VALUES.shape))
         root["t"][...] = VALUES
-    gpuzarr.compress_store(source, copy, abs_error=0.003)
+    compress(source, copy, abs_error=0.003)
     assert_within(read(copy, "t"), read(source, "t"), 0.003)
 
 
@@ -167,7 +172,7 @@ def test_netcdf_appends_to_the_copy_and_coordinates_need_no_filter(tmp_path):
         root.createVariable("x", "f8", "x")[:] = np.arange(5000)
         root.createVariable("time", "f8", "time")[:] = np.arange(3)
         root.createVariable("t", "f4", ("time", "x"))[:2] = VALUES.reshape(2, -1)[:, :5000]
-    gpuzarr.compress_store(source, copy, abs_error=0.01)
+    compress(source, copy, abs_error=0.01)
     assert gpuzarr.verify_store(copy, source).ok
     with h5py.File(copy) as root:
         assert [name for name in root if has_filter(root[name])] == ["t"]
@@ -177,15 +182,15 @@ def test_netcdf_appends_to_the_copy_and_coordinates_need_no_filter(tmp_path):
         assert root["t"][:].mask.all(axis=1).tolist() == [False, False, True, False]
         assert_within(root["t"][:2].data, VALUES.reshape(2, -1)[:, :5000], 0.01)
     with pytest.raises(UsageError, match="exists"):  # it is no longer what the job wrote
-        gpuzarr.compress_store(source, copy, abs_error=0.01)
+        compress(source, copy, abs_error=0.01)
 
 
 def test_a_second_bound_is_recorded_after_the_first(paths, tmp_path):
     source, copy = paths
     with h5py.File(source, "w") as root:
         root["t"] = VALUES
-    gpuzarr.compress_store(source, copy, abs_error=0.01)
-    [warning] = gpuzarr.compress_store(copy, tmp_path / "again.h5", abs_error=0.1).warnings
+    compress(source, copy, abs_error=0.01)
+    [warning] = compress(copy, tmp_path / "again.h5", abs_error=0.1).warnings
     assert "already lossy" in warning
     gpuzarr.decompress_store(tmp_path / "again.h5", tmp_path / "plain.h5")
     for name in "again.h5", "plain.h5":
@@ -199,9 +204,9 @@ def test_the_job_record_never_shows_in_a_dataset_that_is_written_later(user_bloc
     with h5py.File(source, "w", userblock_size=user_block) as root:
         root["t"] = VALUES
         root.create_dataset("later", (100,), "i4")
-    gpuzarr.compress_store(source, copy, abs_error=0.01)
+    compress(source, copy, abs_error=0.01)
     h5py.File(copy, "r+").close()
-    assert gpuzarr.compress_store(source, copy, abs_error=0.01).status == "already finished"
+    assert compress(source, copy, abs_error=0.01).status == "already finished"
     with h5py.File(copy, "r+") as root:
         root["later"][-1] = 1
     assert read(copy, "later").tolist() == [0] * 99 + [1]
@@ -232,7 +237,7 @@ def test_paths_in_a_group_that_is_taken_in_still_start_from_its_own_file(paths, 
         root.create_virtual_dataset("g/virtual", layout)
     with h5py.File(source, "w") as root:
         root["t"], root["h"] = VALUES + 100, h5py.ExternalLink("other.h5", "/g")
-    gpuzarr.compress_store(source, copy, abs_error=0.01)
+    compress(source, copy, abs_error=0.01)
     assert gpuzarr.verify_store(copy, source).ok
     gpuzarr.compress_store(source, store := tmp_path / "in.zarr", abs_error=0.01)
     gpuzarr.decompress_store(store, back := tmp_path / "back.h5")

@@ -57,7 +57,9 @@ def mended(name, copies, folder, mend):
     """For a snapshot that a reader cannot open as it is: a mended one, its copy and its reports."""
     with h5py.File(original := shutil.copyfile(copies[name][0], folder / name), "a") as root:
         mend(root)
-    report = gpuzarr.compress_store(original, folder / "small.hdf5", preset="cosmology")
+    report = gpuzarr.compress_store(
+        original, folder / "small.hdf5", file_format="hdf5", preset="cosmology"
+    )
     return original, folder / "small.hdf5", {array.path: array for array in report.arrays}
 
 

@@ -12,7 +12,7 @@ def test_only_a_file_with_the_filter_comes_with_the_way_to_read_it(tmp_path):
         gpuzarr.decompress_store(store, tmp_path / "plain.h5"),
     ]
     filtered = [
-        gpuzarr.compress_store(source, tmp_path / "exact.h5", lossless=True),
+        gpuzarr.compress_store(source, tmp_path / "exact.h5", lossless=True, file_format="hdf5"),
         gpuzarr.decompress_store(store, tmp_path / "kept.h5", keep_compressed=True),
     ]
     plain.append(gpuzarr.decompress_store(tmp_path / "kept.h5", tmp_path / "again.h5"))

@@ -143,7 +143,9 @@ def test_nothing_is_lost_if_the_exact_values_fit(target):
 def test_an_hdf5_target_is_sampled_in_its_own_chunks(tmp_path):
     dataset = xarray.Dataset({"a": (("t", "y", "x"), walk((1, 128, 256)) + walk((8, 1, 1)))})
     dataset.to_netcdf(tmp_path / "in.nc", encoding={"a": {"chunksizes": (1, 128, 256)}})
-    gpuzarr.compress_store(tmp_path / "in.nc", tmp_path / "out.nc", target_ratio=4)
+    gpuzarr.compress_store(
+        tmp_path / "in.nc", tmp_path / "out.nc", target_ratio=4, file_format="netcdf"
+    )
     assert dataset.nbytes / (tmp_path / "out.nc").stat().st_size == pytest.approx(4, rel=0.1)
 
 

@@ -257,7 +257,7 @@ def test_the_bounds_of_a_scalar_time_are_stacked_with_it():
 
 def test_a_joined_netcdf_file_is_verified_without_a_record_of_the_join():
     files = [write_steps(f"{day}.nc", [day]) for day in range(2)]
-    gpuzarr.compress_store(files, "joined.nc", join="time", abs_error=0.01)
+    gpuzarr.compress_store(files, "joined.nc", join="time", abs_error=0.01, file_format="netcdf")
     assert gpuzarr.verify_store("joined.nc", files).ok
 
 
