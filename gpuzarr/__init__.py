@@ -15,7 +15,8 @@ if _TYPE_CHECKING:
     from gpuzarr.pipelines.export.decompress import decompress_store
     from gpuzarr.pipelines.inspection.info import describe_store
     from gpuzarr.runs.api import compress_run, verify_run
-    from gpuzarr.store_api import compress_store, verify_store
+    from gpuzarr.store_api import compress_store
+    from gpuzarr.verify_api import verify_store
 
 __version__ = "0.2.0"
 
@@ -50,7 +51,7 @@ _LAZY = {
     "decompress_store": "gpuzarr.pipelines.export.decompress",
     "describe_store": "gpuzarr.pipelines.inspection.info",
     "estimate_store": "gpuzarr.estimate_api",
-    "verify_store": "gpuzarr.store_api",
+    "verify_store": "gpuzarr.verify_api",
 }
 
 if not _TYPE_CHECKING:

@@ -6,17 +6,16 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from gpuzarr.cosmology.rules import check_preset, rules_for
+from gpuzarr.cosmology.rules import check_bounds, rules_for
 from gpuzarr.errors import UsageError
-from gpuzarr.format.settings import BOUNDS, Keep, Limits
+from gpuzarr.format.settings import Keep, Limits
 from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.inspection.estimate import Estimate, estimate
 from gpuzarr.pipelines.inspection.fitting import fit_size
 from gpuzarr.pipelines.inspection.forecast import Forecast, forecast
 from gpuzarr.pipelines.planning.named_lengths import Lengths
-from gpuzarr.pipelines.planning.plan import make_plan
-from gpuzarr.pipelines.planning.rules import folded, gather_rules
-from gpuzarr.pipelines.planning.size_goal import check_goal
+from gpuzarr.pipelines.planning.planner import make_plan
+from gpuzarr.pipelines.planning.rules import folded
 from gpuzarr.pipelines.runtime.devices import require_device
 from gpuzarr.pipelines.runtime.inputs import Inputs
 from gpuzarr.sources.opening import open_source
@@ -92,13 +91,10 @@ def estimate_store(
             machine's cores, or one GPU.
         progress: As for `compress_store`.
     """
-    bounds = dict(zip(BOUNDS, (abs_error, range_error, pointwise_error, lossless), strict=True))
-    others = {"mode": mode, "keep": keep, "limits": limits, "chunks": chunks, "shards": shards}
-    goal = check_goal(target_ratio, max_size, fit, bounds | {"preset": preset})
-    rules = gather_rules(bounds | others, recipe, fields)
-    preset, device = folded(preset), folded(device)
-    check_preset(preset, rules)
-    is_one_job = goal or preset or recipe is not None or fields or any(bounds.values())
+    rules, preset, goal = check_bounds(locals())
+    device = folded(device)
+    has_bound = abs_error or range_error or pointwise_error or lossless
+    is_one_job = goal or preset or recipe is not None or fields or has_bound
     if workers is not None and not is_one_job:
         raise UsageError(
             Message("{} is for the time of one job", Setting("workers")),
@@ -113,6 +109,7 @@ def estimate_store(
     if not opened.arrays:
         raise UsageError(f"{opened.name} has no array, so there is nothing to estimate")
     if not is_one_job:
+        others = {"mode": mode, "keep": keep, "limits": limits, "chunks": chunks, "shards": shards}
         return estimate(opened, others, device, zarr_format=zarr_format, progress=progress)
     rules = rules_for(opened, rules, preset)
     fitted = None

@@ -14,9 +14,9 @@ from gpuzarr.format.elements import is_float
 from gpuzarr.format.settings import check_settings
 from gpuzarr.format.tiling import Shape
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, describe, whole
+from gpuzarr.pipelines.measures.outliers import fill_warnings
 from gpuzarr.pipelines.planning import conventions
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
-from gpuzarr.pipelines.writing.report import fill_warnings
 from gpuzarr.sources.core.protocol import Source, SourceArray
 
 _DEFAULT_BYTES = 16 << 20

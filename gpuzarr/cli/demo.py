@@ -32,7 +32,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise UsageError(f"--cells must be from {_CELLS[0]} to {_CELLS[-1]}, not {arguments.cells}")
     from gpuzarr.cosmology import write_zeldovich_snapshot
     from gpuzarr.pipelines.verification.plot import check_plot
-    from gpuzarr.store_api import compress_store, verify_store
+    from gpuzarr.store_api import compress_store
+    from gpuzarr.verify_api import verify_store
 
     plot = arguments.plot or (_PLOT if find_spec("matplotlib") else None)
     if plot:

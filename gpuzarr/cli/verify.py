@@ -96,7 +96,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Verify the store, print the verdict, and return 1 if it has any problem."""
     from gpuzarr.runs.api import verify_run
-    from gpuzarr.store_api import verify_store
+    from gpuzarr.verify_api import verify_store
 
     arguments.store = arguments.against.pop() if arguments.store is None else arguments.store
     source = options.sources_of(arguments.against, arguments)

@@ -1,8 +1,10 @@
-"""Completes a job's rules once its source is open: with a preset, and with units converted."""
+"""Checks how a job is to be bounded, and applies its preset and units once its source is open."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from gpuzarr.cosmology.compact_preset import compact_bounds
 from gpuzarr.cosmology.preset import cosmology_bounds
@@ -10,7 +12,8 @@ from gpuzarr.cosmology.scales.bounds import with_units_converted
 from gpuzarr.errors import UsageError
 from gpuzarr.format.settings import BOUNDS
 from gpuzarr.messages import Message, Remedy, Setting, must_be
-from gpuzarr.pipelines.planning.rules import Rules
+from gpuzarr.pipelines.planning.rules import Rules, folded, gather_rules
+from gpuzarr.pipelines.planning.size_goal import SizeGoal, check_goal
 from gpuzarr.sources.core.protocol import Source
 
 # For each preset: what gives its bounds, and the general settings that the user's own override.
@@ -18,6 +21,17 @@ _PRESETS = {
     "cosmology": (cosmology_bounds, {}),
     "cosmology-compact": (compact_bounds, {"mode": "dense"}),
 }
+
+
+def check_bounds(arguments: Mapping[str, Any]) -> tuple[Rules, str | None, SizeGoal | None]:
+    """Return the rules, the preset and the size to fit that `compress_store`'s arguments give."""
+    bounds, preset = {name: arguments[name] for name in BOUNDS}, arguments["preset"]
+    size = arguments["target_ratio"], arguments["max_size"], arguments["fit"]
+    goal = check_goal(*size, bounds | {"preset": preset})
+    others = {name: arguments[name] for name in ("mode", "keep", "limits", "chunks", "shards")}
+    rules = gather_rules(bounds | others, arguments["recipe"], arguments["fields"])
+    check_preset(folded(preset), rules)
+    return rules, folded(preset), goal
 
 
 def check_preset(preset: str | None, rules: Rules) -> None:

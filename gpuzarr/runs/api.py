@@ -28,8 +28,9 @@ from gpuzarr.sources.views.request import Selection, check_selection
 from gpuzarr.storage.locations import Location, exists, file_at, folder_at
 from gpuzarr.storage.protocol import Folder, join
 from gpuzarr.storage.record import JOURNAL, is_node
-from gpuzarr.store_api import ANALYSES, compress_store, verify_store
+from gpuzarr.store_api import compress_store
 from gpuzarr.text import printable
+from gpuzarr.verify_api import ANALYSES, verify_store
 
 _T = TypeVar("_T")
 

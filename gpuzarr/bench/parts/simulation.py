@@ -22,7 +22,7 @@ from gpuzarr.bench.stand_in import Speeds, StandInGpu
 from gpuzarr.bench.throughput import Throughput, ThroughputTable
 from gpuzarr.bench.timing import median_seconds
 from gpuzarr.errors import JobError
-from gpuzarr.pipelines.planning.plan import make_plan
+from gpuzarr.pipelines.planning.planner import make_plan
 from gpuzarr.pipelines.planning.rules import gather_rules
 from gpuzarr.pipelines.runtime.overlap import gpu_threads
 from gpuzarr.pipelines.runtime.runner import Runner

@@ -17,8 +17,8 @@ from gpuzarr.pipelines.appending.matching import Match
 from gpuzarr.pipelines.measures.masks import add_to_stats
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
+from gpuzarr.pipelines.verification.pairing import make_pair
 from gpuzarr.pipelines.verification.tasks import Checker
-from gpuzarr.pipelines.verification.verify import make_pair
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.joining.details import Span, name_digest
 from gpuzarr.sources.joining.join import Joined

@@ -1,11 +1,11 @@
-"""Writes a store out again, in a form that needs no gpuzarr to read."""
+"""The public function that writes a store out again, as plain Zarr or in another format."""
 
 from __future__ import annotations
 
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -26,7 +26,8 @@ from gpuzarr.pipelines.export.snapshots.export import (
 from gpuzarr.pipelines.particles.cut_out import check_box
 from gpuzarr.pipelines.particles.exporting import ParticleExport
 from gpuzarr.pipelines.particles.matching import part_warnings
-from gpuzarr.pipelines.planning.plan import Plan, make_plan
+from gpuzarr.pipelines.planning.plan import Plan
+from gpuzarr.pipelines.planning.planner import make_plan
 from gpuzarr.pipelines.planning.rules import folded, gather_rules
 from gpuzarr.pipelines.runtime.devices import decoding_headers, require_device
 from gpuzarr.pipelines.runtime.runner import Runner
@@ -35,10 +36,12 @@ from gpuzarr.pipelines.writing.compress import run_job
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report
 from gpuzarr.pipelines.writing.zarr_stores.choice import target_in
+from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.views.request import Patterns, Slices, check_selection
 from gpuzarr.sources.views.selection import select
 from gpuzarr.storage.locations import Location, StorageOptions, file_at, folder_at
+from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.targets import check_holds_files, is_in_store, target_at
 
 
@@ -98,22 +101,13 @@ def decompress_store(
         progress: As for `compress_store`.
     """
     folder, name = target_at(target, storage_options)
-    file_format, device = folded(file_format), folded(device)
-    suffix = "" if is_in_store(folder) else PurePosixPath(name).suffix.lower()
-    file_format = file_format or FORMATS_BY_SUFFIX.get(suffix, "zarr")
-    if file_format not in (
-        formats := sorted({"zarr", *FORMATS_BY_SUFFIX.values(), *SNAPSHOT_FORMATS})
-    ):
-        raise UsageError(must_be("file_format", f"one of {', '.join(formats)}", file_format))
+    file_format, device = _format_of(folded(file_format), folder, name), folded(device)
     check_portable(portable, file_format)
     level = check_deflate(deflate, file_format)
     check_keep_compressed(keep_compressed, file_format)
     check_single_precision(single_precision, file_format)
-    if file_format != "zarr" and client is not None:
-        raise UsageError(
-            "one file cannot safely be written from several machines",
-            Remedy("give no {}", Setting("client")),
-        )
+    _check_client(client, file_format)
+    output = _Output(folder, name, file_format, overwrite, level, single_precision)
     selection, corners = check_selection(only, drop, slices), check_box(box)
     room = None if scratch is None else folder_at(scratch, "scratch space", storage_options)
     require_device(device, client)
@@ -151,15 +145,57 @@ def decompress_store(
         if portable:
             readable = store if particles.needs_sorting else opened
             plan = portable_plan(plan, readable, runner, plain_plan)
-        if file_format in SNAPSHOT_FORMATS:
-            options = {"overwrite": overwrite, "single_precision": single_precision}
-            write = partial(write_snapshot, plan, runner, folder, name, file_format, **options)
-            return particles.write_file(opened, write, overwrite=overwrite or not file_at(folder))
-        if file_format != "zarr":
-            write = partial(write_file, plan, runner, folder, name, file_format, overwrite, level)
-            return particles.write_file(opened, write, overwrite=overwrite)
-        job = Job(_with_strict_json(plan), target_in(folder), runner, overwrite)
-        return particles.write_store(job, partial(run_job, target=name, label="Restoring"))
+        return output.write(plan, opened, particles, runner)
+
+
+def _format_of(given: str | None, folder: Folder, name: str) -> str:
+    """Return the format that was asked for, or else the one that the target's suffix stands for."""
+    suffix = "" if is_in_store(folder) else PurePosixPath(name).suffix.lower()
+    file_format = given or FORMATS_BY_SUFFIX.get(suffix, "zarr")
+    formats = sorted({"zarr", *FORMATS_BY_SUFFIX.values(), *SNAPSHOT_FORMATS})
+    if file_format not in formats:
+        raise UsageError(must_be("file_format", f"one of {', '.join(formats)}", file_format))
+    return file_format
+
+
+def _check_client(client: Any, file_format: str) -> None:
+    if file_format != "zarr" and client is not None:
+        raise UsageError(
+            "one file cannot safely be written from several machines",
+            Remedy("give no {}", Setting("client")),
+        )
+
+
+@dataclass(frozen=True)
+class _Output:
+    """Where `decompress_store` writes, and in which format."""
+
+    folder: Folder
+    name: str
+    file_format: str
+    overwrite: bool
+    deflate_level: int
+    single_precision: bool
+
+    def write(
+        self, plan: Plan, source: Source, particles: ParticleExport, runner: Runner
+    ) -> Report:
+        """Carry out a plan for `source`: into a Zarr store, a snapshot's files or one file."""
+        folder, overwrite = self.folder, self.overwrite
+        if self.file_format == "zarr":
+            job = Job(_with_strict_json(plan), target_in(folder), runner, overwrite)
+            return particles.write_store(job, partial(run_job, target=self.name, label="Restoring"))
+        arguments = plan, runner, folder, self.name, self.file_format
+        if self.file_format in SNAPSHOT_FORMATS:
+            write = partial(
+                write_snapshot,
+                *arguments,
+                overwrite=overwrite,
+                single_precision=self.single_precision,
+            )
+            return particles.write_file(source, write, overwrite=overwrite or not file_at(folder))
+        write = partial(write_file, *arguments, overwrite, self.deflate_level)
+        return particles.write_file(source, write, overwrite=overwrite)
 
 
 def _with_strict_json(plan: Plan) -> Plan:

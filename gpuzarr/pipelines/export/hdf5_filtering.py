@@ -19,7 +19,8 @@ from gpuzarr.format.tiling import Shape
 from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.export.bound_attributes import with_bound
 from gpuzarr.pipelines.planning.layout import Layout, plan_layout
-from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan, make_plan
+from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
+from gpuzarr.pipelines.planning.planner import make_plan
 from gpuzarr.pipelines.planning.rules import Rules
 from gpuzarr.sources.core.columns import column_paths
 from gpuzarr.sources.core.protocol import Source, SourceArray

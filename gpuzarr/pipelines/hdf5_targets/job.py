@@ -32,8 +32,8 @@ from gpuzarr.pipelines.runtime.survey import Survey, survey_arrays
 from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.journal import ArrayJournal
 from gpuzarr.pipelines.writing.lock import Lock
-from gpuzarr.pipelines.writing.report import Report, finished_array, planned, warnings_from_values
-from gpuzarr.pipelines.writing.state import ArrayState, measure_ranges
+from gpuzarr.pipelines.writing.report import Report, finished_array, planned
+from gpuzarr.pipelines.writing.state import ArrayState, measure_ranges, warnings_from_values
 from gpuzarr.pipelines.writing.tasks import ArrayWriter, Written
 from gpuzarr.sources.core.protocol import Origin
 from gpuzarr.sources.hdf5.arrays import DatasetId

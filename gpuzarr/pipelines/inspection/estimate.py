@@ -8,12 +8,12 @@ from typing import Any
 from gpuzarr import text
 from gpuzarr.format.settings import Settings
 from gpuzarr.pipelines.inspection.sampling import Sample, draw_samples, sizes_of
-from gpuzarr.pipelines.planning.plan import make_plan
+from gpuzarr.pipelines.measures.outliers import fill_warnings
+from gpuzarr.pipelines.planning.planner import make_plan
 from gpuzarr.pipelines.planning.rules import gather_rules
 from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.writing.compress import kernel_headers
-from gpuzarr.pipelines.writing.report import fill_warnings
 from gpuzarr.sources.core.protocol import Source
 
 LADDER = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, None)

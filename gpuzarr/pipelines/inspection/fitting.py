@@ -19,7 +19,8 @@ from gpuzarr.format.settings import BOUNDS, Settings
 from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.inspection import sampling
 from gpuzarr.pipelines.inspection.sampling import Sample, Size, total_of
-from gpuzarr.pipelines.planning.plan import Plan, field_name, make_plan
+from gpuzarr.pipelines.planning.plan import Plan, field_name
+from gpuzarr.pipelines.planning.planner import make_plan
 from gpuzarr.pipelines.planning.rules import Rule, Rules
 from gpuzarr.pipelines.planning.size_goal import TOLERANCE, Fit, SizeGoal
 from gpuzarr.pipelines.runtime.runner import Runner

@@ -21,7 +21,7 @@ from gpuzarr.format.settings import Settings
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.indexing.regular_grid import Region, RegularGrid, shape_of, whole
 from gpuzarr.pipelines.measures.masks import unmasked_extremes, with_mask_kept
-from gpuzarr.pipelines.measures.outliers import outlier_warnings, sample_of
+from gpuzarr.pipelines.measures.outliers import fill_warnings, outlier_warnings, sample_of
 from gpuzarr.pipelines.planning.layout import Layout
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan, field_name
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
@@ -31,7 +31,6 @@ from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.survey import survey_arrays
 from gpuzarr.pipelines.runtime.workspace import Extremes, Workspace, extremes_of, widest
 from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
-from gpuzarr.pipelines.writing.report import fill_warnings
 from gpuzarr.sources.core.protocol import Scratch, fill_of
 from gpuzarr.sources.objects.arrays import DaskReader
 from gpuzarr.storage.protocol import join

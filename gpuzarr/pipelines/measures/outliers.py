@@ -20,6 +20,7 @@ _BULK_SHARE = 0.9
 # for that, and not just a loose bound, if the range is many times as wide as the bulk.
 _FLAT_BOUNDS = 16
 _WIDER_RANGE = 20
+_USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38)
 
 
 def sample_of(values: Array, region: Region, shape: Shape) -> list[Array]:
@@ -81,3 +82,22 @@ def outlier_warnings(
                 *map(Setting, ("keep", "abs_error", "pointwise_error")),
             ),
         )
+
+
+def fill_warnings(name: str, extremes: Interval | None) -> Iterator[str]:
+    """Yield a warning for each end of a range that looks like an undeclared fill value."""
+    for value in dict.fromkeys(extremes or ()):
+        if _looks_like_fill(abs(value)):
+            yield Message(
+                "the range of {} reaches {:.9g}, which looks like a fill value; "
+                "if it is one, the bound is too loose: run again with {}",
+                name,
+                value,
+                Setting("keep", float(value)),
+            )
+
+
+def _looks_like_fill(size: float) -> bool:
+    """Return whether a size is that of a usual fill value, or is huge with at most two digits."""
+    candidates = (*_USUAL_FILL_VALUES, float(f"{size:.1e}")) if size > 1e9 else _USUAL_FILL_VALUES
+    return any(math.isclose(size, candidate, rel_tol=1e-6) for candidate in candidates)

@@ -1,6 +1,6 @@
 """The protocol of a further check in `verify`, such as the comparison of power spectra.
 
-A check is one class that implements `Analysis`, and one entry in `store_api.ANALYSES`.
+A check is one class that implements `Analysis`, and one entry in `verify_api.ANALYSES`.
 """
 
 from __future__ import annotations

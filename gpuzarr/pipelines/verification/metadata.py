@@ -12,8 +12,8 @@ import numpy as np
 
 from gpuzarr.api import inspect
 from gpuzarr.errors import CorruptStreamError, os_errors
-from gpuzarr.pipelines.planning.plan import fits
 from gpuzarr.sources.core.attributes import DECODING, DIMENSIONS, FILL, MASKS, numbers_in
+from gpuzarr.sources.core.fills import fits
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.zarr.metadata import StoredArray
 

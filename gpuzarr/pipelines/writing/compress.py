@@ -17,7 +17,8 @@ from gpuzarr.pipelines.runtime.runner import Runner
 from gpuzarr.pipelines.runtime.source_size import growth_warnings, size_on_disk
 from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.writing.job import Job
-from gpuzarr.pipelines.writing.report import Report, finished_array, planned, warnings_from_values
+from gpuzarr.pipelines.writing.report import Report, finished_array, planned
+from gpuzarr.pipelines.writing.state import warnings_from_values
 from gpuzarr.pipelines.writing.target_names import name_warnings
 from gpuzarr.profiling.profiler import DenseProfiler, Profiler, check_profile_file
 from gpuzarr.sources.core.protocol import Source

@@ -7,7 +7,8 @@ import contextlib
 from gpuzarr.errors import os_errors
 from gpuzarr.messages import Message, Setting
 from gpuzarr.pipelines.measures.masks import Mask
-from gpuzarr.pipelines.planning.plan import Plan, make_plan
+from gpuzarr.pipelines.planning.plan import Plan
+from gpuzarr.pipelines.planning.planner import make_plan
 from gpuzarr.pipelines.planning.rules import EARLIER_PRESET, Rules
 from gpuzarr.pipelines.writing.target import OtherContentError, Target
 from gpuzarr.sources.zarr.zipped_folders import with_folder_as_group

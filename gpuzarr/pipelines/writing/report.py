@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpuzarr import text
-from gpuzarr.messages import Message, Setting
-from gpuzarr.pipelines.measures.outliers import outlier_warnings
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan
 from gpuzarr.pipelines.planning.size_goal import Fit
-from gpuzarr.pipelines.runtime.workspace import Extremes, widest
 from gpuzarr.pipelines.writing.state import ArrayState
 from gpuzarr.profiling.profile import Profile
 from gpuzarr.sources.views.scaling import unscaled_nbytes
-
-_USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38)
 
 
 @dataclass(frozen=True)
@@ -373,40 +366,3 @@ def finished_array(state: ArrayState) -> ArrayReport:
         objects_written=state.written_objects,
         compressed_nbytes=state.nbytes,
     )
-
-
-def warnings_from_values(name: str, state: ArrayState) -> Iterator[str]:
-    """Yield warnings if an array's values show that its bound is too loose."""
-    settings = state.plan.settings
-    if state.has_range_error:
-        yield from fill_warnings(name, state.extremes)
-        keep, bound = settings.keep if settings else (), state.journal.abs_error
-        yield from outlier_warnings(
-            name, state.samples, state.extremes, bound, keep, state.plan.mask
-        )
-    elif settings and settings.abs_error and state.seen and not state.found_objects:
-        least, most = widest([state.seen, state.unstored_extremes]) or state.seen
-        if most - least <= settings.abs_error and (least or most):
-            yield (
-                f"the bound {settings.abs_error:g} on {name} is as large as its range, "
-                f"{most - least:.6g}, so little of it is left"
-            )
-
-
-def fill_warnings(name: str, extremes: Extremes) -> Iterator[str]:
-    """Yield a warning for each end of a range that looks like an undeclared fill value."""
-    for value in dict.fromkeys(extremes or ()):
-        if _looks_like_fill(abs(value)):
-            yield Message(
-                "the range of {} reaches {:.9g}, which looks like a fill value; "
-                "if it is one, the bound is too loose: run again with {}",
-                name,
-                value,
-                Setting("keep", float(value)),
-            )
-
-
-def _looks_like_fill(size: float) -> bool:
-    """Tell a usual fill value, or a huge number of one or two digits. Real data can be huge too."""
-    candidates = (*_USUAL_FILL_VALUES, float(f"{size:.1e}")) if size > 1e9 else _USUAL_FILL_VALUES
-    return any(math.isclose(size, candidate, rel_tol=1e-6) for candidate in candidates)

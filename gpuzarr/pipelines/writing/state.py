@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from gpuzarr.backends.arrays import Array
 from gpuzarr.indexing.range_set import RangeSet
 from gpuzarr.pipelines.measures.bounding_boxes import gathered, has_boxes
 from gpuzarr.pipelines.measures.masks import unmasked_extremes, with_mask_kept
+from gpuzarr.pipelines.measures.outliers import fill_warnings, outlier_warnings
 from gpuzarr.pipelines.planning.plan import ArrayPlan, digest
 from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
@@ -183,3 +184,21 @@ def write_blocks(
         if collect:
             collect(written.changes)
         array.count(written)
+
+
+def warnings_from_values(name: str, state: ArrayState) -> Iterator[str]:
+    """Yield warnings if an array's values show that its bound is too loose."""
+    settings = state.plan.settings
+    if state.has_range_error:
+        yield from fill_warnings(name, state.extremes)
+        keep, bound = settings.keep if settings else (), state.journal.abs_error
+        yield from outlier_warnings(
+            name, state.samples, state.extremes, bound, keep, state.plan.mask
+        )
+    elif settings and settings.abs_error and state.seen and not state.found_objects:
+        least, most = widest([state.seen, state.unstored_extremes]) or state.seen
+        if most - least <= settings.abs_error and (least or most):
+            yield (
+                f"the bound {settings.abs_error:g} on {name} is as large as its range, "
+                f"{most - least:.6g}, so little of it is left"
+            )

@@ -26,8 +26,7 @@ def with_usable_fill(attributes: Mapping[str, Any], dtype: DType) -> dict[str, A
         span = 256**dtype.itemsize
         if is_unsigned and span // 2 <= number < span:
             number -= span  # the same bits
-        is_whole = np.iinfo(dtype).min <= number <= np.iinfo(dtype).max and number == int(number)
-        number = usable[FILL] = int(number) if is_whole else None
+        number = usable[FILL] = int(number) if fits(number, dtype) else None
     if number is None:
         del usable[FILL]
     return usable
@@ -47,3 +46,10 @@ def unusable_fill_warning(path: str, value: Any, dtype: DType) -> str:
         f"the _FillValue {value!r} of /{path} is no {dtype.name}, so it masks nothing, "
         "and only a NetCDF export has it again"
     )
+
+
+def fits(number: Any, dtype: DType) -> bool:
+    """Return whether a number can be stored in a type. Only integer types refuse any."""
+    if dtype.kind not in "iu":
+        return True
+    return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max and number == int(number))

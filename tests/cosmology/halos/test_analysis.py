@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import gpuzarr
-from gpuzarr import store_api
+from gpuzarr import verify_api
 from gpuzarr.cli.main import main
 from gpuzarr.cosmology.halos import sub_boxes
 from gpuzarr.errors import UsageError
@@ -139,7 +139,7 @@ def test_halos_are_checked_after_a_gpu_has_verified(source, target, emulated):
 
 def test_the_plots_have_units_and_the_spectrum_its_own_scale(source, target, monkeypatch):
     rows = []
-    monkeypatch.setattr(store_api, "draw", lambda _, __, drawn: rows.extend(drawn) or [])
+    monkeypatch.setattr(verify_api, "draw", lambda _, __, drawn: rows.extend(drawn) or [])
     verdict = verified(source, target, power_spectrum=True, plot=target.with_name("plot.png"))
     grid = Figure().subplots(2, 4)
     for draw, row in zip(rows, grid, strict=True):

@@ -16,7 +16,7 @@ from gpuzarr.indexing.regular_grid import RegularGrid, whole
 from gpuzarr.pipelines.inspection.estimate import estimate
 from gpuzarr.pipelines.measures import outliers
 from gpuzarr.pipelines.measures.masks import Mask, unmasked_extremes, with_mask_kept
-from gpuzarr.pipelines.planning.plan import make_plan
+from gpuzarr.pipelines.planning.planner import make_plan
 from gpuzarr.pipelines.runtime.workspace import extremes_of
 from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.sources.opening import open_source

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import gpuzarr
-from gpuzarr import store_api
+from gpuzarr import verify_api
 from gpuzarr.cli.main import main
 from gpuzarr.errors import UsageError
 from gpuzarr.indexing.regular_grid import whole
@@ -54,7 +54,7 @@ class MeanAnalysis:
 @pytest.fixture
 def source(tmp_path, target, monkeypatch):
     """Under a bound of 0.5, whole numbers stay and 1.25 becomes 1."""
-    monkeypatch.setattr(store_api, "ANALYSES", (*store_api.ANALYSES, MeanAnalysis))
+    monkeypatch.setattr(verify_api, "ANALYSES", (*verify_api.ANALYSES, MeanAnalysis))
     ramp = np.arange(64.0)
     arrays = {"even": ramp, "ids": np.arange(64), "skewed": ramp + 0.25}
     xr.Dataset({name: ("x", a) for name, a in arrays.items()}).to_netcdf(tmp_path / "in.nc")
@@ -82,7 +82,7 @@ def test_a_check_decides_the_verdict_and_is_shown(source, target, capsys):
 
 def test_a_check_draws_its_worst_array_first(source, target, tmp_path, monkeypatch):
     monkeypatch.setattr(MeanAnalysis, "drawn", [])
-    monkeypatch.setattr(store_api, "draw", lambda _, __, rows: [r(None) or "" for r in rows])
+    monkeypatch.setattr(verify_api, "draw", lambda _, __, rows: [r(None) or "" for r in rows])
     gpuzarr.verify_store(target, source, plot=tmp_path / "plot.png")
     assert MeanAnalysis.drawn == ["skewed", "even"]
 
