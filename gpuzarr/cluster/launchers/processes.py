@@ -20,6 +20,7 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THR
 # With an arena for each thread, glibc keeps twice the memory that a worker needs.
 _FEW_ARENAS = {"MALLOC_ARENA_MAX": "2"}
 # Dask's profiler calls sys._current_frames(), which can deadlock Python 3.11 as a thread starts.
+# The environment reaches every worker, also those that a nanny or a user's launcher starts.
 _NO_PROFILER = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
 
 

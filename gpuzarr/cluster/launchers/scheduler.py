@@ -38,10 +38,8 @@ def main() -> NoReturn:
 
 
 def _start(gpus: int, dashboard: int | None, key: str | None, interface: str | None) -> Any:
-    import dask.config
     import distributed
 
-    dask.config.set({"distributed.worker.profile.enabled": False})
     http = f"127.0.0.1:{dashboard or 0}"
     options: dict[str, Any] = {
         "dashboard_address": None if dashboard is None else http,

@@ -67,10 +67,8 @@ def _work(address: str, watched_end: int) -> NoReturn:
 
 
 async def _serve(address: str) -> None:
-    import dask.config
     from distributed import Worker
 
-    dask.config.set({"distributed.worker.profile.enabled": False})
     # Tasks bound their own memory, so there is no limit at which the worker could pause for good.
     options = {"nthreads": 1, "memory_limit": 0, "dashboard_address": "127.0.0.1:0"}
     async with Worker(address, host="127.0.0.1", **options) as worker:  # type: ignore[arg-type]
