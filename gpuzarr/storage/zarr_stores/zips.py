@@ -71,8 +71,7 @@ class ZipListing:
             raise FileNotFoundError(errno.ENOENT, f"{join(self.location, key)} does not exist")
         if member.flag_bits & _ENCRYPTED:
             raise OSError(f"{self.file.location} is encrypted: unpack it first")
-        if stat.S_ISLNK(member.external_attr >> 16):
-            raise OSError(f"{join(self.location, key)} is a link: zip the file that it leads to")
+        self._refuse_link(key, member)
         with _damage_reported():
             if member.compress_type != zipfile.ZIP_STORED:
                 return memoryview(_unpacked(self.file, self.stamp, member.filename))[start:stop]
@@ -88,18 +87,28 @@ class ZipListing:
             return content
 
     def children(self) -> Iterator[tuple[str, bool]]:
-        parts = (entry.key.partition("/") for entry in self.walk())
+        parts = (key.partition("/") for key, _ in self._members())
         return iter(dict.fromkeys((name, bool(slash)) for name, slash, _ in parts))
 
     def walk(self) -> Iterator[Entry]:
+        """Yield every member. A link is an error, as it may stand for a folder of chunks."""
+        for key, member in self._members():
+            self._refuse_link(key, member)
+            yield Entry(key, member.file_size, "")
+
+    def zarr_store(self) -> Any:
+        return ReadOnlyStore(self)
+
+    def _members(self) -> Iterator[tuple[str, zipfile.ZipInfo]]:
         _, members, names = _directory(self.file, self.stamp)
         prefix = self.path and f"{self.path}/"
         later = (names[n] for n in range(bisect.bisect_left(names, prefix), len(names)))
         for name in itertools.takewhile(lambda name: name.startswith(prefix), later):
-            yield Entry(name.removeprefix(prefix), members[name].file_size, "")
+            yield name.removeprefix(prefix), members[name]
 
-    def zarr_store(self) -> Any:
-        return ReadOnlyStore(self)
+    def _refuse_link(self, key: str, member: zipfile.ZipInfo) -> None:
+        if stat.S_ISLNK(member.external_attr >> 16):
+            raise OSError(f"{join(self.location, key)} is a link: zip what it leads to instead")
 
     def _member(self, key: str) -> zipfile.ZipInfo | None:
         return _directory(self.file, self.stamp).members.get(join(self.path, key))
