@@ -32,6 +32,8 @@ SCHEMES: dict[str, Callable[[str, Mapping[str, Any]], Folder]] = {
 
 It is called with what follows "://", less any "/" at either end, and with the storage options.
 """
+FSSPEC_CACHES = ("simplecache", "filecache", "blockcache", "cached")
+"""The protocols by which fsspec keeps local copies of another file system's objects."""
 _ALIASES = {"s3a": "s3", "gcs": "gs", "azure": "az"}
 _WEB_SCHEMES = ("https", "http")
 
@@ -77,6 +79,9 @@ def folder_at(location: Location, role: str, options: StorageOptions = None) -> 
     are for the scheme's library, or hold such options under the name of each scheme.
     """
     text = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
+    cache, is_chained, inner = text.partition("::")
+    if is_chained and cache in FSSPEC_CACHES:
+        raise UsageError(f"the {role} cannot go through fsspec's {cache}: name {name_of(inner)}")
     scheme, is_url, rest = text.partition("://")
     scheme = _ALIASES.get(scheme.lower(), scheme.lower())
     if is_url and role != "source" and scheme in _WEB_SCHEMES:

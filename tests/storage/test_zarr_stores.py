@@ -23,6 +23,7 @@ from gpuzarr.storage.targets import target_at
 from gpuzarr.storage.zarr_stores.icechunk import IcechunkFolder
 from tests.support import awkward
 from tests.support.checks import assert_within
+from tests.support.stores import contents
 
 VALUES = awkward.field((6, 16, 24))
 SETTINGS = {"abs_error": 0.01, "shards": (1, 16, 24)}
@@ -235,9 +236,10 @@ def test_names_in_a_zip_file_are_read_as_other_systems_write_them(prefix, separa
     np.testing.assert_array_equal(zarr.open_array(out, path="aé"), VALUES)
 
 
-def test_a_link_in_a_zip_file_is_not_read_as_values(tmp_path, target):
-    objects, link = {}, zipfile.ZipInfo("c/0")
-    zarr.create_array(MemoryStore(objects), shape=(2,), dtype="f4", compressors=None)
+@pytest.mark.parametrize("name", ["c/0/0", "c/0", "c"])
+def test_a_link_in_a_zip_file_is_not_read_as_values(name, tmp_path, target):
+    objects, link = {}, zipfile.ZipInfo(name)
+    zarr.create_array(MemoryStore(objects), shape=(1, 2), dtype="f4", compressors=None)
     link.external_attr = 0o120777 << 16
     with zipfile.ZipFile(tmp_path / "in.zip", "w") as archive:
         archive.writestr("zarr.json", objects["zarr.json"].to_bytes())
@@ -274,6 +276,65 @@ def test_the_source_under_another_name_is_not_overwritten(kind, tmp_path):
     with pytest.raises(gpuzarr.GPUZarrError, match="overlaps the source"):
         gpuzarr.compress_store(source, target, abs_error=0.1, join=join, overwrite=True)
     assert xarray.open_zarr(path).identical(DATASET)
+
+
+@pytest.mark.parametrize(("inner", "is_target_a_path"), [("g/h", True), ("g/h/a", False)])
+def test_a_source_inside_the_target_under_another_name_is_kept(inner, is_target_a_path, tmp_path):
+    def rooted_at(folder):
+        files = DirFileSystem(str(folder), target_options={"auto_mkdir": True})
+        return FsspecStore(AsyncFileSystemWrapper(files, asynchronous=True), path="")
+
+    path = tmp_path / "run.zarr"
+    zarr.create_array(path, name="g/h/a", data=VALUES)
+    before = sorted((path / "g").rglob("*")), contents(path)
+    target = path if is_target_a_path else rooted_at(path)
+    with pytest.raises(gpuzarr.GPUZarrError, match="overlaps the source"):
+        gpuzarr.compress_store(rooted_at(path / inner), target, abs_error=1, overwrite=True)
+    assert (sorted((path / "g").rglob("*")), contents(path)) == before
+
+
+def test_a_cache_serves_a_source_and_is_refused_for_a_target(tmp_path, target):
+    zarr.create_array(tmp_path / "in.zarr", data=VALUES)
+    options = {"simplecache": {"cache_storage": str(tmp_path / "cache")}}
+    cached = FsspecStore.from_url(f"simplecache::file://{tmp_path}/in.zarr", options)
+    gpuzarr.compress_store(cached, target, **SETTINGS)
+    assert_within(gpuzarr.read(target), VALUES, 0.01)
+    with pytest.raises(gpuzarr.GPUZarrError, match="open it without the cache"):
+        gpuzarr.compress_store(VALUES, cached, overwrite=True, **SETTINGS)
+    with pytest.raises(gpuzarr.GPUZarrError, match=r"simplecache: name .*out\.zarr"):
+        gpuzarr.compress_store(VALUES, f"simplecache::{tmp_path}/out.zarr", **SETTINGS)
+
+
+def test_the_sessions_of_two_new_repositories_are_apart():
+    first, second = (
+        icechunk.Repository.create(icechunk.in_memory_storage()).writable_session("main")
+        for _ in range(2)
+    )
+    zarr.create_array(first.store, data=VALUES)
+    gpuzarr.compress_store(first, second, **SETTINGS)
+    assert gpuzarr.verify_store(second, first).ok
+    with pytest.raises(gpuzarr.GPUZarrError, match="the store itself"):
+        gpuzarr.verify_store(second, second.store)
+
+
+def test_a_session_with_the_jobs_result_is_left_as_it_is(repository, source):
+    settings = {"range_error": 1e-3, "shards": (2, 16, 24)}
+    gpuzarr.compress_store(source, session := repository.writable_session("main"), **settings)
+    session.commit("an array")
+    session = repository.writable_session("main")
+    assert gpuzarr.compress_store(source, session, **settings).status == "already finished"
+    with pytest.raises(gpuzarr.GPUZarrError, match="range is not what it was"):
+        gpuzarr.compress_store(source, session, **settings | {"range_error": 0.02})
+    for shard in range(3):  # a change that keeps the range, in each shard
+        changed = VALUES.copy()
+        changed[2 * shard] = VALUES[2 * shard, ::-1]
+        np.save(source, changed)
+        with pytest.raises(gpuzarr.GPUZarrError, match=f"c/{shard}/0/0 is not what it now gives"):
+            gpuzarr.compress_store(source, session, **settings)
+    assert not session.has_uncommitted_changes
+    target_at(session)[0].delete("c/2/0/0")
+    with pytest.raises(gpuzarr.GPUZarrError, match="lacks some of the objects"):
+        gpuzarr.compress_store(source, session, **settings)
 
 
 def test_a_store_that_has_the_zipped_folder_as_a_group_still_resumes(tmp_path, target, failing):

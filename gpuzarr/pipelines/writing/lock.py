@@ -15,7 +15,7 @@ import socket
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
@@ -78,6 +78,19 @@ class Lock:
             if heartbeat.ident:
                 heartbeat.join()
             self._release(key)
+
+    @contextlib.contextmanager
+    def shown_in(self, folders: Sequence[Folder]) -> Iterator[None]:
+        """Put a copy of the permit in these folders of the target, for a `with` block."""
+        try:
+            for folder in folders:
+                folder.create(self.permit, b"")
+            yield
+        finally:
+            for folder in folders:
+                folder.delete(self._run)
+                if not any(folder.child(WORK_FOLDER).children()):
+                    folder.delete(WORK_FOLDER)
 
     def clear_leftovers(self) -> None:
         """Delete the work folder of a job that was killed between its last write and its end."""

@@ -21,6 +21,8 @@ from gpuzarr.storage.record import Record
 
 Earlier = Journal | dict[str, Record]
 """What a job leaves: its journal, or once it has finished, a record for each array."""
+UNRECORDED = "unrecorded"
+"""The `source` of a record that is made up for a store that keeps none. All values are compared."""
 
 _BLOCKS_A_SEARCH = 256
 # How many finished blocks are compared even if nothing hints at a change.
@@ -58,6 +60,9 @@ def resume_from(
         return "its range is not what it was"
 
     begun = _find_written(runner, [(array, array.needed | doubtful) for array, doubtful in doubts])
+    is_unrecorded = isinstance(earlier, dict) and UNRECORDED in (r.source for r in earlier.values())
+    if is_unrecorded and any(array.needed - array.done for array in arrays):
+        return "the store lacks some of the objects that it gives"
     assignments = []
     for (array, doubtful), blocks in zip(doubts, begun, strict=True):
         compared = blocks & doubtful | blocks.spread(_SPOT_CHECKS[array.plan.source.origin])
@@ -78,6 +83,8 @@ def _restore_journal(array: ArrayState, journal: Journal, earlier: Earlier) -> R
     path, blocks = array.plan.path, array.block_reader.blocks
     if isinstance(earlier, dict):
         array.journal.abs_error = earlier[path].abs_error if array.has_range_error else None
+        if earlier[path].source == UNRECORDED:
+            return RangeSet.span(0, blocks.count)
         return RangeSet() if earlier[path].source == array.source_digest(journal) else None
     old, new = earlier.arrays[path], array.survey.stamps
     buckets = [

@@ -85,13 +85,7 @@ class ArrayState:
     @property
     def settled(self) -> ArrayPlan:
         """The plan, with its `range_error` replaced by the absolute bound that it came to."""
-        if not self.has_range_error or not self.plan.settings:
-            return self.plan
-        bound = self.journal.abs_error or None
-        given = self.plan.settings
-        settings = replace(given, range_error=None, abs_error=bound, lossless=not bound)
-        settings = with_mask_kept(settings, self.plan.mask, self.plan.dtype)
-        return replace(self.plan, settings=settings)
+        return settled_at(self.plan, self.journal.abs_error)
 
     @property
     def writer(self) -> ArrayWriter:
@@ -130,6 +124,14 @@ class ArrayState:
         keys = map(writer.encoder.key, range(layout.objects.count))
         fingerprints = fingerprints_of(writer.target, keys, are_shards=bool(layout.shards))
         return gathered(self.plan.source, layout.chunks[0], self.corners, fingerprints)
+
+
+def settled_at(plan: ArrayPlan, bound: float | None) -> ArrayPlan:
+    """Return an array's plan with this absolute bound in place of any `range_error`. 0 is exact."""
+    if not (plan.settings and plan.settings.range_error):
+        return plan
+    settings = replace(plan.settings, range_error=None, abs_error=bound or None, lossless=not bound)
+    return replace(plan, settings=with_mask_kept(settings, plan.mask, plan.dtype))
 
 
 def measure_ranges(

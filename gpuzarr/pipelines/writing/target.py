@@ -175,26 +175,31 @@ class Target:
             self._refuse_alias(plan)
             self.save(Journal("", "", is_clearing=True))
             # Metadata goes first: an array that has lost only some chunks would read them as fill.
-            self._unpublish("")
+            for node in self._nodes():
+                for name in METADATA_FILES:
+                    node.delete(name)
+                node.settle(NODE_FILES[0])
             for name in [name for name, _ in self.folder.children() if name not in _KEPT]:
                 self.folder.delete(name)
             self.folder.delete(APPEND_FOLDER)
         self.save(journal)
 
     def _refuse_alias(self, plan: Plan) -> None:
-        """Refuse to clear a target that is the source under another name.
+        """Refuse to clear a target that overlaps the source under another name.
 
-        A store need not tell where it lies, but this job's lock then shows in the source too.
+        A store need not tell where it lies. So this job's permit is put in each group and array of
+        the target, and is looked for in the source.
         """
         nodes = [n for n in plan.source.zarr_nodes if is_in_store(self.folder) or is_in_store(n)]
         above = (parent for node in nodes for parent in getattr(node, "parents", tuple)())
-        for folder in {place.location: place for place in (*nodes, *above)}.values():
-            with contextlib.suppress(PermissionError):  # the folders above may be another's
-                if folder.stat(self.lock.permit):
-                    raise UsageError(
-                        f"the target {self.folder.location} overlaps the source "
-                        f"{folder.location}: choose another place"
-                    )
+        with self.lock.shown_in(list(self._nodes())[1:] if nodes else []):
+            for folder in {place.location: place for place in (*nodes, *above)}.values():
+                with contextlib.suppress(PermissionError):  # the folders above may be another's
+                    if folder.stat(self.lock.permit):
+                        raise UsageError(
+                            f"the target {self.folder.location} overlaps the source "
+                            f"{folder.location}: choose another place"
+                        )
 
     def publish(self, objects: Mapping[str, bytes]) -> None:
         """Write the metadata, deepest first, so that a node opens only once all in it is there."""
@@ -216,17 +221,16 @@ class Target:
         self.folder.delete(JOURNAL)
         self.folder.settle(JOURNAL)
 
-    def _unpublish(self, path: str) -> None:
+    def _nodes(self, path: str = "") -> Iterator[Folder]:
+        """Yield the target's folder and those of its groups and arrays, each before its members."""
         folder = self.folder.child(path)
         if folder.location != join(self.folder.location, path):
             return  # what a link leads to is not ours
         has_members = not _is_array(folder) and (is_node(folder) or not path)
-        for name in METADATA_FILES:
-            folder.delete(name)
-        folder.settle(NODE_FILES[0])
+        yield folder
         for name, is_folder in list(folder.children()) if has_members else ():
             if is_folder and name not in _KEPT:
-                self._unpublish(join(path, name))
+                yield from self._nodes(join(path, name))
 
     def check_parents(self) -> None:
         """Refuse a target inside a store, except in a format 3 group that is not consolidated."""

@@ -16,6 +16,7 @@ from zarr.storage import FsspecStore, StorePath
 
 from gpuzarr.errors import GPUZarrError
 from gpuzarr.storage.buckets import ObjectFolder
+from gpuzarr.storage.locations import FSSPEC_CACHES
 from gpuzarr.storage.protocol import Entry, Parts, join
 from gpuzarr.storage.ranged_file import open_ranged
 from gpuzarr.storage.zarr_private import run_sync, unwrapped
@@ -82,7 +83,9 @@ class StoreFolder(ObjectFolder):
         if not request(self.store.exists(join(self.path, key))):
             return False
         is_fsspec = isinstance(unwrapped(self.store), FsspecStore)  # to which folders exist too
-        return not is_fsspec or self._get(key, SuffixByteRequest(1)) is not None
+        # A cache fetches whole objects anyway, and some cannot count from an object's end.
+        wanted = None if is_cached(self.store) else SuffixByteRequest(1)
+        return not is_fsspec or self._get(key, wanted) is not None
 
     def names(self) -> Iterator[str]:
         """Yield the name of each direct member once, without asking which are folders."""
@@ -142,6 +145,14 @@ class StoreFolder(ObjectFolder):
         with contextlib.suppress(FileNotFoundError):
             delete = self.store.delete if self._is_object(key) else self.store.delete_dir
             request(delete(join(self.path, key)))
+
+
+def is_cached(store: Any) -> bool:
+    """Return whether a store reads through one of fsspec's caches."""
+    if not isinstance(inner := unwrapped(store), FsspecStore):
+        return False
+    names = inner.fs.protocol
+    return any(name in FSSPEC_CACHES for name in ([names] if isinstance(names, str) else names))
 
 
 def request(call: Coroutine[Any, Any, _T]) -> _T:

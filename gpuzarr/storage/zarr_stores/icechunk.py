@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import json
 import re
 import sys
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,9 @@ from gpuzarr.storage.protocol import Entry, Parts, join
 from gpuzarr.storage.zarr_stores.folder import StoreFolder, request
 
 _CHUNK_KEY = re.compile(r"(^|/)c(/\d+)*$")
+_numbers = itertools.count(1)
+# The living stores of writable sessions, each under its session's number and its own `id`.
+_numbered_stores: weakref.WeakValueDictionary[tuple[int, int], Any] = weakref.WeakValueDictionary()
 
 
 def store_of_session(value: Any) -> Any:
@@ -35,9 +40,18 @@ def is_icechunk(store: Any) -> bool:
 
 
 def session_location(store: Any) -> str:
-    """Return a location that the stores of one session share. Icechunk does not tell its URL."""
+    """Return a location that the stores of one session share. Icechunk does not tell its URL.
+
+    A snapshot's ID says what a read-only session holds. A writable one has changes of its own, and
+    all repositories begin with the same ID. It can only be compared, so it gets a number.
+    """
     session = store.session
-    return f"icechunk://{'' if session.read_only else f'{session.branch}@'}{session.snapshot_id}"
+    if session.read_only:
+        return f"icechunk://{session.snapshot_id}"
+    known = (n for (n, _), other in list(_numbered_stores.items()) if other.session == session)
+    number = next(known, None) or next(_numbers)
+    _numbered_stores[number, id(store)] = store
+    return f"icechunk://{session.branch}@session-{number}"
 
 
 class Gate:

@@ -11,7 +11,7 @@ from gpuzarr.errors import UsageError, os_errors
 from gpuzarr.storage.locations import folder_at, fsspec_location
 from gpuzarr.storage.protocol import Folder, join
 from gpuzarr.storage.zarr_private import empties_on_opening, unwrapped
-from gpuzarr.storage.zarr_stores.folder import StoreFolder, request
+from gpuzarr.storage.zarr_stores.folder import StoreFolder, is_cached, request
 from gpuzarr.storage.zarr_stores.icechunk import (
     IcechunkFolder,
     is_icechunk,
@@ -98,6 +98,11 @@ def target_folder(value: Any) -> Folder | None:
         raise UsageError(
             f"the target {name} cannot be listed, so there is no telling what it holds: "
             "write to a folder, and copy that"
+        )
+    if is_cached(store):
+        raise UsageError(
+            f"the target {name} goes through a cache of fsspec's, which would show the job old "
+            "copies of its lock and its objects: open it without the cache"
         )
     with os_errors(f"cannot open the target {name}"):
         _refuse_emptying(unwrapped(store))

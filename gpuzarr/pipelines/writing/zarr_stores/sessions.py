@@ -29,9 +29,15 @@ from gpuzarr.pipelines.runtime.workers import Workers
 from gpuzarr.pipelines.writing.block_encoder import BlockEncoder
 from gpuzarr.pipelines.writing.journal import Journal
 from gpuzarr.pipelines.writing.metadata import metadata_objects
+from gpuzarr.pipelines.writing.resume import UNRECORDED
+from gpuzarr.pipelines.writing.state import settled_at
 from gpuzarr.pipelines.writing.target import publishing_order
 from gpuzarr.pipelines.writing.tasks import ArrayWriter, Written
 from gpuzarr.pipelines.writing.zarr_stores.targets import OneRunTarget
+from gpuzarr.sources.core.protocol import Origin, Source
+from gpuzarr.sources.zarr.tree import add_zarr
+from gpuzarr.storage.protocol import join
+from gpuzarr.storage.record import Record, is_node
 from gpuzarr.storage.zarr_private import unwrapped
 from gpuzarr.storage.zarr_stores.icechunk import Gate, IcechunkFolder
 
@@ -140,6 +146,25 @@ class SessionTarget(OneRunTarget):
                 with contextlib.suppress(OSError):  # the first failure is the one to report
                     self._undo()
             raise
+
+    def records(self, plan: Plan) -> dict[str, Record] | None:
+        """Make up the records that Icechunk cannot hold, if all metadata is what the plan gives.
+
+        The job then compares every value. That of a job that sorts would need the sort first.
+        """
+        if plan.order or not is_node(self.folder):
+            return super().records(plan)
+        add_zarr(store := Source(self.folder.location), self.folder, Origin.HELD)
+        bounds = {a.path: a.codec_settings.get("abs_error") for a in store.arrays}
+        arrays = [settled_at(array, bounds.get(array.path)) for array in plan.arrays]
+        paths = (*store.groups, *(array.path for array in store.arrays))
+        found = {key: self.folder.read(key) for key in (join(p, "zarr.json") for p in paths)}
+        if store.faults or found != self.folder.storable(metadata_objects(plan, arrays)):
+            return super().records(plan)  # which refuses the store
+        return {
+            a.path: Record((), RangeSet(), bounds.get(a.path) or 0.0, UNRECORDED, UNRECORDED)
+            for a in plan.arrays
+        }
 
     def begin(self, plan: Plan, journal: Journal) -> None:
         self._undo = partial(self.folder.delete, "")
