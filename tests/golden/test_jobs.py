@@ -21,6 +21,8 @@ import h5py
 
 import gpuzarr
 from gpuzarr.cosmology import read_region
+from gpuzarr.format.hdf5_filter import filter_settings
+from gpuzarr.format.settings import check_settings
 from gpuzarr.pipelines.writing import lock
 from tests.golden.files import digest
 from tests.golden.jobs import arrays_of, run
@@ -101,7 +103,15 @@ def test_a_series_can_grow(name, restore):
     assert_same_bits(grown["TS"][:6], old["TS"])
 
 
-@pytest.mark.parametrize("name", ["boxes", "cells", "lattice"])
+def test_an_archive_can_grow_and_keeps_its_values(restore):
+    restore("archive-format2")
+    gpuzarr.compress_store("sources/wave1.nc", "archive-format2", append="time")
+    old = arrays_of(FOLDER / "archive-format2")["h"]
+    assert_same_bits(arrays_of(Path("archive-format2"))["h"][:1], old)
+    assert gpuzarr.verify_store("archive-format2", ["sources/wave0.nc", "sources/wave1.nc"]).ok
+
+
+@pytest.mark.parametrize("name", ["boxes", "cells", "lattice", "compact-format2"])
 def test_an_index_finds_the_particles_of_a_region(name):
     positions = arrays_of(FOLDER / name)["PartType1/Coordinates"]
     upper = float(positions.max()) * 0.6
@@ -123,9 +133,22 @@ def test_a_portable_store_scales_to_the_values_of_its_original():
     assert_same_bits(scaled[present], original[...][present])
 
 
-def test_the_details_of_a_source_give_its_file_back(tmp_path):
-    gpuzarr.decompress_store(FOLDER / "gadget", tmp_path / "snap", file_format="gadget2")
-    assert (tmp_path / "snap").read_bytes() == (FOLDER / "sources/gadget").read_bytes()
+@pytest.mark.parametrize(("name", "file_format"), [("gadget", "gadget2"), ("tipsy", "tipsy")])
+def test_the_details_of_a_snapshot_give_its_bytes_back(name, file_format, tmp_path):
+    gpuzarr.decompress_store(FOLDER / name, tmp_path / "snap", file_format=file_format)
+    assert (tmp_path / "snap").read_bytes() == (FOLDER / "sources" / name).read_bytes()
+
+
+def test_the_details_of_netcdf_give_its_types_and_dimensions_back(tmp_path):
+    gpuzarr.decompress_store(FOLDER / "groups", tmp_path / "back.nc")
+    with h5py.File(tmp_path / "back.nc") as back:
+        assert back.attrs["count"].dtype == np.int16
+        assert back["ocean/u"].maxshape == (None, 5)
+        assert [axis[0].name for axis in back["ocean/u"].dims] == ["/time", "/x"]
+        assert list(back["ocean/name"].asstr()) == ["a", "bé"]
+
+
+def test_the_details_of_hdf5_give_its_tables_and_links_back(tmp_path):
     gpuzarr.decompress_store(FOLDER / "tables", tmp_path / "back.h5")
     with h5py.File(tmp_path / "back.h5") as back, h5py.File(FOLDER / "sources/tables.h5") as source:
         assert back["table"][...].tobytes() == source["table"][...].tobytes()
@@ -140,6 +163,25 @@ def test_a_filtered_dataset_can_be_written_to_with_its_stored_settings(restore):
         for name in ("fast", "dense", "integers"):
             file[name][1:10, 2:18] = file[name][1:10, 2:18]
     assert digests("filter.h5") == PINS["values"]["filter.h5"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("fast", {"abs_error": 0.01}),
+        ("archive", {"abs_error": 0.01, "mode": "archive"}),
+        (
+            "dense",
+            {"abs_error": 1e-3, "pointwise_error": 0.01, "mode": "dense", "limits": (-1e3, 1e3)},
+        ),
+    ],
+)
+def test_python_writes_and_reads_the_cd_values_of_a_filtered_dataset(name, settings):
+    with h5py.File(FOLDER / "filter.h5") as file:
+        code, _, stored, _ = file[name].id.get_create_plist().get_filter(0)
+    options = gpuzarr.hdf5.Filter(**settings).filter_options
+    assert (code, stored[: len(options)]) == (gpuzarr.hdf5.FILTER_ID, options)
+    assert filter_settings(stored) == check_settings(**settings)
 
 
 @pytest.mark.parametrize("name", PINS["held"])
