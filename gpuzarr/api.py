@@ -222,7 +222,7 @@ def compress_chunk(array: Array, header: Header) -> Any:
 
 
 def find_extremes(array: Array, settings: Settings, backend: Backend) -> tuple[float, float] | None:
-    """The least and greatest float that `range_error` counts. Integers have none."""
+    """Return the least and greatest float that `range_error` counts, or None for integers."""
     header = make_header(array.shape, array.dtype, settings)
     return backend.extremes(header, backend.place(array)) if header.element.is_float else None
 

@@ -107,7 +107,7 @@ def bound_text(abs_error: float | None, pointwise_error: float | None) -> str:
 
 
 def fitted(result: object) -> str:
-    """`str(result)`, with its tables and facts made to fit if standard output is a terminal."""
+    """Return `str(result)`, made to fit the width of standard output if that is a terminal."""
     columns = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     token = _width.set(max(columns, _LEAST_WIDTH))
     try:
@@ -117,7 +117,10 @@ def fitted(result: object) -> str:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]], spare: Sequence[str] = ()) -> str:
-    """Leaves out columns that hold only "-", and then the `spare` ones in turn until it fits."""
+    """Return rows as a table.
+
+    Leaves out columns that hold only "-", and then the `spare` ones in turn until it fits.
+    """
     cells = [list(heads), *([printable(cell) for cell in row] for row in rows)]
     columns = [c for c in zip(*cells, strict=True) if set(c[1:]) != {"-"}]
     if set_aside := _as_html.get():
@@ -148,7 +151,7 @@ def facts(rows: Iterable[tuple[str, str]]) -> str:
 
 
 def _wrapped(text: str, indent: int) -> list[str]:
-    """Paths stay whole."""
+    """Wrap text to the width, without breaking a path or any other word."""
     width = _width.get() - indent
     return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
 
@@ -158,14 +161,17 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(name: str, texts: Sequence[str]) -> list[tuple[str, str]]:
-    """A row for each, unless they are very many."""
+    """Return a row with that name for each text. If they are very many, the rest are counted."""
     rest = len(texts) - _MOST_LINES
     more = [f"and {rest} more, which --json lists"] if rest > 0 else []
     return [(name, text) for text in (*texts[:_MOST_LINES], *more)]
 
 
 def json_of(value: Any) -> Any:
-    """A dataclass's fields and public properties. JSON has no infinity, so that is null."""
+    """Return a value as JSON's types: for a dataclass, its fields and public properties.
+
+    JSON has no infinity, so that becomes null.
+    """
     if dataclasses.is_dataclass(value):
         properties = [n for n, m in vars(type(value)).items() if isinstance(m, property)]
         names = [*(field.name for field in dataclasses.fields(value)), *properties]

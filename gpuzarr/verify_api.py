@@ -67,7 +67,7 @@ def verify_store(
         spectrum_mesh: The mesh's cells along a side, for particles. By default, there is a cell or
             more for each particle.
         halos: Also compare friends-of-friends halos and pair counts. `analyses` has the results.
-        halo_tolerance: The share by which the usual halo may change. By default, 0.01.
+        halo_tolerance: The share by which the median halo may change. By default, 0.01.
         halo_boxes: The most sub-boxes to compare. Each has about a million particles. By default,
             8.
         softening: The least separation of pairs, such as 0.01 or "5kpc/h". By default, the

@@ -53,7 +53,7 @@ class ArchiveCoder:
     wave_values: int
 
     def encode(self, arrays: Sequence[Array], dense_sizes: Sequence[int]) -> list[bytes | None]:
-        """Each array's stream, or None if that is not found to be shorter than its dense one."""
+        """Return each array's stream, or None where that is no shorter than its dense one."""
         device = DeviceBricks(self, self._viewed(arrays))
         return list(cpu_module().encode_archives(self.header.record, device, dense_sizes))
 
@@ -63,7 +63,7 @@ class ArchiveCoder:
         cpu_module().decode_archives(self.header.record, device, [body.size for body in bodies])
 
     def decode_tiles(self, stored: Array, picks: Picks, shape: Shape) -> Array:
-        """A new cover of that shape, with the bricks that are picked."""
+        """Decode the picked bricks into a new array of that shape."""
         cover = self.backend.empty(self.header, shape)
         device = DeviceBricks(self, [as_bits(cover).reshape(*shape[:3], -1)], [stored])
         cpu_module().decode_bricks(self.header.record, device, picks, stored.size, shape)

@@ -18,7 +18,7 @@ DLPACK_CPU, DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 1, 2, 13
 
 
 def is_on_gpu(array: Array) -> bool:
-    """For what `as_array` or `as_stream` returned."""
+    """Return whether a result of `as_array` or `as_stream` lies on a GPU."""
     return not isinstance(array, np.ndarray)
 
 
@@ -29,7 +29,7 @@ def is_gpu_object(value: object) -> bool:
 
 
 def as_array(value: Any) -> Array:
-    """A NumPy or CuPy array that shares the value's memory where it can."""
+    """Return a value as a NumPy or CuPy array, which shares its memory where it can."""
     if type(value) is np.ndarray:
         return value
     if _has_masked_values(value):
@@ -56,7 +56,7 @@ def as_array(value: Any) -> Array:
 
 
 def _has_masked_values(value: Any) -> bool:
-    """Also in a list of steps, whose masks NumPy drops."""
+    """Return whether an array, or any in a list, has masked values. NumPy would drop the mask."""
     masked = sys.modules.get("numpy.ma")
     items = value if isinstance(value, list | tuple) else [value]
     return masked is not None and any(
@@ -65,7 +65,10 @@ def _has_masked_values(value: Any) -> bool:
 
 
 def _is_tensor(value: Any) -> bool:
-    """Others convert themselves to NumPy, and may know more types than DLPack."""
+    """Return whether a value is to be imported through DLPack.
+
+    Any other converts itself to NumPy, and may know more types than DLPack does.
+    """
     return hasattr(value, "detach") or not hasattr(value, "__array__")
 
 
@@ -83,7 +86,7 @@ def from_dlpack(value: Any) -> Array:
 
 
 def as_stream(value: Any) -> Array:
-    """A contiguous 1-D array of bytes."""
+    """Return a stream as a contiguous 1-D array of bytes."""
     if isinstance(value, bytes):
         return np.frombuffer(value, np.uint8)
     if is_gpu_object(value):
@@ -107,7 +110,10 @@ def as_stream(value: Any) -> Array:
 
 
 def as_bits(array: Array) -> Array:
-    """As unsigned integers, which nothing flushes to zero. A complex number's make a last axis."""
+    """View an array as unsigned integers, so that no denormal is flushed to zero.
+
+    The two parts of a complex number make a last axis.
+    """
     if array.dtype.kind == "c":
         return array[..., None].view(f"u{array.itemsize // 2}")
     return array.view(f"u{array.itemsize}")

@@ -24,7 +24,7 @@ _MOST_THREADS = 2**31 - 1  # that the compiled module can be asked for
 
 @cache
 def instruction_sets() -> tuple[str, ...]:
-    """Those that this build has and this processor runs, best first."""
+    """Return the instruction sets that this build has and this processor runs, best first."""
     return tuple(cpu_module().instruction_sets())
 
 
@@ -73,14 +73,14 @@ class CpuBackend:
         return self.encoder(header, is_lean=True)(_readable(header, array))
 
     def encoder(self, header: Header, is_lean: bool = False) -> Callable[[Array], bytes]:
-        """The kernel itself, for arrays in C order and native byte order."""
+        """Return the kernel that encodes one array, in C order and native byte order."""
         if header.coding.has_bricks:
             encode, record = cpu_module().encode_stream, header.record
             return lambda array: bytes(encode(record, self.brick_device(array), is_lean))
         return partial(cpu_module().encode, *self._job(header), is_lean, header.both_encodings)
 
     def decoder(self, header: Header) -> Callable[[bytes, Array], int]:
-        """The same for whole streams. It returns the verdict."""
+        """Return the kernel that decodes a whole stream into an array, and gives its verdict."""
         return partial(cpu_module().decode, *self._job(header), len(header.encoded))
 
     def decode(self, header: Header, bodies: Sequence[Array], outs: Sequence[Array]) -> None:
@@ -154,7 +154,10 @@ def default_threads(tiles: int) -> int:
 
 
 def _readable(header: Header, array: Array) -> Array:
-    """In native byte order, and in C order or with the view's four axes. A copy only if need be."""
+    """Return an array in a form that the kernels can read, and copy it only if need be.
+
+    That is in native byte order, and either in C order or with the view's four axes.
+    """
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     return array if array.flags.c_contiguous else as_bits(array).reshape(header.view)

@@ -22,7 +22,7 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 def import_tensor(tensor: Any, from_dlpack: Callable[[Any], Any]) -> Any:
-    """An array over the tensor's memory, made by NumPy's or CuPy's function."""
+    """Return an array over a tensor's memory, made by NumPy's or CuPy's `from_dlpack`."""
     disguised = _Disguised(tensor)
     try:
         array = from_dlpack(disguised)
@@ -34,7 +34,7 @@ def import_tensor(tensor: Any, from_dlpack: Callable[[Any], Any]) -> Any:
 
 
 def export_array(array: Any, **options: Any) -> Any:
-    """What `array.__dlpack__` would return."""
+    """Return an array's DLPack capsule, as `__dlpack__` does, also for bfloat16."""
     if array.dtype.name != "bfloat16":
         return array.__dlpack__(**options)
     capsule = array.view("u2").__dlpack__(**options)
@@ -58,7 +58,10 @@ class _Disguised:
 
 
 def _retype(capsule: Any, old: int, new: int) -> bool:
-    """A capsule's description belongs to whoever takes it, so no one else sees the change."""
+    """Change a capsule's 16-bit type from `old` to `new`, and return whether it was `old`.
+
+    A capsule's description belongs to whoever takes it, so no one else sees the change.
+    """
     name = _name_of(capsule)
     address = _pointer_of(capsule, name) + _TYPE_OFFSETS[name]
     code_and_bits = (ctypes.c_uint8 * 2).from_address(address)

@@ -13,7 +13,7 @@ from gpuzarr.format.tiling import Shape
 
 
 def check_out(out: Any, shape: Shape, dtype: DType) -> Array:
-    """A NumPy or CuPy array over its memory."""
+    """Check that `out` can take the result, and return a NumPy or CuPy array over its memory."""
     remedy = f"pass an array of shape {shape} and type {dtype}"
     target = _writable(out)
     if target is None:
@@ -32,7 +32,7 @@ def check_out(out: Any, shape: Shape, dtype: DType) -> Array:
 
 
 def _writable(value: Any) -> Array | None:
-    """An array over the object's own memory, if any. Filling a copy would lose the result."""
+    """Return an array over an object's own memory, or None if only a copy can be had."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
@@ -57,7 +57,7 @@ def may_overlap(a: Array, b: Array) -> bool:
 
 
 def _extent(array: Array) -> tuple[int, int]:
-    """Its addresses, which no other GPU of the process has."""
+    """Return the first address of a GPU array, and the end. No other GPU has those addresses."""
     reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
     start = array.data.ptr + sum(min(reach, 0) for reach in reaches)
     return start, start + sum(map(abs, reaches)) + array.itemsize

@@ -10,7 +10,7 @@ INTACT = 2**64 - 1
 WRONG_LENGTH = 2
 """Two of a decoder's verdicts: see codecs/common/format.h."""
 MEASURES = 6
-"""Of a sum: see codecs/common/sum.h."""
+"""How many measures a sum has: see codecs/common/sum.h."""
 TO_VALUES = 0
 
 
@@ -21,7 +21,7 @@ def check_verdict(verdict: int) -> None:
 
 
 def extremes_of_ranks(header: Header, least: int, most: int) -> tuple[float, float] | None:
-    """The values of the least and greatest rank that a kernel found, if it found any."""
+    """Return the values of the least and greatest rank that a kernel found, or None."""
     if least > most:
         return None
     return value_of_rank(least, header.element.stored), value_of_rank(most, header.element.stored)

@@ -24,7 +24,10 @@ _MOST_COPIES = 8
 
 
 class TileRead:
-    """Call `locate`, then `gather` unless the whole body is at hand, and then `decode`."""
+    """The read of one region of a stream, from only the tiles that it touches.
+
+    Call `locate`, then `gather` unless the whole body is at hand, and then `decode`.
+    """
 
     def __init__(self, header: Header, ranges: Ranges) -> None:
         self._header, self._shape = header, lengths_of(ranges)
@@ -38,9 +41,9 @@ class TileRead:
         return CpuBackend(1).find_tiles(self._header, index, self._picks)
 
     def gather(self, most: int) -> list[tuple[int, int]]:
-        """At most that many runs of the body's bytes, which `decode` then wants joined.
+        """Return at most that many runs of the body's bytes, which `decode` takes joined.
 
-        Where the tiles make more, the shortest gaps between them are taken too.
+        Where the tiles make more runs, the shortest gaps between them are taken too.
         """
         starts = self._picks[:, START]
         ends = starts + self._picks[:, WORDS]
@@ -52,7 +55,7 @@ class TileRead:
         return [(start, stop) for start, stop in runs.tolist()]
 
     def decode(self, backend: Backend, stored: Array) -> Array:
-        """The values, with an axis for each range, in native byte order."""
+        """Return the region's values, with an axis for each range, in native byte order."""
         if stored.size < 4 * (self._picks[-1, START] + self._picks[-1, WORDS]):
             check_verdict(WRONG_LENGTH)
         values = backend.decode_tiles(self._header, stored, self._picks, self.cover.shape)
@@ -61,7 +64,10 @@ class TileRead:
 
 
 def read_region(backend: Backend, header: Header, body: Array, ranges: Ranges, out: Array) -> None:
-    """`out` is in the back end's memory, and has an axis for each range. `body` may be anywhere."""
+    """Decode a region of a stream's `body`, which may be in any memory, into `out`.
+
+    `out` is in the back end's memory, and has an axis for each range.
+    """
     if out.shape == header.shape:
         return backend.decode(header, [backend.place(body)], [out])
     if not out.size:
@@ -80,7 +86,10 @@ def read_region(backend: Backend, header: Header, body: Array, ranges: Ranges, o
 def _read_in_halves(
     backend: Backend, header: Header, body: Array, ranges: Ranges, out: Array
 ) -> None:
-    """Tiles on the cut are decoded twice, so it goes across a thick axis if there is one."""
+    """Decode a region as two halves.
+
+    Tiles on the cut are decoded twice, so it goes across a thick axis if there is one.
+    """
     axis = max(range(len(ranges)), key=lambda axis: min(len(ranges[axis]), _THICK))
     middle = len(ranges[axis]) // 2
     for half in (slice(None, middle), slice(middle, None)):

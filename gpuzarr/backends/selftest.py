@@ -24,7 +24,10 @@ from gpuzarr.format.settings import Settings
 
 
 def _probes(element: Element, grid: str) -> Iterator[tuple[str, Array, Settings]]:
-    """They take every kind of tile, and would show flushed denormals or fused arithmetic."""
+    """Yield the name, the values and the settings of each array that the self-test codes.
+
+    They take every kind of tile, and would show flushed denormals or fused arithmetic.
+    """
     dtype = np.dtype(f"f{element.part_size}") if element.parts > 1 else element.dtype
     rng = np.random.default_rng(1)
     z, y, x = np.indices((9, 20, 48), sparse=True)
@@ -67,7 +70,7 @@ def _probes(element: Element, grid: str) -> Iterator[tuple[str, Array, Settings]
 
 
 def variants() -> Iterator[tuple[Element, str, str]]:
-    """The arguments of `find_fault` that cover every kernel whose type is installed."""
+    """Yield arguments for `find_fault` that cover every kernel whose type is installed."""
     for element in {e.kernel: e for e in reversed(ELEMENTS.values())}.values():
         if element.name != "bfloat16" or find_spec("ml_dtypes"):
             for mode, grid in product(GRID_MODES, ("", "P", "M") if element.is_float else ("",)):
@@ -122,7 +125,7 @@ def find_fault(
 
 
 def _reads_a_region(backend: Backend, header: Header, body: Array, decoded: Array) -> bool:
-    """The far corner, whose tiles are not the first."""
+    """Return whether the back end rightly decodes the far corner, without the first tiles."""
     ranges = tuple(range(2 * length // 3, length) for length in header.shape)
     out = backend.empty(header, lengths_of(ranges))
     try:

@@ -113,7 +113,7 @@ class StandInGpu:
         return self
 
     def encode_block(self, header: Header, block: Array, fill: Array) -> tuple[Array, list[int]]:
-        """Like the real call, it waits for the streams' lengths before it gathers them."""
+        """Take the time of encoding a block, with the real call's wait for the lengths."""
         self.occupy("kernels", block.nbytes / self.speeds.kernels)
         self.mark().synchronize()
         self.occupy("kernels", 0)
@@ -140,6 +140,6 @@ class StandInGpu:
         return buffer
 
     def release_memory(self) -> None:
-        """It has none."""
+        """Do nothing, as the stand-in has no memory."""
 
     release_pinned = release_memory

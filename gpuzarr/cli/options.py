@@ -109,7 +109,7 @@ def add_scratch(group: Any, purpose: str, default: str) -> None:
 
 
 def add_blocks(parser: argparse.ArgumentParser) -> None:
-    """Adds the flag that labels the blocks of a snapshot in Gadget's format 1."""
+    """Add the flag that labels the blocks of a snapshot in Gadget's format 1."""
     parser.add_argument_group("a snapshot in Gadget's format 1").add_argument(
         "--blocks",
         metavar="LABELS",

@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--halo-tolerance",
         type=float,
         metavar="SHARE",
-        help="fail if the usual halo changes by more than this, or pair counts by twice that "
+        help="fail if the median halo changes by more than this, or pair counts by twice that "
         "(default: 0.01)",
     )
     halos.add_argument(

@@ -151,7 +151,7 @@ def _steps_spanned(extremes: tuple[float, float] | None, settings: Settings) -> 
 
 
 def _message(settings: Settings) -> str:
-    """The text has no values in it, so that Python shows it once for all copies of a codec."""
+    """Return the warning. It has no values in it, so Python shows it once for all copies."""
     bounds = {"pointwise_error": settings.pointwise_error, "abs_error": settings.abs_error}
     given = ", ".join(f"{name}={value:g}" for name, value in bounds.items() if value)
     return (

@@ -120,7 +120,7 @@ class GPUZarrPipeline(CodecPipeline):
         await _in_own_thread(write.run, _requests(items, hasattr(codec, "compressor")), array)
 
     def _gpu_layout(self, items: list[Any], array: Any) -> Any:
-        """The layout, if the array is on a GPU and the chunks can go in a batch."""
+        """Return the chunks' layout if the array is on a GPU and they can be batched, or None."""
         if not (items and is_gpu_object(array) and isinstance(items[0][0], StorePath)):
             return None
 
@@ -191,7 +191,10 @@ def _requests(items: list[Any], knows_edges: bool = False) -> list[Any]:
 
 
 async def _in_own_thread(work: Callable[..., None], *arguments: Any) -> None:
-    """The work waits for the store, which needs the threads of the event loop's own pool."""
+    """Run the work in a new thread.
+
+    The work waits for the store, which needs the threads of the event loop's own pool.
+    """
     pool, context = ThreadPoolExecutor(1), contextvars.copy_context()
     try:
         await asyncio.get_running_loop().run_in_executor(pool, context.run, work, *arguments)

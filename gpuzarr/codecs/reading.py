@@ -101,7 +101,7 @@ def _opened(array: Any) -> Any:
 def _read_into(
     array: Any, ranges: Ranges, out: Array, backend: Backend, threads: int | None
 ) -> None:
-    """`out` has an axis for each range."""
+    """Read a region of a Zarr array into `out`, which has an axis for each range."""
     # Only Zarr raises its error for a missing chunk, which later versions can be asked for.
     fills_missing = getattr(array.config, "read_missing_chunks", True)
     if not fills_missing or (chunked := ChunkedArray.of(array)) is None:

@@ -109,7 +109,7 @@ class GPUZarrCodec(
         raise NotImplementedError("the size of a gpuzarr stream depends on the values")
 
     def _header(self, shape: tuple[int, ...], dtype: Any, fill_value: Any) -> Header:
-        """Byte order is the array's affair, and stays out of the stream."""
+        """Return a chunk's header. It has no byte order, as the array's metadata gives that."""
         settings = self._settings.with_fill_value(fill_value)
         return make_header(shape, element_of(dtype).dtype, settings)
 

@@ -166,7 +166,7 @@ class CompressedArray:
 
     @property
     def device(self) -> str:
-        """Where the array is held."""
+        """Where the array is held: "cpu" or "cuda"."""
         return "cpu" if self._chunks.gpu is None else "cuda"
 
     def __getitem__(self, index: Any) -> Any:
@@ -230,7 +230,7 @@ class CompressedArray:
         return self._of(total, error_of_sum(a.element, a.settings.abs_error or 0, terms, measures))
 
     def __radd__(self, other: object) -> CompressedArray:
-        """The built-in `sum` starts with 0."""
+        """Return a copy for `0 + array`, so that the built-in `sum` works."""
         return self.copy() if type(other) is int and other == 0 else NotImplemented
 
     def copy(self) -> CompressedArray:
@@ -299,11 +299,11 @@ class CompressedArray:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        """Python's own would take an array with no axes for an empty one."""
+        """Decode each step along the first axis. An array with no axes raises an error."""
         return map(self.__getitem__, range(len(self)))
 
     def __sizeof__(self) -> int:
-        """Dask's workers budget their memory by it."""
+        """Return the memory that the array takes, by which Dask's workers budget theirs."""
         return super().__sizeof__() + self.compressed_nbytes
 
     def __getstate__(self) -> dict[str, Any]:

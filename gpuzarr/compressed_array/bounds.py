@@ -28,7 +28,7 @@ class Error(NamedTuple):
 def error_of_sum(
     element: Element, abs_error: float, terms: tuple[Error, Error], measures: Sequence[float]
 ) -> Error:
-    """`abs_error` is the one that gave the grid."""
+    """Return the error of a sum, given its terms' errors and the `abs_error` of their grid."""
     slips, sizes = measures[:4], measures[4:]
     # Each term's error where it may have been rounded, and where it is as it was given.
     a, b = (
@@ -52,9 +52,10 @@ def check_integer_sum(element: Element, measures: Sequence[float]) -> None:
 
 
 def _slip(element: Element, measured: float) -> Fraction:
-    """It is NaN if two values overflow as floats, though the sum of their codes does not.
+    """Return an upper bound on a rounding error that the kernel has measured.
 
-    No slip exceeds the roundings of the two terms and their sum at the top of the type's range.
+    The measure is NaN if two values overflow as floats, though the sum of their codes does not. The
+    error is then at most the roundings of both terms and their sum, at the top of the type's range.
     """
     if math.isnan(measured):
         return Fraction(4 << (element.stored.overflow - element.stored.digits))
@@ -62,7 +63,7 @@ def _slip(element: Element, measured: float) -> Fraction:
 
 
 def _rounding(element: Element, abs_error: float, size: float) -> Fraction:
-    """The most that the encoder moved a value, if none decodes to more than `size`.
+    """Return the most that the encoder moved a value, if none decodes to more than `size`.
 
     That is half a step, and three roundings: of the step's inverse, the code and the grid value.
     """

@@ -36,8 +36,11 @@ class Part(NamedTuple):
 
 
 def choose_chunks(shape: Shape) -> Shape:
-    """Near to cubes. They reach past the first axis only if they would otherwise be small, so that
-    to append a large step leaves the earlier ones alone."""
+    """Return the default shape of a chunk, which is near to a cube.
+
+    Chunks reach past the end of the first axis only if they would otherwise be small. So appending
+    a large step leaves the earlier ones alone.
+    """
     if not shape:
         return ()
     others = [max(length, 1) for length in shape[1:]]
@@ -60,7 +63,7 @@ def check_chunks(chunks: Any, shape: Shape) -> Shape:
 
 
 def parts_of(ranges: Ranges, shape: Shape, chunks: Shape) -> list[Part]:
-    """In C order."""
+    """Return the part of each chunk that a region touches, in C order."""
     axes = [list(_cut(*axis)) for axis in zip(ranges, shape, chunks, strict=True)]
     parts = []
     for pieces in itertools.product(*axes):

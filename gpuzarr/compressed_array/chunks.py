@@ -24,8 +24,11 @@ from gpuzarr.format.tiling import Shape
 
 @dataclass(frozen=True)
 class Chunks:
-    """A change makes new chunks, which share the streams that it left alone. So one that fails
-    alters nothing, and a reader in another thread sees all of it or none."""
+    """An immutable grid of compressed chunks.
+
+    A change makes new chunks, which share the streams that it left alone. So one that fails alters
+    nothing, and a reader in another thread sees all of it or none.
+    """
 
     shape: Shape
     element: Element
@@ -48,7 +51,10 @@ class Chunks:
         in_batches(self.backend, self.threads, self._parts(ranges), read)
 
     def written(self, ranges: Ranges, values: Array, shape: Shape) -> Chunks:
-        """`shape` may be longer along the first axis, if the region has all that is new."""
+        """Return the chunks with `values` in a region, for an array of that `shape`.
+
+        `shape` may be longer along the first axis, if the region has all that is new.
+        """
 
         def write(backend: Backend, parts: Sequence[Part]) -> dict[Position, Stream]:
             header = self.header(parts[0].shape)
@@ -110,7 +116,7 @@ class Chunks:
         return replace(self, streams=streams)
 
     def added(self, other: Chunks) -> tuple[Chunks, list[float]]:
-        """The sum, in chunks like these, and the largest of each of its measures."""
+        """Return the sum, in chunks like these, and the largest of each of its measures."""
         settings = replace(self.settings, keep=(), limits=None)
         total = replace(self, settings=settings, is_sum=True)
 
@@ -153,7 +159,7 @@ class Chunks:
         return Part(position, shape, whole_ranges(shape), as_index(whole_ranges(shape)))
 
     def _rounded(self, backend: Backend, values: Array) -> Array:
-        """A sum's chunks are encoded with no rounding, so new values get theirs beforehand."""
+        """Round values that are to be written into a sum, whose chunks are encoded exactly."""
         if not self.is_sum:
             return values
         header = make_header(tuple(values.shape), self.element.dtype, self.settings)
@@ -162,7 +168,7 @@ class Chunks:
         return rounded
 
     def _stacked(self, backend: Backend, header: Header, chunks: Sequence[Part]) -> Array:
-        """Its values where those chunks, perhaps of another grid, lie in the array."""
+        """Decode and stack the regions of those chunks, which may be of another grid."""
         stack = backend.empty(header, (len(chunks), *header.shape))
         reads = []
         for i, chunk in enumerate(chunks):

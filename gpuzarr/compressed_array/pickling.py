@@ -33,7 +33,10 @@ def to_state(chunks: Chunks, error: Error | None) -> dict[str, Any]:
 
 
 def from_state(state: dict[str, Any]) -> tuple[Chunks, Error | None]:
-    """An array from a GPU goes to the current one, or stays on the host where there is none."""
+    """Return the chunks and the error of a pickled array.
+
+    An array from a GPU goes to the current one, or stays on the host where there is none.
+    """
     if state["version"] > _VERSION:
         raise GPUZarrError("a later version pickled this CompressedArray: upgrade gpuzarr")
     chunks = Chunks(

@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class Stream(NamedTuple):
-    """It is never altered, so arrays can share it."""
+    """The stream of one chunk. It is never altered, so arrays can share it."""
 
     header: Header
     data: Any
@@ -43,7 +43,10 @@ def in_batches(
     parts: Sequence[Part],
     work: Callable[[Backend, Sequence[Part]], T],
 ) -> list[T]:
-    """A batch's chunks have one shape. On the CPU each is one chunk, and threads share them out."""
+    """Call `work` on batches of the parts, and return the results.
+
+    A batch's chunks have one shape. On the CPU each batch is one chunk, and threads share them.
+    """
     if not isinstance(backend, CpuBackend):
         with backend.current():
             return [work(backend, batch) for batch in _gpu_batches(parts)]
@@ -58,7 +61,10 @@ def in_batches(
 
 
 def encode(backend: Backend, header: Header, arrays: Sequence[Array]) -> list[Stream]:
-    """A GPU's batch is one allocation, which would last as long as any stream in it."""
+    """Encode each array into a stream that has its own memory.
+
+    A GPU's batch is one allocation, which would last as long as any stream in it.
+    """
     streams = backend.encode(header, [backend.place(array) for array in arrays])
     is_shared = len(streams) > 1 and not isinstance(streams[0], bytes)
     return [Stream(header, data.copy() if is_shared else data) for data in streams]
@@ -93,6 +99,6 @@ def _gpu_batches(parts: Sequence[Part]) -> Iterator[Sequence[Part]]:
 
 
 def _cut(chunks: Sequence[T], shape: Shape) -> Iterator[Sequence[T]]:
-    """Into batches for a GPU."""
+    """Cut a list of chunks of that shape into batches for a GPU."""
     count = max(_GPU_BATCH_VALUES // math.prod(shape), 1)
     return (chunks[first : first + count] for first in range(0, len(chunks), count))

@@ -15,7 +15,7 @@ from gpuzarr.format.tiling import Shape
 
 
 def as_values(value: Any, element: Element) -> Array:
-    """In that type. A type of floats may round a value, but any other change is refused."""
+    """Convert a value to an array of that type. Floats may round, but any other change fails."""
     array = as_array(value)
     given = element_of(array.dtype)
     if array.dtype == element.dtype:
@@ -41,7 +41,10 @@ def as_values(value: Any, element: Element) -> Array:
 
 
 def _listed_integers(listed: Sequence[Any], element: Element) -> Array:
-    """NumPy makes floats of a list such as [2**63 + 1, 1], and so rounds its integers."""
+    """Convert a list to an array of integers exactly, or refuse it.
+
+    NumPy makes floats of a list such as [2**63 + 1, 1], and so rounds its integers.
+    """
     numbers, limits = np.array(listed, object), np.iinfo(element.dtype)
     integers = []
     for number in numbers.flat:
@@ -57,7 +60,7 @@ def _cannot_hold(element: Element, number: Any) -> UsageError:
 
 
 def broadcast(values: Array, shape: Shape) -> Array:
-    """By the rule of NumPy's assignment, which also drops leading axes of length 1."""
+    """Broadcast values as NumPy's assignment does, which also drops leading axes of length 1."""
     given = values.shape
     while values.ndim > len(shape) and values.shape[0] == 1:
         values = values[0, ...]

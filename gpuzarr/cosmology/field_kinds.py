@@ -96,7 +96,7 @@ def _singular(word: str) -> str:
 
 
 def _subject(words: list[str]) -> list[str]:
-    """The words that name the thing itself: `density` in `DensitiesAtLastAGNEvent`."""
+    """Return the words that name the quantity: `density` in `DensitiesAtLastAGNEvent`."""
     before = itertools.takewhile(lambda word: word not in _PREPOSITIONS, words)
     subject = list(before)
     return subject[:-1] if _AXES.intersection(subject[-1:]) else subject
@@ -114,6 +114,6 @@ def _is_time(name: str, words: list[str]) -> bool:
 
 
 def _is_grid(array: SourceArray) -> bool:
-    """A cube outside the particles' groups, or a map that is the whole source."""
+    """Return whether an array is a cube outside the particles' groups, or a lone map."""
     least_axes = 3 if array.path else 2
     return layout.particle_type(array.path) is None and len(array.shape) >= least_axes

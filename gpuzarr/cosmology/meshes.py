@@ -230,7 +230,7 @@ def _unmasked(xp: Any, values: Array, keep: Sequence[float]) -> Array:
 
 
 def _periods(span: slice, cells: int) -> Iterator[tuple[slice, slice]]:
-    """Each part that lies in one period: where among the values, and where on the mesh."""
+    """Yield each part of a span that lies in one period: its slice of the values and the mesh."""
     for first in range(span.start // cells * cells, span.stop, cells):
         start, stop = max(first, span.start), min(first + cells, span.stop)
         yield slice(start - span.start, stop - span.start), slice(start - first, stop - first)

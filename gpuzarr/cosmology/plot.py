@@ -48,7 +48,7 @@ def draw_evidence(evidence: Evidence, length_unit: str | None, row: Any) -> None
 
 
 def _unit_labels(length: str | None) -> tuple[str, str, str]:
-    """The labels of k and P(k), and what follows that of a length."""
+    """Return the labels of k and P(k), and the suffix for the label of a length."""
     if length is None:
         return "k (1 / the file's unit of length)", "P(k)", ""
     name, over_h, _ = length.partition("/h")

@@ -16,7 +16,7 @@ from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.snapshots import layout
 
 POSITION_ERROR = 5e-7
-"""Of the box: half the step of AbacusSummit's RVint, which has a million along it."""
+"""A share of the box: half the step of AbacusSummit's RVint, which has a million steps."""
 VELOCITY_ERROR = 1e-4
 FIELD_ERROR = 1e-3
 
@@ -44,7 +44,7 @@ def cosmology_bounds(source: Source) -> dict[str, Rule]:
 
 
 def rounding_warnings(store: Source) -> list[str]:
-    """Names the times, counts and flags that the preset of version 0.1.0 has rounded in a store."""
+    """Name the times, counts and flags that the preset of version 0.1.0 has rounded in a store."""
     return [
         f"/{array.path} holds a {kind.value}, but was rounded to {FIELD_ERROR:g} of each value: "
         "the preset now keeps it exact, so compress the snapshot again before you delete it"

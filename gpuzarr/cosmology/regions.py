@@ -112,7 +112,7 @@ def _chosen(source: Source, fields: Any) -> list[tuple[SourceArray, list[SourceA
 
 
 def _matches(path: str, pattern: str) -> bool:
-    """A pattern may name a field with its type, a field of any type, or a type."""
+    """Return whether a pattern names a field by its path, by its name, or by its type."""
     group, _, name = path.partition("/")
     return any(fnmatch.fnmatchcase(part, pattern.strip("/")) for part in (path, name, group))
 

@@ -40,7 +40,7 @@ def power_spectrum(
 
 
 def _shells(arrays: CpuArrays, mesh: Mesh, values: Array) -> Array:
-    """Rows of mean wavenumber, mean squared amplitude and count, a slab of waves at a time."""
+    """Return three rows: each shell's mean wavenumber, mean squared amplitude and count."""
     xp, waves = arrays.xp, arrays.transform(values)
     cycles = [*map(np.fft.fftfreq, mesh.shape[:2]), np.fft.rfftfreq(mesh.shape[2])]
     axes = zip(cycles, mesh.shape, mesh.period, strict=True)

@@ -9,15 +9,18 @@ MAX_SOURCE_RANK = 32
 """HDF5's own limit. A shard's index needs an axis more than its array."""
 MAX_ARRAY_BYTES = 1 << 60
 MAX_PIECE_BYTES = 1 << 36
-"""Decoded, of a chunk or a shard that a worker has to hold whole."""
+"""The decoded size of a chunk or a shard that a worker has to hold whole."""
 MAX_METADATA_BYTES = 1 << 30
-"""Of one JSON document, header or attribute."""
+"""The size of one JSON document, header or attribute."""
 MAX_DEPTH = 100
-"""Of groups within groups."""
+"""How deeply groups may be nested."""
 
 
 def over_limit(nbytes: int, limit: int) -> str:
-    """For messages. A forged size may have more digits than Python will print."""
+    """Return the words for a size that is over a limit.
+
+    A forged size may have more digits than Python will print.
+    """
     size = f"{nbytes} bytes" if nbytes < 1 << 80 else f"at least 2^{nbytes.bit_length() - 1} bytes"
     power = (limit.bit_length() - 1) // 10
     return f"{size}, over gpuzarr's limit of {limit >> 10 * power} {' KMGTPE'[power]}iB"

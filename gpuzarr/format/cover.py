@@ -18,7 +18,7 @@ NUMBER, START, WORDS, OFFSET = range(4)
 UNWANTED = -(2**63)
 
 _Positions = Any
-"""Along one axis of the view: a range, or else an array. They rise."""
+"""Rising positions along one axis of the view, as a range or else an array."""
 
 
 class _Axis(NamedTuple):
@@ -30,7 +30,7 @@ class _Axis(NamedTuple):
 
 
 class Cover:
-    """Of a region that is not empty."""
+    """The tiles that a region touches, laid side by side. The region must not be empty."""
 
     def __init__(self, header: Header, ranges: Ranges) -> None:
         self._header = header
@@ -45,7 +45,7 @@ class Cover:
         self.tile_count = math.prod(len(axis.tiles) for axis in self._axes) * header.element.parts
 
     def picks(self) -> Picks:
-        """In the stream's order, and without their places in it."""
+        """Return a row for each tile, in the stream's order, without its place in the stream."""
         header, element = self._header, self._header.element
         counts = *header.tile_counts[:3], header.tile_counts[3] // element.parts
         parts = range(element.parts)
@@ -66,7 +66,7 @@ class Cover:
         return picks
 
     def cut(self, values: Any) -> Any:
-        """The region's values from the cover's, still with the view's four axes."""
+        """Return the region's values, given the cover's. They keep the view's four axes."""
         places = [axis.places for axis in self._axes]
         values = values[tuple(p if isinstance(p, slice) else slice(None) for p in places)]
         for number, listed in enumerate(places):
@@ -76,7 +76,7 @@ class Cover:
 
 
 def _merged(ranges: Ranges, shape: Shape) -> _Positions:
-    """The positions along the one axis that these become."""
+    """Return the positions that these ranges have once their axes are merged into one."""
     merged: _Positions = range(1)
     for positions, length in zip(ranges, shape, strict=True):
         first = int(merged[0]) * length + positions[0]

@@ -21,7 +21,7 @@ class Element(NamedTuple):
     kernel: str
     """The C++ type that handles it, or each of its parts, from codecs/common/elements.h."""
     precision: Precision | None = None
-    """Of a float, or of each part of a complex number."""
+    """The precision of a float, or of each part of a complex number."""
     parts: int = 1
 
     @property
@@ -30,7 +30,7 @@ class Element(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        """Complex numbers count too."""
+        """Whether it is a type of float. Complex numbers count too."""
         return self.precision is not None
 
     @property
@@ -39,7 +39,7 @@ class Element(NamedTuple):
 
     @property
     def code_dtype(self) -> DType:
-        """Of the integers that stand for its values, or their parts."""
+        """The type of the integers that stand for its values, or for their parts."""
         return np.dtype(f"i{max(self.part_size, 4)}")
 
     @property

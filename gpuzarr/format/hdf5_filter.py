@@ -13,7 +13,7 @@ from gpuzarr.format.modes import MODE_BY_CODE, MODE_BY_NAME
 from gpuzarr.format.settings import Settings, check_settings
 
 FILTER_ID = 51024
-"""From 32768 to 65535, the range that HDF5 leaves for private use."""
+"""HDF5's number for the filter. It lies in 32768 to 65535, the range for private use."""
 FILTER_NAME = (
     "gpuzarr: install gpuzarr, then export HDF5_PLUGIN_PATH=$(gpuzarr doctor --plugin-path)"
 )

@@ -51,7 +51,7 @@ class Header:
     may_step: bool
     """Whether the kernels may write and read such tiles. No stream records it."""
     version: int
-    """Of the format that the stream is written in."""
+    """The version of the format that the stream is written in."""
     view: tuple[int, int, int, int]
     """The shape as slices, rows, columns and components, which a complex number's parts join."""
     tile_counts: tuple[int, int, int, int]
@@ -88,7 +88,7 @@ class Header:
 
     @cached_property
     def dtype(self) -> DType:
-        """With the byte order that the array had."""
+        """The type of the values, in the byte order that the array had."""
         return self.element.dtype.newbyteorder(">") if self.big_endian else self.element.dtype
 
     @property
@@ -138,7 +138,7 @@ def make_header(
     rounds: bool = True,
     may_step: bool = True,
 ) -> Header:
-    """The header for an array. With no `abs_error` or `pointwise_error`, every value is exact.
+    """Return an array's header. With no `abs_error` or `pointwise_error`, every value is exact.
 
     Without `may_step`, data that was rounded before is coded as version 0.1.0 did.
     """
@@ -159,7 +159,7 @@ def make_header(
 
 
 def grid_step(abs_error: float, element: Element) -> float:
-    """The distance between the grid points of a bound, or 0 if that is below every float."""
+    """Return the distance between a bound's grid points, or 0 if that is below every float."""
     return float(cpu_module().grid_step(abs_error, element.code))
 
 
@@ -174,7 +174,7 @@ def read_header(first_bytes: Callable[[int], bytes], stream_bytes: int) -> Heade
 
 
 def peek_header(first_bytes: Callable[[int], bytes]) -> Header:
-    """The same for a stream of unknown length, whose shape the caller has to check."""
+    """Parse the header of a stream of unknown length. The caller has to check its shape."""
     start = first_bytes(USUAL_HEADER_BYTES)
     if (length := cpu_module().header_length(start)) > USUAL_HEADER_BYTES:
         start = first_bytes(length)

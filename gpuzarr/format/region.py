@@ -19,7 +19,7 @@ _FORWARDS, _BACKWARDS = slice(None), slice(None, None, -1)
 class Region(NamedTuple):
     ranges: Ranges
     shape: Shape
-    """Of what NumPy would return."""
+    """The shape of what NumPy would return."""
     alignment: tuple[Any, ...]
     """Indexes an array of that shape, to give a view whose axes are those of `ranges`."""
 
@@ -53,12 +53,12 @@ def lengths_of(ranges: Ranges) -> Shape:
 
 
 def as_index(ranges: Ranges) -> tuple[Any, ...]:
-    """It gives an array, even one of no axes."""
+    """Return the index that selects these ranges. It gives an array, even one of no axes."""
     return (*(slice(axis.start, axis.stop, axis.step) for axis in ranges), ...)
 
 
 def _spelt_out(index: Any, rank: int) -> tuple[Any, ...]:
-    """With an item for every axis, and no ellipsis."""
+    """Return an index with an item for every axis, and no ellipsis."""
     items = index if isinstance(index, tuple) else (index,)
     ellipses = [place for place, item in enumerate(items) if item is ...]
     named = len(items) - len(ellipses) - sum(item is None for item in items)

@@ -31,5 +31,5 @@ def round_nearest(value: float, precision: Precision) -> float:
 
 
 def value_of_rank(rank: int, precision: Precision) -> float:
-    """The finite float that lies `rank` representable values above +0, with -1 for -0."""
+    """Return the finite float that lies `rank` representable values above +0. -1 gives -0."""
     return float(cpu_module().value_of_rank(rank, precision))

@@ -52,7 +52,7 @@ class Settings:
         return self.is_lossy or self.lossless
 
     def require_bound(self, element: Element, offered: str) -> None:
-        """Floats are never rounded unless asked. `offered` lists the caller's ways to ask."""
+        """Raise UsageError if floats have no bound. `offered` lists the ways to give one."""
         if element.is_float and not self.has_bound:
             raise UsageError(f"{element.name} data needs an error bound: give {offered}")
 
@@ -121,7 +121,7 @@ def check_flag(name: str, flag: bool) -> None:
 
 
 def check_count(name: str, count: int | None) -> int | None:
-    """A number of threads or workers, or None for the default."""
+    """Check and return a number of threads or workers, which is None for the default."""
     if count is None:
         return None
     if isinstance(count, bool) or not isinstance(count, numbers.Integral) or count < 1:

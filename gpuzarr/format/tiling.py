@@ -19,7 +19,7 @@ class Tiling(NamedTuple):
     tile_shape: tuple[int, int, int]
 
     def groups(self, rank: int) -> tuple[slice, slice, slice, slice]:
-        """The axes that make up the slices, the rows, the columns and the components."""
+        """Return the axes that make up the slices, the rows, the columns and the components."""
         c = rank - self.merged[2]
         x = c - self.merged[1]
         y = x - self.merged[0]

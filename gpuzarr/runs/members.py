@@ -34,9 +34,9 @@ class Member:
     name: str
     """Its path in the run, with no file number or suffix."""
     location: str
-    """Of one of its files, or of the folder that it is."""
+    """Where one of its files lies, or its folder if it is one."""
     kind: str = "file"
-    """Or "snapshot", or "catalogue"."""
+    """One of "file", "snapshot" and "catalogue"."""
     files: int = 1
     redshift: float | None = None
     fields: tuple[str, ...] = ()

@@ -33,7 +33,7 @@ def selections_in(details: Details) -> list[Any]:
 
 
 def details_objects(details: Details, arrays: Iterable[str]) -> dict[str, bytes]:
-    """Makes the objects, by key, that hold the details in a store with arrays at those paths.
+    """Make the objects, by key, that hold the details in a store with arrays at those paths.
 
     A group's go with the first array below it, so that they stay with any part of the store.
     """
@@ -57,7 +57,7 @@ def _upwards(path: str) -> list[str]:
 
 
 def read_details(folder: Listing, path: str) -> Details:
-    """Reads the details that the node at `path` holds, but for those of nodes above the root."""
+    """Read the details that the node at `path` holds, but for those of nodes above the root."""
     if (content := read_metadata(folder, DETAILS)) is None:
         return {}
     try:

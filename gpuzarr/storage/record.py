@@ -50,7 +50,7 @@ class Record:
     abs_error: float | None
     source: str
     settings: str
-    """These two are digests, by which the same job knows its own result."""
+    """With `source`, the digests by which the same job recognises its own result."""
     metadata: Mapping[str, Any] | None = None
     """The `structure_of` the array's metadata, as it was written. Version 0.1.0 kept none."""
     boxes: BoundingBoxes | None = None

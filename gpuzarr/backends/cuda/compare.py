@@ -110,7 +110,7 @@ class Comparer:
 
 
 def _kept_values(element: Element, keep: Sequence[float]) -> Array:
-    """As doubles, after rounding to the float type in which the CPU looks for them."""
+    """Return the kept values as doubles, rounded to the type in which the CPU looks for them."""
     if not element.is_float:
         return np.empty(0)
     dtype = "f4" if element.name == "bfloat16" else f"f{element.part_size}"
@@ -126,7 +126,10 @@ def _pack_rule(element: Element, rule: Rule, keep_count: int) -> bytes:
 
 
 def _pack_operands(original: Array, decoded: Array) -> bytes:
-    """The axes go in the order of the decoded array's memory, and are merged where both allow."""
+    """Return the bytes of the struct that gives the kernel both arrays' addresses and axes.
+
+    The axes go in the order of the decoded array's memory, and are merged where both allow.
+    """
     element = element_of(decoded.dtype)
     axes = [
         (element.parts, element.part_size, element.part_size),

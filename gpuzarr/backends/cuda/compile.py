@@ -100,7 +100,7 @@ def cached_cubin(module: str, arch: str) -> bytes:
 
 
 def _folders() -> Iterator[Path]:
-    """The cache, and then the folder that stands in for it if it cannot be written."""
+    """Yield the cache's folder, and then the one to use if that cannot be written."""
     with contextlib.suppress(RuntimeError):  # there is no home folder
         yield _cache_folder()
     if folder := node_folder():
@@ -131,7 +131,7 @@ def _cache_folder() -> Path:
 
 
 def _fingerprint() -> str:
-    """Covers every source, the options and the compiler's version."""
+    """Return a hash of every CUDA source, the options and the compiler's version."""
     digest = hashlib.sha256(repr((OPTIONS, _nvrtc("Version"))).encode())
     root = Path(source_folder())
     for path in [*sorted(root.glob("common/*")), *sorted(root.glob("cuda/*"))]:

@@ -40,7 +40,7 @@ def import_cupy() -> Any:
 
 @cache
 def _load_nvrtc() -> None:
-    """CuPy 13 needs it for its own kernels, but finds pip's copy only if that is loaded already."""
+    """Load NVRTC, as CuPy 13 finds pip's copy only if that is loaded already."""
     with suppress(ImportError, RuntimeError):  # compiling ours will say what is missing
         from cuda.bindings import nvrtc
 
@@ -48,7 +48,7 @@ def _load_nvrtc() -> None:
 
 
 def gpu_count() -> int:
-    """At least 1. Raises DeviceError if there is none."""
+    """Return the number of GPUs. Raises DeviceError if there is none."""
     cupy = import_cupy()
     try:
         count, reason = int(cupy.cuda.runtime.getDeviceCount()), "none is visible"
@@ -65,7 +65,7 @@ def current_gpu() -> int:
 
 
 def as_movable(array: Any) -> Any:
-    """In a type that CuPy can allocate and copy. Before version 14, bfloat16 is not one."""
+    """View an array in a type that CuPy can allocate and copy. CuPy 13 lacks bfloat16."""
     return array.view("u2") if array.itemsize == 2 else array
 
 
@@ -85,13 +85,13 @@ class Gpu:
         return device
 
     def empty(self, shape: int | tuple[int, ...], dtype: DType | str) -> Any:
-        """From CuPy's pool."""
+        """Allocate an array from CuPy's memory pool."""
         if np.dtype(dtype).itemsize == 2:  # see `as_movable`
             return self._cupy.empty(shape, "u2").view(dtype)
         return self._cupy.empty(shape, dtype)
 
     def upload(self, array: Any) -> Any:
-        """From the host, in native byte order."""
+        """Copy a host array, which is in native byte order, to the GPU."""
         if array.ndim == 0:  # CuPy would use `fill`, which turns -0.0 into 0.0
             return self.upload(array.reshape(1)).reshape(())
         if array.nbytes <= _MOST_STAGED_BYTES:
@@ -102,11 +102,11 @@ class Gpu:
         return placed
 
     def pinned(self, nbytes: int) -> Any:
-        """Bytes in host memory that the GPU can copy to and from at full speed."""
+        """Allocate bytes of host memory that the GPU can copy to and from at full speed."""
         return np.ndarray(nbytes, np.uint8, self._cupy.cuda.alloc_pinned_memory(nbytes))
 
     def new_stream(self) -> Any:
-        """Inside `with stream:`, work goes on it, and does not wait for other streams."""
+        """Return a new CUDA stream, which does not wait for others. Use it in a `with` block."""
         stream = self._cupy.cuda.Stream(non_blocking=True)
         self._own_streams.add(stream.ptr)
         return stream
@@ -118,7 +118,7 @@ class Gpu:
         return event
 
     def seconds_between(self, start: Any, end: Any) -> float:
-        """The time between two timed events that have both been reached."""
+        """Return the time between two timed events that have both been reached."""
         return float(self._cupy.cuda.get_elapsed_time(start, end)) / 1e3
 
     def download(self, array: Any) -> Any:
@@ -132,11 +132,11 @@ class Gpu:
         return array.get()
 
     def release_memory(self) -> None:
-        """What the pool holds for one stream is of no use to another until then."""
+        """Free the idle memory in CuPy's pool, which otherwise serves only its own stream."""
         self._cupy.get_default_memory_pool().free_all_blocks()
 
     def release_pinned(self) -> None:
-        """Until then the pool keeps what `pinned` gave, which the system cannot page out."""
+        """Free the idle pinned memory in CuPy's pool, which the system cannot page out."""
         self._cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def load(self, cubin: bytes) -> Any:
@@ -147,7 +147,10 @@ class Gpu:
     def launch(
         self, module: Any, kernel: str, blocks: tuple[int, int], threads: int, *args: Any
     ) -> None:
-        """Each argument is a device array, a NumPy scalar, or the bytes of a struct."""
+        """Queue a kernel of a module on the current stream.
+
+        Each argument is a device array, a NumPy scalar, or the bytes of a struct.
+        """
         if 0 not in blocks:  # CuPy would round an empty grid up to one block
             values = [np.frombuffer(a, f"V{len(a)}") if isinstance(a, bytes) else a for a in args]
             module.get_function(kernel)(blocks, (threads,), tuple(values))

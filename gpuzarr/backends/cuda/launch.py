@@ -205,7 +205,7 @@ class CudaBackend:
         return ArchiveCoder(self, kernel, partial(self._gpu.empty, dtype="u1"), header, wave_values)
 
     def _encode_archives(self, header: Header, arrays: Sequence[Array]) -> tuple[Array, list[int]]:
-        """As `_encode`. Each array takes the shorter of its archive stream and its dense one."""
+        """Encode as `_encode` does, and give each array the shorter of archive and dense."""
         records = _view_records(header, arrays)
         dense, ends = self._encode(header.dense, records, header.dense.span_count)
         streams = [dense[start:end] for start, end in pairwise([0, *ends])]
@@ -311,7 +311,7 @@ class CudaBackend:
     def _waves(
         self, header: Header, spans: range, *, encoding: bool
     ) -> Iterator[tuple[Callable[..., None], int, tuple[Any, ...]]]:
-        """For the dense mode: its launcher, how many spans a wave has, and its first arguments."""
+        """Yield each wave of the dense mode: its launcher, its spans' count and first arguments."""
         if not header.coding.has_spans or not spans:
             return
         launch, words = self._launcher(header), _scratch_words(header, encoding=encoding)
@@ -334,13 +334,13 @@ class CudaBackend:
 
 
 def _draft_words(header: Header) -> int:
-    """Room for a raw tile, in whole cache lines."""
+    """Return how many words a tile's draft takes: room for a raw tile, in whole cache lines."""
     raw_bytes = 4 + math.prod(header.tiling.tile_shape) * header.element.part_size
     return -(-raw_bytes // 128) * 32
 
 
 def _scratch_words(header: Header, *, encoding: bool) -> int:
-    """For each span of a wave."""
+    """Return how many words of scratch memory each span of a wave takes."""
     if not header.coding.has_spans:
         return 0
     return int(cpu_module().span_scratch(header.plan)[not encoding])
@@ -351,14 +351,17 @@ def _aligned(stored: Array) -> Array:
 
 
 def _swapped(array: Array) -> Array:
-    """Its bits, each part's in the other byte order."""
+    """Return a copy of an array's bits, with each number in the other byte order."""
     bits = as_bits(array)
     columns = bits.copy().reshape(-1).view("u1").reshape(-1, bits.itemsize)
     return columns[:, ::-1].copy().view(bits.dtype).reshape(bits.shape)
 
 
 def _is_plain(array: Array) -> bool:
-    """C order and native byte order. A batch has hundreds of arrays, so this has to be cheap."""
+    """Return whether an array is in C order and native byte order. Refuses an unaligned one.
+
+    A batch has hundreds of arrays, so this has to be cheap.
+    """
     contiguous = array.flags.c_contiguous
     offsets = (array.data.ptr,) if contiguous else (array.data.ptr, *array.strides)
     if math.gcd(*offsets) % (array.itemsize // (1 + (array.dtype.kind == "c"))):
@@ -367,14 +370,14 @@ def _is_plain(array: Array) -> bool:
 
 
 def _readable(header: Header, array: Array) -> Array:
-    """A plain array, or else one in native byte order with the view's four axes."""
+    """Return a plain array as it is, and any other in native byte order with the view's axes."""
     if _is_plain(array):
         return array
     return (as_bits(array) if array.dtype.isnative else _swapped(array)).reshape(header.view)
 
 
 def _writable(header: Header, out: Array) -> Array | None:
-    """`out` as a kernel takes it, with no copy. None if it is only a region, or cannot be so."""
+    """Return `out` as a kernel takes it, or None if it is only a region or would need a copy."""
     is_plain = _is_plain(out)
     if out.shape != header.shape or not out.dtype.isnative:
         return None
@@ -384,7 +387,10 @@ def _writable(header: Header, out: Array) -> Array | None:
 
 
 def _view_records(header: Header, arrays: Sequence[Array], shape: Shape | None = None) -> Any:
-    """Each is in C order, by default of the header's view, or else has the view's four axes."""
+    """Return a row for each array, with its address and its four strides.
+
+    Each array is in C order, by default of the header's view, or else has the view's four axes.
+    """
     view = header.view if shape is None else (*shape[:3], shape[3] * header.element.parts)
     plain = [math.prod(view[axis + 1 :]) * header.element.part_size for axis in range(4)]
     records = [(a.data.ptr, *(plain if a.flags.c_contiguous else a.strides)) for a in arrays]

@@ -12,7 +12,7 @@ _SMALLEST_BYTES = 64 << 10
 
 
 def pinned_size(nbytes: int) -> int:
-    """The size of the buffer that holds so many bytes. CuPy rounds up to a power of two."""
+    """Return the size of the buffer for so many bytes. CuPy rounds up to a power of two."""
     return max(1 << (nbytes - 1).bit_length(), _SMALLEST_BYTES)
 
 

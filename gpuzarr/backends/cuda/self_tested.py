@@ -133,7 +133,7 @@ class SelfTestedBackend:
 
 
 def self_tested_backend(index: int | None = None) -> SelfTestedBackend:
-    """For that GPU, or for CuPy's current one."""
+    """Return the back end for the GPU with that number, or for CuPy's current one."""
     if index is None:
         index = current_gpu()
     with _lock:

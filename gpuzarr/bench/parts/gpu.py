@@ -128,7 +128,7 @@ class _Bench:
             return against_first(race(trials, self._request.rounds, event_seconds))
 
     def _ours(self, case: str, mode: str, arrays: list[Array], outs: list[Array]) -> Trial:
-        """As the pipeline calls the back end: it allocates the streams, and waits once."""
+        """Return a round trip as the pipeline makes it, which allocates streams and waits once."""
         settings = Settings(abs_error=self._bound, mode=mode, keep=self._sample.keep)
         header = make_header(arrays[0].shape, arrays[0].dtype, settings)
         encode = partial(self._backend.encode, header, arrays)
@@ -146,7 +146,7 @@ class _Bench:
         return Trial(case, "Bitcomp", self._nbytes, size, *calls, self._bound, error)
 
     def _host_to_host(self) -> tuple[Speed, ...]:
-        """The public calls, from and into pinned memory."""
+        """Time the public calls, from and into pinned memory."""
         case, nbytes, bound = "one array", self._nbytes, self._bound
         up, down = partial(self._out.set, self._host), partial(self._array.get, out=self._host_out)
         trials = [Trial(case, "pinned copy", nbytes, nbytes, up, down)]

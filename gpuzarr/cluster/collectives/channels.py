@@ -28,7 +28,10 @@ def channel_of(comm: Any) -> Channel:
 
 @functools.cache
 def _mpi_key() -> int:
-    """MPI deletes the attribute when the communicator is freed, and does not copy it to a Dup."""
+    """Return the key of the MPI attribute that holds a communicator's channel.
+
+    MPI deletes the attribute when the communicator is freed, and does not copy it to a Dup.
+    """
     from mpi4py import MPI
 
     return int(MPI.Comm.Create_keyval(delete_fn=lambda _, __, channel: channel.transport.close()))

@@ -99,7 +99,10 @@ class DeadlineReducer:
         self._is_closed = False
 
     def reduce(self, arrays: Any, *, priorities: Sequence[float] | None = None) -> Reduced:
-        """Sum an array or a list of them. A higher priority goes first, then an earlier place."""
+        """Sum an array, or a list of them, over the ranks. Returns a `Reduced`.
+
+        Arrays with a higher priority are sent first, and those of equal priority in their order.
+        """
         if self._is_closed:
             raise UsageError("this DeadlineReducer is closed")
         is_list = isinstance(arrays, list | tuple)

@@ -28,9 +28,9 @@ class Part(NamedTuple):
     """What a read or write takes of one chunk."""
 
     key: str
-    """Of the object that holds the chunk: its shard, or else the chunk itself."""
+    """The key of the object that holds the chunk: its shard, or else the chunk itself."""
     number: int
-    """Of the chunk in its shard, in C order."""
+    """The number of the chunk in its shard, in C order."""
     ranges: Ranges
     """The positions in the chunk."""
     place: tuple[slice, ...]
@@ -214,7 +214,10 @@ def _sharding(codec: Any) -> Mapping[str, Any] | None:
 
 
 def _configuration(codec: Any) -> Mapping[str, Any] | None:
-    """That of the gpuzarr codec, if it alone makes the chunks, in usual shards or none."""
+    """Return the gpuzarr codec's settings if it alone makes the chunks, or else None.
+
+    The chunks may lie in shards, if those have the usual kind of index.
+    """
     if _is_format_2(codec):
         if codec.filters or getattr(codec.compressor, "codec_id", None) != CODEC_NAME:
             return None

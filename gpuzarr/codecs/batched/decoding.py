@@ -93,7 +93,10 @@ def _decode_on_cpu(backend: CpuBackend, batch: Batch, targets: Sequence[Array]) 
 
 
 def _decode_on_gpu(backend: Any, batch: Batch, targets: Sequence[Array]) -> None:
-    """Chunks whose headers differ, as when the array's settings were edited, need a launch each."""
+    """Decode a batch on a GPU, with one launch for each distinct header.
+
+    Headers differ if, for example, the array's settings were edited.
+    """
     groups: dict[Header, list[tuple[slice, Ranges, Array]]] = {}
     for part, stream, target in zip(batch.parts, batch.streams, targets, strict=True):
         if stream:
@@ -141,7 +144,10 @@ def _uploaded(backend: Backend, batch: Batch) -> Array:
 
 
 def _name_damage(batch: Batch) -> None:
-    """A GPU gives one verdict for a batch, so the CPU looks for the chunk."""
+    """Find a batch's damaged chunk on the CPU, and raise an error that names it.
+
+    A GPU gives only one verdict for the whole batch.
+    """
     stored, backend = to_host(batch.stored), CpuBackend()
     for part, stream in zip(batch.parts, batch.streams, strict=True):
         if stream:

@@ -65,7 +65,10 @@ class ChunkEncoder:
     def _compared_with_fill(
         self, header: Header, chunks: Sequence[Array]
     ) -> tuple[list[Array], list[int]]:
-        """The streams, and which of them equal that of the fill value, which joins their launch."""
+        """Return the chunks' streams, and the indices of those that hold only the fill value.
+
+        A chunk of fill is encoded in the same launch, to compare them with.
+        """
         fill = np.broadcast_to(self.backend.place(self.layout.fill), self.layout.chunks)
         *streams, empty = self._streams(header, [*chunks, fill])
         return streams, [n for n, stream in enumerate(streams) if np.array_equal(stream, empty)]

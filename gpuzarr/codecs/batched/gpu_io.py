@@ -130,7 +130,7 @@ class GpuWrite:
         )
 
     def _covered(self, request: Request) -> set[int]:
-        """The chunks whose old values are all replaced."""
+        """Return the numbers of the chunks whose old values a request replaces entirely."""
         if (region := basic_region(self.layout, request.selection)) is None:
             return set()
         parts = self.layout.parts_of_object(request.key, region.ranges)
@@ -170,7 +170,7 @@ def _boxed(layout: ChunkLayout, requests: Sequence[Request]) -> Iterator[list[tu
 
 
 def _shape_at(index: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape that an index gives."""
+    """Return the shape that an index selects from an array of that shape."""
     return tuple(np.broadcast_to(False, shape)[index].shape)
 
 
@@ -181,7 +181,10 @@ def _given(values: Array, request: Request) -> Array:
 
 
 def _assign(array: Array, selection: tuple[Any, ...], values: Array) -> None:
-    """An orthogonal selection keeps the axes that its integers took from the values."""
+    """Write values into a selection of an array.
+
+    An orthogonal selection keeps the axes that its integers took from the values.
+    """
     shape = _shape_at(selection, array.shape)
     is_squeezed = values.ndim and [n for n in values.shape if n != 1] == [
         n for n in shape if n != 1

@@ -123,7 +123,10 @@ def batched(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
 def _decode(
     backend: Backend, jobs: Sequence[Job], fetch: Callable[[], Batch], again: Callable[[], Batch]
 ) -> None:
-    """An object that is replaced between two requests looks damaged, so there is a second try."""
+    """Fetch and decode a batch, and try once more if it looks damaged.
+
+    An object that is replaced between two requests looks so too.
+    """
     targets = [target for _, target in jobs]
     try:
         return decode_batch(backend, fetch(), targets)

@@ -50,7 +50,7 @@ def build_shard(
 
 @lru_cache(maxsize=16)
 def _chunk_order(grid: Shape, order: str) -> list[int]:
-    """The chunks' numbers, for a value of Zarr's `subchunk_write_order`."""
+    """Return the chunks' numbers in the order that Zarr's `subchunk_write_order` names."""
     numbers = np.arange(math.prod(grid)).reshape(grid)
     if order == "morton" and numbers.size > 1:
         axes = np.indices(grid).reshape(len(grid), -1)

@@ -25,7 +25,7 @@ from gpuzarr.pipelines.runtime.calls import Task, task_context
 from gpuzarr.pipelines.runtime.runner import Runner
 
 MOST_PARTICLES = 1 << 20
-"""In one sub-box."""
+"""The most particles in one sub-box."""
 
 _BLOCK_ROWS = 1 << 20
 _SURVEY_TASKS = 256

@@ -16,7 +16,7 @@ from gpuzarr.backends.arrays import Array
 
 TOLERANCE = 0.01
 OUTLIER_CHANGE = 10
-"""In tolerances, as are the next two. A halo that changes by more is an outlier."""
+"""A halo that changes by more is an outlier. This and the next two count tolerances."""
 _OUTLIER_SHARE, _PAIR_CHANGE = 5, 2
 MATCHED_MEASURES = ("mass", "centre", "velocity dispersion")
 
@@ -55,7 +55,7 @@ class HaloVerdict:
     path: str
     """The path of the particles."""
     tolerance: float
-    """The share by which the usual halo may change."""
+    """The share by which the median halo may change."""
     particles: int
     """How many particles of this type the snapshot has."""
     compared_particles: int

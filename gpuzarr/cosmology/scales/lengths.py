@@ -167,7 +167,10 @@ def _softenings(source: Source, number: int) -> Iterator[float | None]:
 
 
 def _swifts(source: Source, number: int) -> float | None:
-    """SWIFT states it in the units of the run, which need not be those of the snapshot."""
+    """Return SWIFT's softening length for a type, in the snapshot's units, or None.
+
+    SWIFT states it in the units of the run, which need not be those of the snapshot.
+    """
     scheme = source.groups.get("GravityScheme", {})
     kind = "dm" if number in (_DARK_MATTER, *_BOUNDARY_TYPES) else "baryon"
     lengths = []

@@ -115,7 +115,10 @@ def _check_grid(
 def _in_type_of(
     store: Source, stored: StoredArray, source: Source, own: SourceArray
 ) -> SourceArray:
-    """Numbers were converted as the source was opened. This does text and the other types."""
+    """Return the source's array in the stored type, or raise JobError if that cannot hold it.
+
+    Numbers were converted as the source was opened, so this concerns text and the other types.
+    """
     old, new = (Encoding(stored_dtype(a.dtype) or a.dtype) for a in (own, stored))
     if phrases := conflict(new, old):
         raise JobError(

@@ -32,7 +32,7 @@ Place = int | bytes
 
 
 def check_deflate(level: Any, file_format: str) -> int:
-    """Returns a level of deflate from 1 to 9, or 0 for none, and refuses anything else."""
+    """Return a level of deflate from 1 to 9, or 0 for none, and refuse anything else."""
     if level is None:
         return 0
     if isinstance(level, bool) or not isinstance(level, numbers.Integral) or level not in range(10):
@@ -45,14 +45,14 @@ def check_deflate(level: Any, file_format: str) -> int:
 
 
 def chunk_shape(array: ArrayPlan) -> Shape:
-    """Returns the shape of chunks that the array's blocks are made of."""
+    """Return the shape of chunks that the array's blocks are made of."""
     if array.settings:
         return array.layout.chunks
     return tuple(max(min(n), 1) for n in zip(array.layout.chunks, array.layout.shape, strict=True))
 
 
 def chunk_options(array: ArrayPlan, unlimited: list[bool], deflate: int) -> dict[str, Any]:
-    """Returns h5py's options for a dataset that needs chunks, or none for one that does not."""
+    """Return h5py's options for a dataset that needs chunks, or none for one that does not."""
     shape = array.layout.shape
     if array.settings:
         set_filter(properties := import_h5py().h5p.create(import_h5py().h5p.DATASET_CREATE), array)
@@ -71,7 +71,7 @@ def chunk_options(array: ArrayPlan, unlimited: list[bool], deflate: int) -> dict
 
 
 def place_of(array: ArrayPlan, dataset: Any) -> Place | None:
-    """Returns where the job can put an array's bytes, or None if HDF5 has to write them."""
+    """Return where the job can put an array's bytes, or None if HDF5 has to write them."""
     if not (dataset.shape and dataset.size):
         return None
     if not dataset.chunks:
@@ -89,7 +89,7 @@ class ChunkWriter:
     dtype: DType
 
     def write(self, block_reader: BlockReader, blocks: RangeSet) -> set[str]:
-        """Writes the chunks of those blocks. Returns the back ends that decoded them."""
+        """Write the chunks of those blocks. Returns the back ends that decoded them."""
 
         def step(workspace: Workspace, block: int) -> str:
             for strip, values in workspace.decoded_strips(block_reader, block, self.dataset.chunks):

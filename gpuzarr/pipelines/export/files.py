@@ -92,7 +92,7 @@ def write_file(
     label: str = "Restoring",
     finish: Callable[[Path, dict[str, Written]], None] | None = None,
 ) -> Report:
-    """Writes the plan's arrays into one file, which takes its name once it is whole.
+    """Write the plan's arrays into one file, which takes its name once it is whole.
 
     Just before that, `finish` gets the file and what each array has in it, by the array's path.
     """

@@ -66,7 +66,7 @@ def lay_out_hdf5(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
 
 
 def _lay_out(plan: Plan, root: Any, deflate: int) -> dict[str, tuple[Place, DType]]:
-    """Returns the place and the type of each array whose bytes the job writes itself."""
+    """Return the place and the type of each array whose bytes the job writes itself."""
     slots, datasets, restored = [], [], {}
     tables, plan = plan.source.groups, with_tables_joined(plan)  # they were groups
     for path, attributes in sorted(without_details(plan.source.groups).items()):
@@ -185,14 +185,14 @@ def _check_width(name: str, values: Array, bits: int) -> None:
 
 
 def time_units(dtype: DType) -> str:
-    """Returns CF's units for the integers that NumPy holds a time or a duration as."""
+    """Return CF's units for the integers that NumPy holds a time or a duration as."""
     unit, step = np.datetime_data(dtype)
     units = f"{step} " * (step != 1) + TIME_UNITS.get(unit, unit)
     return units + " since 1970-01-01" * (dtype.kind == "M")
 
 
 def _as_hdf5(attributes: Mapping[str, Any], dtype: DType | None) -> dict[str, Any]:
-    """Returns an array's attributes with the units of its times, and with its masks in its type."""
+    """Return an array's attributes with the units of its times, and with its masks in its type."""
     restated = dict(attributes)
     if dtype is not None and dtype.kind in "mM":
         restated.setdefault("units", time_units(dtype))

@@ -25,7 +25,7 @@ from gpuzarr.sources.hdf5.types import dtype_of, fill_from, memory_type, type_fr
 
 
 def recorded(plan: Plan, path: str) -> Mapping[str, Any]:
-    """Returns the details of a node that came from HDF5, or none."""
+    """Return the details of a node that came from HDF5, or none."""
     found: Mapping[str, Any] = plan.source.details.get(path, {}).get(HDF5, {})
     return found
 
@@ -35,7 +35,7 @@ def _bytes(name: str) -> bytes:
 
 
 def original_type(array: ArrayPlan, details: Mapping[str, Any]) -> Any:
-    """Returns the type that a dataset had, or None if that may not hold the array's values."""
+    """Return the type that a dataset had, or None if that may not hold the array's values."""
     if "type" not in details:
         return None
     kind = type_from(details["type"])
@@ -66,7 +66,7 @@ def _alike(ours: DType, theirs: DType) -> bool:
 
 
 def original_properties(array: ArrayPlan, kind: Any, details: Mapping[str, Any]) -> tuple[Any, Any]:
-    """Returns the dataspace and the creation properties of a dataset of its original type."""
+    """Return the dataspace and the creation properties of a dataset of its original type."""
     h5py, dtype = import_h5py(), dtype_of(kind)
     shape = array.layout.shape[: len(array.layout.shape) - np.empty(0, dtype).ndim + 1]
     properties, most = h5py.h5p.create(h5py.h5p.DATASET_CREATE), details.get("maxshape", ())
@@ -87,7 +87,7 @@ def original_properties(array: ArrayPlan, kind: Any, details: Mapping[str, Any])
 
 
 def own_attributes(array: ArrayPlan, details: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns an array's attributes, without a mask that only stands for format 2's fill value."""
+    """Return an array's attributes, without a mask that only stands for format 2's fill value."""
     from gpuzarr.sources.zarr.metadata import StoredArray  # it imports Zarr
 
     source = array.source
@@ -99,7 +99,7 @@ def own_attributes(array: ArrayPlan, details: Mapping[str, Any]) -> dict[str, An
 
 
 def restore_attributes(node: Any, records: Records, attributes: Mapping[str, Any]) -> set[str]:
-    """Writes each recorded attribute that has not been edited, and returns their names in JSON."""
+    """Write each recorded attribute that has not been edited, and return their names in JSON."""
     done, names = set(), [as_text(_bytes(record["name"])) for record in records]
     for name, record in zip(names, records, strict=True):
         if seal(attributes, name) == record["seal"]:
@@ -124,7 +124,7 @@ def _write_attribute(node: Any, record: Mapping[str, Any]) -> None:
 
 
 def restore_axes(plan: Plan, nodes: Mapping[str, Any]) -> None:
-    """Restores the scales and labels of those datasets, which are h5py's, by path."""
+    """Restore the scales and labels of those datasets, which are h5py's, by path."""
     h5ds = import_h5py().h5ds
     for path, node in nodes.items():
         if "scale" in (details := recorded(plan, path)):
@@ -144,14 +144,14 @@ def _resolved(group: str, place: str) -> str:
 
 
 def restore_comments(plan: Plan, root: Any) -> None:
-    """Gives each group and dataset the object comment that it had."""
+    """Give each group and dataset the object comment that it had."""
     for path in plan.source.details:
         if (comment := recorded(plan, path).get("comment")) and f"/{path}" in root:
             root.id.set_comment(f"/{path}".encode(), _bytes(comment))
 
 
 def restore_members(plan: Plan, root: Any) -> None:
-    """Adds links, named types and null datasets, and gives all members their names and order."""
+    """Add links, named types and null datasets, and give all members their names and order."""
     groups = {path: root[path or "/"] for path in plan.source.groups}
     members = {path: list(_add_members(plan, root, path, group)) for path, group in groups.items()}
     for path, group in groups.items():
@@ -170,7 +170,7 @@ def restore_members(plan: Plan, root: Any) -> None:
 def _add_members(
     plan: Plan, root: Any, path: str, group: Any
 ) -> Iterator[tuple[int, bytes, bytes]]:
-    """Gives the position, the present name and the original name of each recorded member."""
+    """Give the position, the present name and the original name of each recorded member."""
     h5py, links = import_h5py(), group.id.links
     for entry in recorded(plan, path).get("members", ()):
         name = _bytes(entry["name"])
@@ -199,12 +199,12 @@ def _add_members(
 
 
 def userblock_size(plan: Plan) -> int:
-    """Returns how many bytes came before the HDF5 part of the source."""
+    """Return how many bytes came before the HDF5 part of the source."""
     return int(recorded(plan, "").get("userblock", [0])[0])
 
 
 def restore_userblock(plan: Plan, file: BinaryIO) -> None:
-    """Writes those bytes, once HDF5 has closed the file."""
+    """Write those bytes, once HDF5 has closed the file."""
     if size := userblock_size(plan):
         file.seek(0)
         file.write(base64.b64decode(recorded(plan, "")["userblock"][1])[:size])

@@ -109,7 +109,10 @@ def summed(one: Written, other: Written) -> Written:
 
 
 def _writer(place: Folder, filling: Filling) -> _ChunkWriter:
-    """What lies beyond the array's edge is the dataset's fill, as it shows if the dataset grows."""
+    """Return the writer of a dataset's chunks.
+
+    What lies beyond the array's edge is the dataset's fill, as it shows if the dataset grows.
+    """
     encoder = replace(BlockEncoder.of(filling.array, 3), fill_value=filling.dataset.fillvalue)
     return _ChunkWriter(encoder, place, mask=filling.array.mask, put=partial(_put, filling))
 

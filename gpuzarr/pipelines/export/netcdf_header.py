@@ -56,12 +56,12 @@ class Dimension:
 
 
 def user_type(kind: str) -> Any:
-    """Returns the HDF5 type that the details describe."""
+    """Return the HDF5 type that the details describe."""
     return type_from(kind.removeprefix(USER_TYPE))
 
 
 def find_dimensions(plan: Plan) -> tuple[list[Dimension], dict[str, list[Dimension | None]]]:
-    """Returns all dimensions in the order of their definition, and each array's by its path.
+    """Return all dimensions in the order of their definition, and each array's by its path.
 
     An axis gets None if it has no name, or if its name stands for another length in that group.
     """
@@ -107,7 +107,7 @@ def _axes(plan: Plan, array: ArrayPlan, found: dict[str, Dimension]) -> Iterator
 def typed_attributes(
     plan: Plan, path: str, attributes: Mapping[str, Any], dtype: DType | None = None
 ) -> dict[str, Attribute]:
-    """Returns a node's attributes in their types and order. `dtype` is None for a group."""
+    """Return a node's attributes in their types and order. `dtype` is None for a group."""
     recorded = {e["name"]: e for e in details_of(plan.source, path).get("attributes", ())}
     values, typed = dict(attributes), {}
     is_text = dtype is not None and dtype.kind in "SUTO"

@@ -39,7 +39,7 @@ _LAYOUT_ERRORS = (ValueError, TypeError, RuntimeError, KeyError, IndexError)
 
 
 def within_netcdf(plan: Plan) -> Plan:
-    """Returns the plan with each array in a type that NetCDF has."""
+    """Return the plan with each array in a type that NetCDF has."""
     plan = with_tables_joined(replace(plan, warnings=list(plan.warnings)))
     return replace(plan, arrays=[_restated(plan, array) for array in plan.arrays])
 
@@ -90,7 +90,7 @@ def _block_reader(plan: Plan, array: ArrayPlan) -> BlockReader:
 
 
 def lay_out_netcdf(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
-    """Writes all but the numbers of a plan that `within_netcdf` gave.
+    """Write all but the numbers of a plan that `within_netcdf` gave.
 
     Returns the place of each array that is yet to be written, by its path.
     """
@@ -139,7 +139,7 @@ class _Writer:
         return places
 
     def _ranks(self) -> dict[str, tuple[int, int]]:
-        """Sorts nodes as the source had them, and each group before its members."""
+        """Sort nodes as the source had them, and each group before its members."""
         source, recorded = self._plan.source, dict[str, int]()
         for group in source.groups:
             for name in details_of(source, group).get("members", ()):

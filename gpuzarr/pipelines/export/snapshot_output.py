@@ -26,7 +26,7 @@ def without_details(groups: Mapping[str, dict[str, Any]]) -> dict[str, dict[str,
 
 
 def complete_snapshot(plan: Plan, root: Any) -> None:
-    """Adds IDs and units where readers need them, and restores links and types of attributes."""
+    """Add IDs and units where readers need them, and restore links and types of attributes."""
     _number_particles(plan, root)
     _drop_added_names(plan, root)
     state_units(plan, root)

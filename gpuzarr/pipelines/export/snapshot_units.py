@@ -42,7 +42,7 @@ _PLACEHOLDERS = {"Redshift": 0.0, "HubbleParam": 1.0, "Omega0": 1.0, "OmegaLambd
 
 
 def state_units(plan: Plan, root: Any) -> None:
-    """Completes the header of a snapshot from a binary format, and warns of what it cannot know."""
+    """Complete the header of a snapshot from a binary format, and warn of what it cannot know."""
     groups = plan.source.groups
     header = groups.get(layout.HEADER, {})
     is_binary = counts.IN_FILE in header and HDF5_DETAILS not in groups.get("", {})
@@ -111,7 +111,7 @@ def _state_tipsy_units(
 def _write(
     root: Any, units: Mapping[str, float], cosmology: Mapping[str, float], seconds: float
 ) -> None:
-    """Writes units that go with Gadget's powers of a and h, and states those on the fields."""
+    """Write units that go with Gadget's powers of a and h, and state those on the fields."""
     derived = {
         "UnitTime_in_s": units[LENGTH] / units[SPEED],
         "UnitEnergy_in_cgs": units[MASS] * units[SPEED] ** 2,

@@ -35,7 +35,7 @@ class _Column:
 
     @property
     def dtype(self) -> DType:
-        """With what h5py notes on a type whose values vary in length."""
+        """The member's type, with h5py's note on it if its values vary in length."""
         if not self.array.dtype.hasobject:
             return self.array.dtype
         return np.dtype("O", metadata={"vlen": self.row or str})
@@ -69,7 +69,7 @@ class _TableReader:
 
 
 def with_tables_joined(plan: Plan) -> Plan:
-    """Returns the plan with an array for each table, and with text and rows as the source had them.
+    """Return the plan with an array for each table, and with text and rows as the source had them.
 
     Such text is bytes. A table whose columns no longer fit together stays a group, with a warning.
     """

@@ -245,7 +245,10 @@ class FileJob:
             yield outcome
 
     def _file_works(self, plan: Plan, numbers: list[int], record: JobRecord) -> Iterator[_FileWork]:
-        """Each gets what it needs to know of its own file, and of those that are not in the set."""
+        """Yield the work of copying each of those files.
+
+        Each gets what it needs to know of its own file, and of those that are not in the set.
+        """
         target, by_file = self._target, defaultdict[str, dict[DatasetId, Storage]](dict)
         for identity, storage in storage_by_dataset(plan).items():
             by_file[identity[0]][identity] = storage

@@ -48,7 +48,7 @@ class ErrorStats:
     least: float = math.inf
     most: float = -math.inf
     histogram: Any = field(default_factory=lambda: np.zeros(HISTOGRAM_BINS, np.int64))
-    """Of the errors, from -bound to bound."""
+    """The counts of the errors, from -bound to bound."""
 
     @property
     def faults(self) -> int:

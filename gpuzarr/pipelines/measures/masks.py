@@ -49,7 +49,7 @@ class Mask:
 
 
 def mask_for_array(array: SourceArray) -> Mask:
-    """Returns what readers mask in an array. Any array with dimensions may be from NetCDF."""
+    """Return what readers mask in an array. Any array with dimensions may be from NetCDF."""
     if not is_float(array.dtype) or array.dtype.kind == "c":
         return Mask()
     fills: tuple[float, ...] = ()
@@ -89,7 +89,7 @@ def unmasked_extremes(
     settings: Settings,
     mask: Mask,
 ) -> Interval | None:
-    """Returns the least and greatest value that is not masked.
+    """Return the least and greatest value that is not masked.
 
     `find` gives the extremes of all but the kept values, on either device.
     """
@@ -109,7 +109,7 @@ def unmasked_extremes(
 
 
 def with_mask_kept(settings: Settings, mask: Mask, dtype: DType) -> Settings:
-    """Returns settings under which no value is rounded into the mask, or out of it.
+    """Return settings under which no value is rounded into the mask, or out of it.
 
     `limits` keep valid values valid, but let an invalid one round inwards. Rounding keeps the
     order of values, so that can only happen at the grid point nearest to an end of the range. That
@@ -155,7 +155,7 @@ def _around(end: float, dtype: DType) -> Array:
 def add_to_stats(
     stats: ErrorStats, original: Array, decoded: Array, keep: Sequence[float], mask: Mask
 ) -> None:
-    """Compares values as `ErrorStats.add` does, and counts those outside the valid range as masked.
+    """Compare values as `ErrorStats.add` does, and count those outside the valid range as masked.
 
     Such values must still be within the bound, as xarray does not mask them.
     """

@@ -24,7 +24,7 @@ _USUAL_FILL_VALUES = (999.0, 9999.0, 99999.0, 999999.0, 9.96921e36, 3.4028235e38
 
 
 def sample_of(values: Array, region: Region, shape: Shape) -> list[Array]:
-    """Returns those values of a region that lie on a coarse lattice over the whole array.
+    """Return those values of a region that lie on a coarse lattice over the whole array.
 
     The lattice depends on the array's shape alone, so the samples of all regions add up to the
     same few thousand values, however the array is cut and whichever device holds it.
@@ -57,7 +57,7 @@ def outlier_warnings(
     keep: Sequence[float],
     mask: Mask,
 ) -> Iterator[str]:
-    """Yields a warning if values far from the bulk of an array stretch its range and its bound.
+    """Yield a warning if values far from the bulk of an array stretch its range and its bound.
 
     The bulk is the narrowest span that holds nine in ten of the distinct values. So an undeclared
     fill value counts once, however many cells hold it, and so do the zeros of a sparse field.

@@ -205,7 +205,7 @@ def _sortings(source: Source, order: Order, warnings: list[str]) -> dict[str, So
 
 
 def _may_fold(array: ArrayPlan) -> bool:
-    """Integers, such as the IDs themselves, gain nothing from a lattice."""
+    """Return whether an array can be coded as a lattice. Integers gain nothing from that."""
     return bool(array.settings) and is_float(array.dtype) and len(array.layout.shape) <= 2
 
 

@@ -90,7 +90,10 @@ def _from_cell_index(
 def _from_swift_cells(
     source: Source, positions: SourceArray, region: SpaceRegion
 ) -> tuple[Array, Array] | None:
-    """Particles drift out of their cells, so the cells serve only with their true extents."""
+    """Return the starts and stops of the rows in SWIFT's cells that meet a region, or None.
+
+    Particles drift out of their cells, so the cells serve only with their true extents.
+    """
     group = positions.path.partition("/")[0]
     rounding = str(positions.attributes.get("Lossy compression filter", "None"))
     digits = re.fullmatch(r"DScale(\d)", rounding)
@@ -110,7 +113,10 @@ def _from_swift_cells(
 def _from_boxes(
     boxes: BoundingBoxes, positions: SourceArray, region: SpaceRegion
 ) -> tuple[Array, Array]:
-    """Rows that were appended later have no box, and so may lie anywhere."""
+    """Return the starts and stops of the rows whose bounding boxes meet a region.
+
+    Rows that were appended later have no box, and so may lie anywhere.
+    """
     is_met = _meeting(region, *_widened(boxes.corners[:, 0], boxes.corners[:, 1], positions, 0.0))
     starts = np.flatnonzero(is_met) * boxes.rows
     return np.append(starts, boxes.count), np.append(starts + boxes.rows, positions.shape[0])

@@ -21,7 +21,7 @@ from gpuzarr.sources.core.attributes import as_text
 from gpuzarr.storage.locations import Location
 
 EARLIER_PRESET = "preset of 0.1.0"
-"""The label of a bound that a job keeps from that version."""
+"""The label of a bound that a job keeps from the preset of version 0.1.0."""
 
 _LAYOUT = ("chunks", "shards")
 _GENERAL = "general bound"
@@ -200,7 +200,7 @@ def _with_keys(error: UsageError) -> str:
 
 
 def _with_folded_keys(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Takes `ABS_ERROR` and `abs-error` for `abs_error`. Patterns keep their case, as fields do."""
+    """Take `ABS_ERROR` and `abs-error` for `abs_error`. Patterns keep their case, as fields do."""
     settings = {}
     for key, value in given.items():
         name = folded(str(key)).replace("-", "_")

@@ -119,7 +119,7 @@ class Preflight:
         return None
 
     def _gpu_fault(self) -> str | None:
-        """Starts compiling and testing the kernels. It waits only if no CPU may step in later."""
+        """Start compiling and testing the kernels. It waits only if no CPU may step in later."""
         from gpuzarr.backends.cuda.self_tested import self_tested_backend
 
         try:

@@ -30,7 +30,7 @@ class Column:
     """An array with one row for each of a table's, or its key."""
 
     name: str
-    """Of its files."""
+    """The name of its files."""
     reader: Reader
     dtype: DType
     row_shape: Shape = ()

@@ -14,7 +14,7 @@ from gpuzarr.storage.details import DATA, SELECTIONS
 
 
 def compare_details(origin: Source, store: Source) -> list[str]:
-    """Returns a warning if details of form differ. Data that differs is noted in the source."""
+    """Return a warning if details of form differ. Data that differs is noted in the source."""
     origin.not_carried += _lost_links(origin, store)
     differing = []
     for path, entry in origin.details.items():

@@ -17,7 +17,7 @@ _MOST_FAULTS = 3
 
 
 def resumable_plan(plan: Plan, rules: Rules, target: Target) -> Plan:
-    """Returns the plan that 0.1.0 made, if the target holds work done under it, or else `plan`.
+    """Return the plan that 0.1.0 made, if the target holds work done under it, or else `plan`.
 
     Work that rests on labels or bounds that were wrong is refused, with what was wrong.
     """

@@ -34,8 +34,9 @@ class Journal:
     """Identifies an unfinished job by its source and settings, and holds its arrays' progress."""
 
     source: str
+    """The plan's `source_digest`."""
     settings: str
-    """These two are the plan's digests."""
+    """The plan's `settings_digest`."""
     files: str = ""
     """A digest of the stamps of the source's files."""
     arrays: dict[str, ArrayJournal] = field(default_factory=dict)

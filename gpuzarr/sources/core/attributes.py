@@ -59,7 +59,7 @@ def json_attributes(attributes: Mapping[Any, Any], source: Source, path: str) ->
 
 
 def is_utf8(value: Any) -> bool:
-    """Tells whether all the text in a name or an attribute's value is UTF-8."""
+    """Tell whether all the text in a name or an attribute's value is UTF-8."""
     if isinstance(value, str | bytes):
         content = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
         return as_text(content).encode() == content
@@ -71,7 +71,7 @@ def is_utf8(value: Any) -> bool:
 
 
 def as_json(value: Any) -> Any:
-    """Converts the value of an attribute. Raises TypeError if JSON cannot hold it."""
+    """Convert the value of an attribute. Raises TypeError if JSON cannot hold it."""
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.names and value.ndim == 0:
             return {name: as_json(value[name]) for name in value.dtype.names}  # type: ignore[index]

@@ -47,12 +47,12 @@ class SplittingReader:
 
 
 def as_bytes(strings: Array) -> Array:
-    """Returns an array of text or of bytes as bytes of one length, in UTF-8."""
+    """Return an array of text or of bytes as bytes of one length, in UTF-8."""
     return np.asarray(np.strings.encode(strings, "utf-8") if strings.dtype.kind == "T" else strings)
 
 
 def joined_strings(source: Source) -> dict[str, SourceArray]:
-    """Returns the char variables that xarray reads as strings, without their last axis, by path.
+    """Return the char variables that xarray reads as strings, without their last axis, by path.
 
     xarray joins characters along a dimension that has no coordinate, and that all its variables
     have as their last axis of text. It cannot append to a store that holds them apart.
@@ -110,7 +110,10 @@ def _joined(source: Source, array: SourceArray) -> SourceArray:
 
 
 def _as_strings(array: SourceArray, *, is_text: bool) -> SourceArray:
-    """Text gets no fixed length, as xarray would cut a longer string that it appends."""
+    """Return a char variable as an array of strings.
+
+    Text gets no fixed length, as xarray would cut a longer string that it appends.
+    """
     length, attributes = array.shape[-1], dict(array.attributes)
     if is_text:
         del attributes[ENCODING]

@@ -32,7 +32,7 @@ _SCANNED_VALUES = 1 << 16
 
 
 def stored_dtype(dtype: DType) -> DType | None:
-    """Returns the type as Zarr stores it, little-endian and without padding. None if it cannot."""
+    """Return the type as Zarr stores it, little-endian and without padding. None if it cannot."""
     if is_element(dtype):
         return element_of(dtype).dtype
     if dtype.kind == "T":
@@ -62,11 +62,11 @@ class ColumnReader:
     row: DType | None = None
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
-        """Returns the values of the region."""
+        """Return the values of the region."""
         return self.taken_from(self.table.read(region[: self.rank]))[(..., *region[self.rank :])]
 
     def taken_from(self, values: Array) -> Array:
-        """Returns this column of some of the table's rows."""
+        """Return this column of some of the table's rows."""
         for name in self.fields:
             values = values[name]
         if not (self.encoding or self.row):
@@ -76,14 +76,14 @@ class ColumnReader:
         return converted.reshape(values.shape)
 
     def _converted(self, item: Any) -> str | bytes:
-        """What was never written is of neither type, and stands for an empty value."""
+        """Return one value as text or bytes. One that was never written becomes empty."""
         if self.encoding:
             return item.decode(self.encoding) if isinstance(item, bytes) else ""
         return item.astype(self.row).tobytes() if isinstance(item, np.ndarray) else b""
 
 
 def restate_for_zarr(source: Source) -> None:
-    """Replaces each array of the source that needs it by its form in Zarr."""
+    """Replace each array of the source that needs it by its form in Zarr."""
     arrays, source.arrays = source.arrays, []
     for array in arrays:
         if array.dtype.names and stored_dtype(array.dtype) is None:
@@ -98,7 +98,7 @@ def restate_for_zarr(source: Source) -> None:
 
 
 def has_a_form(dtype: DType) -> bool:
-    """Tells whether values of a type that is no record can be stored."""
+    """Tell whether values of a type that is no record can be stored."""
     if dtype.kind != "O":
         return stored_dtype(dtype) is not None
     kind = _varying(dtype)
@@ -107,7 +107,7 @@ def has_a_form(dtype: DType) -> bool:
 
 
 def _varying(dtype: DType) -> Any:
-    """What each value is a sequence of, as h5py notes it on the type. None for other types."""
+    """Return the type that each value is a sequence of, as h5py notes it, or else None."""
     return dtype.metadata.get("vlen") if dtype.metadata else None
 
 
@@ -185,7 +185,10 @@ def _column(source: Source, array: SourceArray, path: str, fields: tuple[str, ..
 
 
 def _text_reader(source: Source, array: SourceArray, path: str, raw: ColumnReader) -> ColumnReader:
-    """Text that is not all UTF-8 is all read as Latin-1, which gives any bytes back."""
+    """Return the reader of an array of text, after finding its encoding.
+
+    Text that is not all UTF-8 is all read as Latin-1, which gives any bytes back.
+    """
     reader = replace(raw, encoding="utf-8")
     try:
         reader.taken_from(fill_of(array.fill_value, array.dtype))
@@ -213,7 +216,7 @@ def stored_regions(array: SourceArray) -> Iterator[Region]:
 
 
 def column_paths(source: Source) -> Iterator[str]:
-    """Lists the arrays of the source that are columns of a table."""
+    """List the arrays of the source that are columns of a table."""
     tables = {path for path, entry in source.details.items() if TABLE in entry}
     for array in source.arrays if tables else ():
         parts = array.path.split("/")

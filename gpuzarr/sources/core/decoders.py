@@ -33,7 +33,7 @@ _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 def decode_part(
     decoders: Sequence[Decoder], stored: Array, shape: Shape, index: Any, out: Array
 ) -> None:
-    """Decodes a chunk of that shape, in C order, and puts `chunk[index]` into `out`.
+    """Decode a chunk of that shape, in C order, and put `chunk[index]` into `out`.
 
     The decoders are in the order of decoding. Damage that they notice raises OSError.
     """
@@ -50,7 +50,7 @@ def decode_part(
 def undo(
     decoders: Sequence[Decoder], stored: Array, nbytes: int, memory: Array | None = None
 ) -> Array:
-    """Applies each decoder in turn, for a result of up to `nbytes`. Damage raises OSError."""
+    """Apply each decoder in turn, for a result of up to `nbytes`. Damage raises OSError."""
     try:
         for step, decoder in enumerate(decoders, 1):
             stored = decoder(stored, nbytes, memory if step == len(decoders) else None)
@@ -68,29 +68,32 @@ def _bytes(content: Any) -> Array:
 
 
 def _room(size: int, nbytes: int, memory: Array | None) -> Array:
-    """Memory for a result whose size a header gives, which damage may have made huge."""
+    """Return memory for a result whose size a header gives.
+
+    Refuses a size that is far too large.
+    """
     if size > nbytes + nbytes // 8 + _SLACK_BYTES:
         raise ValueError(f"its header gives {size} bytes, not {nbytes}")
     return memory if memory is not None and memory.size == size else np.empty(size, np.uint8)
 
 
 def inflate(stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Decodes zlib's format, which HDF5 calls deflate."""
+    """Decode zlib's format, which HDF5 calls deflate."""
     return _bytes(zlib.decompress(stored.data, bufsize=nbytes))
 
 
 def gunzip(stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Decodes gzip's format."""
+    """Decode gzip's format."""
     return _bytes(gzip.decompress(stored.data))
 
 
 def bunzip2(stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Decodes bzip2's format."""
+    """Decode bzip2's format."""
     return _bytes(bz2.decompress(stored.data))
 
 
 def blosc(stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Decodes Blosc 1. Its library trusts the header, and would read past a truncated chunk."""
+    """Decode Blosc 1. Its library trusts the header, and would read past a truncated chunk."""
     import numcodecs
 
     size, _, stored_size = struct.unpack_from("<3I", stored.data, 4)
@@ -101,7 +104,7 @@ def blosc(stored: Array, nbytes: int, memory: Array | None) -> Array:
 
 
 def zstd(stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Decodes Zstandard."""
+    """Decode Zstandard."""
     import numcodecs
 
     size = _zstd_size(stored[:18].tobytes())
@@ -125,7 +128,7 @@ def _zstd_size(header: bytes) -> int | None:
 
 
 def lz4(stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Decodes numcodecs' LZ4: the size of the result, and one block."""
+    """Decode numcodecs' LZ4: the size of the result, and one block."""
     import numcodecs
 
     [size] = struct.unpack_from("<I", stored.data)
@@ -134,7 +137,7 @@ def lz4(stored: Array, nbytes: int, memory: Array | None) -> Array:
 
 
 def lz4_blocks(stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Decodes HDF5's LZ4: the sizes of the result and of a block, then each block after its own."""
+    """Decode HDF5's LZ4: the sizes of the result and of a block, then each block after its own."""
     size, block_size = struct.unpack_from(">QI", stored.data)
     out, offset = _room(size, nbytes, memory), 12
     for start in range(0, size, block_size):
@@ -152,7 +155,7 @@ def lz4_blocks(stored: Array, nbytes: int, memory: Array | None) -> Array:
 
 
 def unshuffle(width: int, stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Puts the bytes of each value of that width together again. numcodecs would hold the GIL."""
+    """Put the bytes of each value of that width together again. numcodecs would hold the GIL."""
     out, end = _room(stored.size, nbytes, memory), stored.size // width * width
     for place, plane in enumerate(stored[:end].reshape(width, -1)):
         out[place:end:width] = plane
@@ -161,7 +164,7 @@ def unshuffle(width: int, stored: Array, nbytes: int, memory: Array | None) -> A
 
 
 def check_crc32c(stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Checks and drops a CRC-32C at the end."""
+    """Check and drop a CRC-32C at the end."""
     content = stored[:-4]
     if struct.pack("<I", google_crc32c.value(content.tobytes())) != stored[-4:].tobytes():
         raise ValueError("its CRC-32C checksum is wrong")
@@ -169,7 +172,7 @@ def check_crc32c(stored: Array, nbytes: int, memory: Array | None) -> Array:
 
 
 def check_fletcher32(stored: Array, nbytes: int, memory: Array | None) -> Array:
-    """Checks and drops HDF5's Fletcher-32 at the end. Before 1.6.3, it swapped pairs of bytes."""
+    """Check and drop HDF5's Fletcher-32 at the end. Before 1.6.3, it swapped pairs of bytes."""
     content = stored[:-4]
     sums = _fletcher_sums(content)
     if stored[-4:].tobytes() not in (struct.pack("<2H", *sums), struct.pack(">2H", *sums)):

@@ -12,7 +12,7 @@ from gpuzarr.sources.core.attributes import FILL, mask_value
 
 
 def with_usable_fill(attributes: Mapping[str, Any], dtype: DType) -> dict[str, Any]:
-    """Returns the attributes, with `_FillValue` in the array's type, or else without it.
+    """Return the attributes, with `_FillValue` in the array's type, or else without it.
 
     Old NetCDF libraries let it have any type, such as NaN for packed integers. It then equals no
     value, and readers of the file ignore it. But xarray fails on a store that has one.
@@ -33,7 +33,7 @@ def with_usable_fill(attributes: Mapping[str, Any], dtype: DType) -> dict[str, A
 
 
 def declared_fill(attributes: Mapping[str, Any], dtype: DType) -> float | None:
-    """Returns `_FillValue` as a number, if an array of numbers of that type can hold it."""
+    """Return `_FillValue` as a number, if an array of numbers of that type can hold it."""
     if dtype.kind not in "iuf":
         return None
     given, usable = mask_value(attributes), mask_value(with_usable_fill(attributes, dtype))
@@ -41,7 +41,7 @@ def declared_fill(attributes: Mapping[str, Any], dtype: DType) -> float | None:
 
 
 def unusable_fill_warning(path: str, value: Any, dtype: DType) -> str:
-    """Returns the warning for a `_FillValue` that is left out."""
+    """Return the warning for a `_FillValue` that is left out."""
     return (
         f"the _FillValue {value!r} of /{path} is no {dtype.name}, so it masks nothing, "
         "and only a NetCDF export has it again"

@@ -39,18 +39,18 @@ RESTATED_FOR_TEXT = (*MASKS, ENCODING)
 
 
 def set_details(source: Source, path: str, **details: Any) -> None:
-    """Records the description of a node."""
+    """Record the description of a node."""
     source.details.setdefault(path, {})[NETCDF] = details
 
 
 def details_of(source: Source, path: str) -> Mapping[str, Any]:
-    """Returns the description of a node, which is empty if it did not come from NetCDF."""
+    """Return the description of a node, which is empty if it did not come from NetCDF."""
     entry = source.details.get(path, {})
     return dict(entry.get(NETCDF) or entry.get(FROM_XARRAY, {}))
 
 
 def describe_attribute(name: str, kind: str, value: Any) -> dict[str, Any]:
-    """Describes an attribute. `value` is a list of bytes for text, or else an array or None."""
+    """Describe an attribute. `value` is a list of bytes for text, or else an array or None."""
     parts: Sequence[bytes] | None = None
     if kind in (CHAR, STRING):
         is_plain = all(as_text(part).encode() == part and b"\0" not in part for part in value)

@@ -194,7 +194,7 @@ class Source:
         return f"{path} in {self.name}" if path else self.name
 
     def leave_out(self, what: str, reason: str) -> None:
-        """Records data that no store will hold, so that `verify` against this source fails."""
+        """Record data that no store will hold, so that `verify` against this source fails."""
         note = f"{what}: {reason}"
         self.not_carried.append(note)
         self.not_held.append(note)

@@ -80,7 +80,7 @@ class StridedReader:
             self.file.folder.read_into(self.file.name, direct)
 
     def _requests(self, offset: int, out: Array) -> Iterator[tuple[int, Array, int]]:
-        """Cuts `out` into parts that are best read at once, each with its offset and extent."""
+        """Cut `out` into parts that are best read at once, each with its offset and extent."""
         strides = self.strides[len(self.strides) - out.ndim :]
         spans = [(length - 1) * stride for length, stride in zip(out.shape, strides, strict=True)]
         extent, row_extent = sum(spans) + out.itemsize, sum(spans[1:]) + out.itemsize

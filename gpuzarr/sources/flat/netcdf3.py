@@ -179,7 +179,7 @@ def add_netcdf3(source: Source, file: File) -> None:
 
 
 def _as_json(attributes: dict[str, Any], source: Source, path: str) -> dict[str, Any]:
-    """As NetCDF's readers give them: text without NULs, and a list of one as its value."""
+    """Return attributes as NetCDF's readers do: text without NULs, a list of one as its value."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, bytes):

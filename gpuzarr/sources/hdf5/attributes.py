@@ -22,27 +22,27 @@ Records = list[dict[str, Any]]
 
 
 def name_text(name: str | bytes) -> str:
-    """Spells the bytes of a name as Latin-1, which JSON holds whatever they are."""
+    """Spell the bytes of a name as Latin-1, which JSON holds whatever they are."""
     content = name if isinstance(name, bytes) else name.encode(errors="surrogateescape")
     return content.decode("latin-1")
 
 
 def seal(attributes: Mapping[str, Any], name: str) -> int | None:
-    """Returns a checksum of an attribute's JSON, by which an edit shows. None if it is absent."""
+    """Return a checksum of an attribute's JSON, by which an edit shows. None if it is absent."""
     if name not in attributes:
         return None
     return zlib.crc32(json.dumps(attributes[name], sort_keys=True).encode())
 
 
 def sealed(records: Records, attributes: Mapping[str, Any]) -> Records:
-    """Returns the records, each with the seal of the attribute as the store will have it."""
+    """Return the records, each with the seal of the attribute as the store will have it."""
     return [r | {"seal": seal(attributes, as_text(r["name"].encode("latin-1")))} for r in records]
 
 
 def read_attributes(
     source: Source, path: str, node: Any, conventions: Conventions
 ) -> tuple[dict[str, Any], Records]:
-    """Returns those attributes that JSON can hold, and a record of all that can be restored."""
+    """Return those attributes that JSON can hold, and a record of all that can be restored."""
     found, records, hidden = {}, [], conventions.hidden_attributes(node)
     for name in (name for name in node.attrs if name not in hidden):
         try:

@@ -81,7 +81,7 @@ class Hdf5ChunkReader:
     """Keeps a later job from using this one's index, as the file may have changed by then."""
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
-        """Returns the values of the region, in `scratch` if they fit."""
+        """Return the values of the region, in `scratch` if they fit."""
         values = carve(scratch, shape_of(region), self.dtype)
         # A NetCDF variable may be shorter than its unlimited dimension.
         stored = overlap(region, whole(self.pieces.shape))
@@ -165,7 +165,7 @@ def _index(file: File, name: str | bytes, pieces: RegularGrid, token: UUID) -> t
 
 
 def _runs(chunks: Sequence[_Chunk], gap: int) -> Iterator[list[_Chunk]]:
-    """Groups chunks, which are in the order of the file, so that each group is one read."""
+    """Group chunks, which are in the order of the file, so that each group is one read."""
     run: list[_Chunk] = []
     for chunk in chunks:
         if run and (
@@ -180,7 +180,7 @@ def _runs(chunks: Sequence[_Chunk], gap: int) -> Iterator[list[_Chunk]]:
 
 
 def filters_of(dataset: Any) -> list[tuple[int, int, Shape, bytes]]:
-    """Lists each filter's number, flags, settings and name, in the order of encoding."""
+    """List each filter's number, flags, settings and name, in the order of encoding."""
     properties = dataset.id.get_create_plist()
     return [properties.get_filter(index) for index in range(properties.get_nfilters())]
 
@@ -188,7 +188,7 @@ def filters_of(dataset: Any) -> list[tuple[int, int, Shape, bytes]]:
 def chunk_reader(
     file: File, name: str | bytes, home: File, dataset: Any, fill: Any
 ) -> Hdf5ChunkReader | None:
-    """Makes the reader for a chunked dataset of plain numbers. None if h5py has to read it."""
+    """Make the reader for a chunked dataset of plain numbers. None if h5py has to read it."""
     filters = filters_of(dataset)
     steps = decoders_for(filters)
     is_small = math.prod(dataset.chunks) * dataset.dtype.itemsize < _SMALLEST_CHUNK_BYTES
@@ -215,7 +215,7 @@ def _decoder(code: int, settings: Shape) -> Decoder | None:
 
 
 def can_list_chunks(dataset: Any) -> bool:
-    """Tells whether HDF5 lists a dataset's chunks rightly, and they are few enough.
+    """Tell whether HDF5 lists a dataset's chunks rightly, and they are few enough.
 
     With one unlimited axis that is not the first, it may list them in the wrong places.
     """

@@ -99,7 +99,7 @@ class _SparseTextReader(Hdf5Reader):
 
 
 def selection(dataset: Any, region: Region) -> tuple[Any, Any]:
-    """Returns the dataspaces, in memory and in the file, by which a region is read or written."""
+    """Return the dataspaces, in memory and in the file, by which a region is read or written."""
     h5s, space = import_h5py().h5s, dataset.id.get_space()
     if not region:
         return h5s.create(h5s.SCALAR), space
@@ -187,7 +187,7 @@ class Hdf5Inventory:
 def reader_for(
     file: File, name: str | bytes, dataset: Any, shape: Shape, dtype: DType, fill: Any
 ) -> Reader:
-    """Chooses a dataset's reader. Plain numbers are read without HDF5, which has one lock."""
+    """Choose a dataset's reader. Plain numbers are read without HDF5, which has one lock."""
     if dataset.is_virtual:
         return _VirtualReader(
             file, name, dtype, fill, tuple(_mappings(home_of(file, dataset), dataset))

@@ -31,18 +31,18 @@ HDF5 = "hdf5"
 
 
 def details_of(source: Source, path: str) -> dict[str, Any]:
-    """Returns a node's details, to be added to."""
+    """Return a node's details, to be added to."""
     found: dict[str, Any] = source.details.setdefault(path, {}).setdefault(HDF5, {})
     return found
 
 
 def note_data(source: Source, path: str, what: str, value: Any) -> None:
-    """Marks a detail as data, so that `verify` fails on a store without it."""
+    """Mark a detail as data, so that `verify` fails on a store without it."""
     source.details.setdefault(path, {}).setdefault(DATA, {})[what] = value
 
 
 def note_attributes(source: Source, path: str, records: Records) -> None:
-    """Records a node's attributes. Those that JSON lacks are data that only the details hold."""
+    """Record a node's attributes. Those that JSON lacks are data that only the details hold."""
     details_of(source, path)["attributes"] = records
     for record in records:
         if record["seal"] is None and record["name"] != "_FillValue":
@@ -54,7 +54,7 @@ def note_attributes(source: Source, path: str, records: Records) -> None:
 
 
 def note_dataset(source: Source, path: str, dataset: Any, dtype: DType, fill: Array | None) -> None:
-    """Records a dataset's type, fill value and room to grow."""
+    """Record a dataset's type, fill value and room to grow."""
     details = details_of(source, path)
     details["type"] = type_text(dataset.id.get_type())
     if fill is not None:
@@ -66,7 +66,7 @@ def note_dataset(source: Source, path: str, dataset: Any, dtype: DType, fill: Ar
 
 
 def note_comment(source: Source, path: str, group: Any, name: bytes) -> None:
-    """Records the object comment of a member of h5py's group, if it has one."""
+    """Record the object comment of a member of h5py's group, if it has one."""
     if comment := group.id.get_comment(name):
         details_of(source, path)["comment"] = text = name_text(comment)
         note_data(source, path, "comment", text)
@@ -74,7 +74,7 @@ def note_comment(source: Source, path: str, group: Any, name: bytes) -> None:
 
 
 def note_axes(source: Source, nodes: Mapping[str, Any]) -> None:
-    """Records the labels and all the scales of each dataset. `nodes` are h5py's, by path."""
+    """Record the labels and all the scales of each dataset. `nodes` are h5py's, by path."""
     h5py, paths = import_h5py(), {node.id: path for path, node in nodes.items()}
     for path, node in nodes.items():
         if not isinstance(node, h5py.Dataset):
@@ -94,12 +94,12 @@ def note_axes(source: Source, nodes: Mapping[str, Any]) -> None:
 
 
 def relative(path: str, group: str) -> str:
-    """Returns the way to a node from a group, which holds in any part of a store that has both."""
+    """Return the way to a node from a group, which holds in any part of a store that has both."""
     return posixpath.relpath(f"/{path}", f"/{group}")
 
 
 def note_userblock(source: Source, file: File, size: int) -> None:
-    """Records the bytes that a program has put before the HDF5 part of its file."""
+    """Record the bytes that a program has put before the HDF5 part of its file."""
     check_metadata_size(f"the user block of {source.name}", size)
     with file.open() as stream:
         content = np.bytes_(stream.read(size)).rstrip(b"\0")

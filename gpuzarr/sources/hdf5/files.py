@@ -62,7 +62,7 @@ def opened(file: File) -> Iterator[Any]:
 
 
 def _open(h5py: Any, handle: Any) -> Any:
-    """Opens a file for reading, without a lock if it can have none, as on some cluster storage."""
+    """Open a file for reading, without a lock if it can have none, as on some cluster storage."""
     try:
         return h5py.File(handle, "r")
     except OSError as error:
@@ -117,7 +117,7 @@ def datasets_of(file: File, dataset: Any) -> Iterator[tuple[File, Any]]:
 
 @contextlib.contextmanager
 def sources_held(file: File, dataset: Any, links: Iterable[Link]) -> Iterator[None]:
-    """Opens those sources of a virtual dataset, or fails. HDF5 would read one as fill instead."""
+    """Open those sources of a virtual dataset, or fail. HDF5 would read one as fill instead."""
     with contextlib.ExitStack() as stack:
         for link in links:
             other, inner = stack.enter_context(_followed(home_of(file, dataset), dataset, link))
@@ -130,7 +130,7 @@ def _links_of(home: File, dataset: Any) -> list[Link]:
 
 
 def virtual_sources(home: File, dataset: Any) -> Iterator[tuple[Any, Link]]:
-    """Lists the sources that a dataset takes values from, each after the selection that it fills.
+    """List the sources that a dataset takes values from, each after the selection that it fills.
 
     h5py's own list fails on a mapping that selects nothing.
     """
@@ -145,7 +145,10 @@ def virtual_sources(home: File, dataset: Any) -> Iterator[tuple[Any, Link]]:
 
 
 def _expanded(home: File, dataset: Any, pattern: Link) -> Iterator[Link]:
-    """In a source's names, "%%" is "%", and "%b" counts from 0 for as long as there are sources."""
+    """Yield the sources that a virtual dataset's pattern stands for.
+
+    In a source's names, "%%" is "%", and "%b" counts from 0 for as long as there are sources.
+    """
 
     def link_at(number: int) -> Link:
         name, inner = (
@@ -178,7 +181,10 @@ def _followed(home: File, dataset: Any, link: Link) -> Iterator[tuple[File, Any]
 
 
 def _other_file(dataset: Any, name: str, folders: list[str]) -> File:
-    """Only where HDF5 looks. It drops the folders of an absolute name, but of no other."""
+    """Find a file that a dataset takes values from, looking only where HDF5 does.
+
+    HDF5 drops the folders of an absolute name, but of no other.
+    """
     names = [name, Path(name).name] if Path(name).is_absolute() else [name]
     for candidate in (Path(folder, part) for part in names for folder in folders):
         if found := file_at(folder_at(candidate, "source")):

@@ -116,7 +116,10 @@ class Conventions:
         return [self._first_scale(axis) for axis in dataset.dims]
 
     def _first_scale(self, axis: Any) -> Any:
-        """As it was opened by its path. For the name of any other, HDF5 searches the whole file."""
+        """Return an axis's first scale, opened by its path, or None.
+
+        To find the name of one that was opened in any other way, HDF5 searches the whole file.
+        """
         try:
             scale = axis[0] if len(axis) else None
         except (RuntimeError, KeyError, ValueError):  # a copy between files leaves stale references

@@ -25,7 +25,7 @@ from gpuzarr.sources.hdf5.types import type_text
 
 
 def add_netcdf_details(source: Source, nodes: Mapping[str, Any], conventions: Conventions) -> None:
-    """Describes each group and variable. `nodes` are h5py's, by their paths in the source."""
+    """Describe each group and variable. `nodes` are h5py's, by their paths in the source."""
     for path, node in nodes.items():
         is_group = isinstance(node, import_h5py().Group)
         own = _group(node, conventions) if is_group else _variable(node, conventions)
@@ -96,7 +96,7 @@ def _strings(node: Any, name: str, stored: Any, kind: str) -> list[bytes]:
 
 
 def _type(kind: Any, *, is_list: bool) -> str:
-    """As NetCDF reads it. It takes a list of strings of one length for a list of strings."""
+    """Return NetCDF's type for one of HDF5's. A list of fixed-length strings has type string."""
     h5t = import_h5py().h5t
     if kind.get_class() == h5t.STRING:
         return STRING if is_list or kind.is_variable_str() else CHAR

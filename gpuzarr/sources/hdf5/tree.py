@@ -120,7 +120,7 @@ def opened_source(name: str, file: File) -> Iterator[Any]:
 
 
 def add_hdf5(source: Source, file: File, *, with_details: bool = False) -> None:
-    """Adds the file's nodes. A snapshot has links and types among the root's attributes too."""
+    """Add the file's nodes. A snapshot has links and types among the root's attributes too."""
     with opened_source(source.name, file) as root, source.restating():
         links: dict[str, str] = {}
         source.hdf5_files.append(file)
@@ -153,7 +153,7 @@ def _types(node: Any) -> dict[str, str]:
 
 
 def _add_tree(source: Source, file: File, root: Any, links: dict[str, str]) -> dict[str, Any]:
-    """Returns each node by its path, and fills in where each further name for a node leads."""
+    """Return each node by its path, and fill in where each further name for a node leads."""
     h5py, nodes = import_h5py(), {"": root}
     members = list(_members(source, file, root, root, b"", {root: "/"}, links))
     datasets = (m.node for m in members if isinstance(m.node, h5py.Dataset) and not m.is_link)
@@ -178,7 +178,7 @@ def _add_tree(source: Source, file: File, root: Any, links: dict[str, str]) -> d
 def _add_member(
     source: Source, file: File, paths: dict[Any, str], member: _Member, conventions: Conventions
 ) -> dict[str, Any]:
-    """Adds a node, and its path to `paths`. Returns its entry among the members of its group."""
+    """Add a node, and its path to `paths`. Returns its entry among the members of its group."""
     h5py, node, parent = import_h5py(), member.node, paths[member.group]
     name, is_dataset = as_text(member.name), isinstance(node, h5py.Dataset)
     if not is_utf8(member.name):
@@ -211,7 +211,7 @@ def _add_group(source: Source, path: str, group: Any, conventions: Conventions) 
 def _without_values(
     source: Source, parent: str, member: _Member, conventions: Conventions
 ) -> dict[str, Any]:
-    """Describes a named type, or a dataset with a null dataspace. Zarr has neither."""
+    """Describe a named type, or a dataset with a null dataspace. Zarr has neither."""
     node, is_null = member.node, isinstance(member.node, import_h5py().Dataset)
     _, records = read_attributes(source, member.shown[1:], node, conventions)
     kind = type_text(node.id.get_type() if is_null else node.id)
@@ -248,7 +248,10 @@ def _members(
     seen: dict[Any, str],
     links: dict[str, str],
 ) -> Iterator[_Member]:
-    """Each name once, after its group. External links are followed, as they bring values."""
+    """Yield each name in a group and below it, once, and after its own group.
+
+    External links are followed, as they bring values.
+    """
     h5l = import_h5py().h5l
     check_depth(source.name, address.count(b"/"))
     places = {name: place for place, name in enumerate(group["."].id)}
@@ -332,7 +335,7 @@ def _add_dataset(
 
 
 def _dtype(dataset: Any) -> DType | None:
-    """None if its values cannot be stored."""
+    """Return NumPy's type for a dataset, or None if its values cannot be stored."""
     try:
         dtype = dtype_of(dataset.id.get_type())
     except (TypeError, ValueError):
@@ -360,7 +363,7 @@ def fill_value_of(dataset: Any, dtype: DType) -> Array | None:
 
 
 def _check_filters(source: Source, member: _Member) -> None:
-    """Checks that h5py can undo each filter, before a job finds out halfway."""
+    """Check that h5py can undo each filter, before a job finds out halfway."""
     register_with_h5py()
     for code, _, _, name in filters_of(member.node):
         if not import_h5py().h5z.filter_avail(code):

@@ -15,7 +15,7 @@ from gpuzarr.sources.hdf5.files import import_h5py
 
 
 def dtype_of(kind: Any) -> DType:
-    """Returns NumPy's type for one of HDF5's. Integers of an odd width, such as 48 bits, widen.
+    """Return NumPy's type for one of HDF5's. Integers of an odd width, such as 48 bits, widen.
 
     Raises TypeError or ValueError if there is none.
     """
@@ -40,7 +40,7 @@ def dtype_of(kind: Any) -> DType:
 
 
 def memory_type(dtype: DType, kind: Any, *, ends_at_nul: bool = False) -> Any:
-    """Returns the type by which HDF5 moves values between a `dtype` and a file's `kind` unharmed.
+    """Return the type by which HDF5 moves values between a `dtype` and a file's `kind` unharmed.
 
     With h5py's own, it would cut the last letter off a string that leaves no room for its NUL, and
     refuse opaque bytes that have a tag. To read with `ends_at_nul` drops what follows the end of a
@@ -68,13 +68,13 @@ def memory_type(dtype: DType, kind: Any, *, ends_at_nul: bool = False) -> Any:
 
 
 def type_text(kind: Any) -> str:
-    """Serialises a type, with a checksum, as HDF5 trusts the bytes that it decodes."""
+    """Serialise a type, with a checksum, as HDF5 trusts the bytes that it decodes."""
     content = kind.copy().encode()
     return _text(content + zlib.crc32(content).to_bytes(4))
 
 
 def type_from(text: str) -> Any:
-    """Undoes `type_text`. Raises ValueError if the text has been changed."""
+    """Undo `type_text`. Raises ValueError if the text has been changed."""
     content = base64.b64decode(text)
     if len(content) <= 4 or zlib.crc32(content[:-4]).to_bytes(4) != content[-4:]:
         raise ValueError("the record of a type is damaged")
@@ -82,7 +82,7 @@ def type_from(text: str) -> Any:
 
 
 def values_json(values: Array) -> Any:
-    """Serialises the bytes of an array, as h5py reads it. Raises TypeError for references."""
+    """Serialise the bytes of an array, as h5py reads it. Raises TypeError for references."""
     if values.dtype.names:
         return [values_json(values[name]) for name in values.dtype.names]
     if not values.dtype.hasobject:
@@ -93,7 +93,7 @@ def values_json(values: Array) -> Any:
 
 
 def fill_from(stored: Any, values: Array) -> None:
-    """Undoes `values_json`, into an array of the same type and shape."""
+    """Undo `values_json`, into an array of the same type and shape."""
     if values.dtype.names:
         for name, part in zip(values.dtype.names, stored, strict=True):
             fill_from(part, values[name])

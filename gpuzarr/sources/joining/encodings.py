@@ -148,7 +148,10 @@ def encoding_of(source: Source, array: SourceArray) -> Encoding:
 def _valid_range(
     attributes: Mapping[str, Any], dtype: DType, is_unsigned: bool
 ) -> tuple[float, float]:
-    """Readers ignore an end that the type cannot hold, such as one in a packed array's units."""
+    """Return the valid range that the attributes declare.
+
+    Readers ignore an end that the type cannot hold, such as one in a packed array's units.
+    """
     ends = list(numbers_in(attributes, "valid_range"))
     if len(ends) != 2:
         ends = [next(numbers_in(attributes, name), math.nan) for name in VALID[1:]]
@@ -171,7 +174,7 @@ def owner_of(source: Source, array: SourceArray) -> SourceArray | None:
 
 
 def _in_type(number: float, dtype: DType, is_unsigned: bool) -> Any:
-    """None if no value of the type equals the number."""
+    """Return a number as that type holds it, or None if no value of the type equals it."""
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
             return dtype.type(number).item() if number == number else None

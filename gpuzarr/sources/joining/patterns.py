@@ -54,7 +54,10 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 
 
 def _is_pattern(item: Any, options: StorageOptions) -> bool:
-    """A name with wildcards is taken as it stands if there is such a file, and in a web address."""
+    """Return whether a source's name is a pattern to expand.
+
+    A name with wildcards is taken as it stands if there is such a file, and in a web address.
+    """
     text = os.fspath(item) if isinstance(item, str | os.PathLike) else ""
     if not _WILDCARD.search(text) or text.startswith(("http://", "https://")):
         return False

@@ -51,10 +51,10 @@ class Variable:
     """Where it has the dimension, or gets it. None if it is stored once."""
     names: tuple[str | None, ...]
     shape: Shape
-    """These two are of its other axes."""
+    """With `names`, describes its other axes."""
     encoding: Encoding
     reader_type: type
-    """These two are as in the first source that was opened."""
+    """With `encoding`, as in the first source that was opened."""
     members: array.array[int] = field(default_factory=lambda: array.array("i"))
     pieces: Pieces = field(default_factory=Pieces)
     """One for each of the `members`, unless it is stored once."""
@@ -156,7 +156,10 @@ class Scan:
     def _axis(
         self, name: str, own: SourceArray, is_stacked: bool, fixed: Mapping[str, bool]
     ) -> int | None:
-        """A stack takes every array but the coordinates. Those that are scalars may differ."""
+        """Return the axis along which an array is joined, or None if it is stored once.
+
+        A stack takes every array but the coordinates. Those that are scalars may differ.
+        """
         if not is_stacked:
             return axis_of(own, self.dimension, name)
         if own.path in self._stored:

@@ -219,7 +219,7 @@ def _add_dataset(source: Source, path: str, dataset: Any) -> None:
 
 
 def _prepared(source: Source, path: str, name: Any, variables: dict[Any, Any]) -> Any:
-    """Returns the named variable with an encoding that holds its values."""
+    """Return the named variable with an encoding that holds its values."""
     variable, label = _lazy(variables[name]), join(path, str(name))
     if holds_times(variable):
         encoding = inherited_encoding(name, variables) | variable.encoding
@@ -237,7 +237,10 @@ def _lazy(variable: Any) -> Any:
 
 
 def _note_origin(source: Source, location: Any, *, is_lazy: bool) -> None:
-    """A file that is yet to be read is stamped, so that a change to it shows."""
+    """Record the local file or folder that an xarray object was opened from.
+
+    A file that is yet to be read is stamped, so that a change to it shows.
+    """
     if not isinstance(location, str) or not location or "://" in location:
         return
     place = folder_at(location, "source")

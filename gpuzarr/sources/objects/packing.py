@@ -27,7 +27,7 @@ _SAMPLES, _SAMPLE_VALUES = 8, 1 << 16
 
 
 def with_sound_packing(name: str, variable: Any, notes: list[str]) -> Any:
-    """Returns the variable with an encoding that xarray takes, and that suits all its files.
+    """Return the variable with an encoding that xarray takes, and that suits all its files.
 
     A dataset of several files has the encoding of the first. If samples show that this does not
     hold the values of the others, the variable is stored as it was decoded, with a note.
@@ -102,7 +102,10 @@ def checked_values(name: str, given: Any, encoded: Any) -> Any:
 
 
 def _check_for(name: str, given: Any, encoded: Any) -> Callable[[Array, Array], Array] | None:
-    """What passes on encoded values if they decode to the given ones. None if they must."""
+    """Return a function that checks encoded values against the given ones, and passes them on.
+
+    Returns None if they are sure to decode to those.
+    """
     if given.dtype.kind not in "iuf":
         return None
     added = {k: v for k, v in encoded.attrs.items() if k in DECODING and k not in given.attrs}

@@ -19,7 +19,7 @@ def add_xarray_details(
     sizes: Mapping[Any, int],
     encoding: Mapping[str, Any],
 ) -> None:
-    """Records a node's attribute types and unlimited dimensions, where JSON would lose some.
+    """Record a node's attribute types and unlimited dimensions, where JSON would lose some.
 
     `sizes` are those of a variable's dimensions, and `encoding` is its dataset's.
     """
@@ -36,7 +36,7 @@ def add_xarray_details(
 
 
 def _type(value: Any) -> str | None:
-    """None for what comes back from JSON as it is, or has no type in NetCDF."""
+    """Return an attribute's NetCDF type, or None if JSON keeps its type or NetCDF has none."""
     if not isinstance(value, np.ndarray | np.generic) or value.ndim > 1:
         return None
     code = str(value.dtype.str[1:])

@@ -23,7 +23,7 @@ class _Contents(NamedTuple):
 
 
 def whole_text(name: str, variable: Any, notes: list[str]) -> Any:
-    """Returns the variable without its stored width, and with a marker for missing strings.
+    """Return the variable without its stored width, and with a marker for missing strings.
 
     The width is that of the first file, where a dataset comes from several. A lazy variable of
     Python objects is computed once, as its type does not say what they are.

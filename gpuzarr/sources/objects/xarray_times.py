@@ -34,7 +34,7 @@ _FAILURES = (ValueError, TypeError, KeyError, OverflowError)
 
 
 def holds_times(variable: Any) -> bool:
-    """Tells whether a variable holds dates or durations, be they NumPy's or cftime's."""
+    """Tell whether a variable holds dates or durations, be they NumPy's or cftime's."""
     if variable.dtype.kind != "O" or not variable.size:
         return variable.dtype.kind in "mM"
     first = np.asarray(variable[(0,) * variable.ndim].values).item()
@@ -42,13 +42,13 @@ def holds_times(variable: Any) -> bool:
 
 
 def inherited_encoding(name: Any, variables: Mapping[Any, Any]) -> dict[str, Any]:
-    """Returns the units and calendar of the times whose bounds the named variable holds."""
+    """Return the units and calendar of the times whose bounds the named variable holds."""
     owners = (v for v in variables.values() if name == {**v.encoding, **v.attrs}.get("bounds"))
     return {k: v.encoding[k] for v in owners for k in ("units", "calendar") if k in v.encoding}
 
 
 def as_numbers(name: str, variable: Any, encoding: dict[str, Any], notes: list[str]) -> Any:
-    """Encodes times as `encoding` says or, if that would change one, as integers, with a note.
+    """Encode times as `encoding` says or, if that would change one, as integers, with a note.
 
     A lazy variable stays lazy, but is computed once to find that out.
     """
@@ -75,7 +75,7 @@ def _exact_encoding(variable: Any, encoding: Mapping[str, Any]) -> dict[str, Any
 
 
 def _encoded(name: str, variable: Any, encoding: dict[str, Any]) -> Any:
-    """None if the encoding does not hold the times."""
+    """Return a variable's times as numbers, or None if the encoding does not hold them."""
     from xarray import Variable
 
     given = Variable(variable.dims, variable.data, variable.attrs, encoding)

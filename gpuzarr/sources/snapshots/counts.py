@@ -64,7 +64,7 @@ def check_same_snapshot(files: Sequence[File], headers: Sequence[Mapping[str, An
 
 
 def restate_counts(source: Source, held: Mapping[int, int]) -> None:
-    """Makes the header that of one file with all the particles. A claim of others is set aside."""
+    """Make the header that of one file with all the particles. A claim of others is set aside."""
     header = source.groups[HEADER]
     claimed = claimed_totals(header) or whole_numbers(header, IN_FILE)
     types = max(len(claimed) or _TYPES, *(number + 1 for number in held), 1)

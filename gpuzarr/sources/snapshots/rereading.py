@@ -11,7 +11,7 @@ from gpuzarr.sources.snapshots.gadget.labels import LISTED, check_blocks
 
 
 def read_as_for(source: Source, store: Source) -> None:
-    """Gives the source the blocks that were listed for the store, and notes if that is old."""
+    """Give the source the blocks that were listed for the store, and note if that is old."""
     # Version 0.1.0 named no axes of a snapshot, and wrote no compressed HDF5.
     has_names = any(any(array.dimension_names or ()) for array in store.arrays)
     source.is_for_old_store = layout.HEADER in store.groups and not (has_names or store.hdf5_files)

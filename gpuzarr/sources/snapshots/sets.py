@@ -83,7 +83,7 @@ def files_of_set(source: Source, file: File, count: int) -> list[File]:
 
 
 def note_stranger(source: Source, file: File, reason: str, name: str | None = None) -> None:
-    """Records a file that lies with a snapshot and is not stored. Any but a short note is data."""
+    """Record a file that lies with a snapshot and is not stored. Any but a short note is data."""
     size, start = file.size, b""
     if 0 < size <= _MOST_NOTE_BYTES:
         with file.open() as stream:

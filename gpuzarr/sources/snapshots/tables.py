@@ -80,7 +80,7 @@ def stated_rows(header: Mapping[str, Any]) -> dict[str, int]:
 
 
 def restate_rows(source: Source, headers: Iterable[Mapping[str, Any]]) -> None:
-    """Makes a catalogue's header that of one file with all rows, and checks its totals."""
+    """Make a catalogue's header that of one file with all rows, and check its totals."""
     header, headers = source.groups[layout.HEADER], list(headers)
     for name in (name for name in COUNTS if name in header):
         count = sum(n for own in headers for n in counts.whole_numbers(own, name)[:1])

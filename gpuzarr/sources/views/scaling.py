@@ -159,7 +159,10 @@ def scaled(array: SourceArray, scaling: Scaling) -> SourceArray:
 
 
 def _valid_range_scaled(array: SourceArray, scaling: Scaling) -> dict[str, Any]:
-    """CF gives the valid range of a scaled array in integers. The same values must lie in it."""
+    """Return an array's attributes with its valid range in the integers, as CF has it.
+
+    The same values lie in the range as before.
+    """
 
     def value(code: int) -> float:
         with np.errstate(over="ignore"):

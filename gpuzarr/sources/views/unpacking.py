@@ -95,7 +95,10 @@ def _code(number: float, stored: DType, codes: DType) -> int | None:
 
 
 def _float_type(source: Source, array: SourceArray) -> DType:
-    """CF unpacks to the type of the two attributes. In a Zarr store, those are doubles."""
+    """Return the type that an array unpacks to.
+
+    CF unpacks to the type of the two attributes. In a Zarr store, those are doubles.
+    """
     recorded = details_of(source, array.path).get("attributes", ())
     types = {entry["type"] for entry in recorded if entry["name"] in (_SCALE, _OFFSET)}
     is_single = types == {"f4"} and _SCALE in array.attributes and not source.metadata_bytes
@@ -126,7 +129,10 @@ def unpacked(array: SourceArray, packing: Packing) -> SourceArray:
 def _with_valid_range_unpacked(
     attributes: dict[str, Any], stored: DType, packing: Packing
 ) -> dict[str, Any]:
-    """A valid range in integers is of the codes. One in floats is in physical units already."""
+    """Return the attributes with the valid range in physical units.
+
+    A valid range in integers is of the codes. One in floats is in physical units already.
+    """
     restated = dict(attributes)
     given = {name: list(numbers_in(attributes, name)) for name in _VALID}
     of_codes = {n: ends for n, ends in given.items() if {*map(type, ends)} == {int}}

@@ -37,7 +37,7 @@ _DECODERS: dict[str, Decoder] = {
 
 
 def decoder_for(name: str, settings: Mapping[str, Any]) -> Decoder | None:
-    """Finds what undoes a codec of format 2 or 3. None if only Zarr can."""
+    """Find what undoes a codec of format 2 or 3. None if only Zarr can."""
     name = name.removeprefix("numcodecs.")
     if name == "shuffle" and (width := settings.get("elementsize", 0)) > 0:
         return partial(decoders.unshuffle, width)
@@ -61,7 +61,7 @@ class ZarrChunkReader:
     fill_value: Any
 
     def read(self, region: Region, scratch: Scratch = None) -> Array:
-        """Returns the values of the region, in `scratch` if they fit."""
+        """Return the values of the region, in `scratch` if they fit."""
         values = carve(scratch, shape_of(region), self.dtype)
         for number in self.keys.pieces.overlapping(region) if values.size else ():
             key, outer = self.keys.key(number), self.keys.pieces.region(number)

@@ -191,7 +191,7 @@ def _index_location(steps: tuple[Step, ...]) -> str | None:
 
 
 def _attributes(array: Any) -> tuple[dict[str, Any], tuple[str | None, ...] | None]:
-    """With xarray's conventions for format 2 in their form for format 3."""
+    """Return an array's attributes and dimension names, as xarray has them in format 3."""
     attributes = dict(array.attrs)
     if array.metadata.zarr_format == 3 or DIMENSIONS not in attributes:
         return attributes, getattr(array.metadata, "dimension_names", None)
@@ -208,7 +208,7 @@ def _attributes(array: Any) -> tuple[dict[str, Any], tuple[str | None, ...] | No
 
 
 def _keys(array: Any, document: Mapping[str, Any]) -> Keys | None:
-    """None for a grid or names that are not the usual ones."""
+    """Return how an array's objects are named, or None for an unusual grid or unusual names."""
     if document["zarr_format"] == 2:
         pieces = RegularGrid(array.shape, array.chunks)
         return Keys(pieces, "", document.get("dimension_separator") or ".")
@@ -247,7 +247,7 @@ def _direct_reader(
     steps: tuple[Step, ...],
     index_location: str | None,
 ) -> Reader | None:
-    """Makes a reader that does without Zarr, if it knows all the steps of a chunk."""
+    """Make a reader that does without Zarr, if it knows all the steps of a chunk."""
     dtype = np.dtype(array.dtype)
     if steps and steps[0].name == "bytes":
         dtype = dtype.newbyteorder(">" if steps[0].settings.get("endian") == "big" else "<")

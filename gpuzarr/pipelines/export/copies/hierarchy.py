@@ -91,7 +91,7 @@ class HierarchyCopier:
                 raise JobError(f"cannot copy {self._file.location}: {error}") from error
 
     def _copy_root(self) -> None:
-        """Attributes come last, as they may be references."""
+        """Copy the whole file. Attributes come last, as they may be references."""
         self._copy_group(self._root, self._new_root["/"], b"")
         _copy_comment(self._root, self._new_root["/"], b".")
         values = ValueCopier(self.twins)

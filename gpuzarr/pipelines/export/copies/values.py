@@ -84,7 +84,10 @@ class ValueCopier:
         return values
 
     def _reference(self, owner: Any, reference: Any) -> Any:
-        """One that leads nowhere, or to an object with no name, becomes a null reference."""
+        """Return a reference to the copy of what this one points to.
+
+        One that leads nowhere, or to an object with no name, becomes a null reference.
+        """
         h5py = import_h5py()
         try:
             twin = self._twins[owner.file[reference]]

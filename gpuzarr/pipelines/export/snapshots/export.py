@@ -107,7 +107,7 @@ def _folder_and_stem(
 
 
 def _file_in(folder: Folder, name: str) -> File:
-    """A name comes from the store, so it must not lead out of the folder."""
+    """Return the folder's file of a name that the store records. Refuses one that leads out."""
     if name in ("", ".", "..") or "/" in name or "\0" in name:
         raise JobError(f"the store records {name!r} as the name of a file, which it cannot be")
     return File(folder, name)

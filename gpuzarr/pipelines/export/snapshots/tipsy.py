@@ -145,7 +145,10 @@ def _dark_density(particles: Particles, box: layout.Box) -> float:
 
 
 def _family(number: int) -> int:
-    """Black holes are stars with a negative time of formation, as in ChaNGa."""
+    """Return the family that Tipsy gives to a type of particle: gas, dark matter or stars.
+
+    Black holes are stars with a negative time of formation, as in ChaNGa.
+    """
     return {_GAS: _GAS, _STARS: _STARS, _BLACK_HOLES: _STARS}.get(number, _DARK)
 
 
@@ -210,7 +213,7 @@ def lay_out_tipsy(source: Source, *, single_precision: bool) -> Snapshot:
 
 
 def _header(particles: Particles, time: float) -> bytes:
-    """PKDGRAV keeps a fifth byte of each count in the padding."""
+    """Return the file's header. A fifth byte of each count goes in the padding, as in PKDGRAV."""
     held = [sum(c for n, c in particles.counts.items() if _family(n) == f) for f in SCALARS]
     total, *families = numbers = [sum(held), *held]
     high = int.from_bytes(bytes(count >> 32 for count in numbers), "little")
@@ -242,7 +245,10 @@ def _side_files(particles: Particles, numbers: list[int]) -> list[OutputFile]:
 
 
 def _fits_in_32_bits(source: Source, array: SourceArray) -> bool:
-    """Integers of a wider type are read to find out, which is far quicker than to write text."""
+    """Return whether all of an array's values fit in 32 bits.
+
+    Integers of a wider type are read to find out, which is far quicker than to write text.
+    """
     if array.dtype.kind == "f" or array.dtype.name == "int32":
         return array.dtype.itemsize <= 4
     blocks = RegularGrid(array.shape, (_ROWS_AT_ONCE,))

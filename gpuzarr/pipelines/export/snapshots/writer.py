@@ -57,7 +57,10 @@ class _RecordReader:
         return self._interleaved(map(values, self.readers))
 
     def _interleaved(self, arrays: Iterator[Array]) -> Array:
-        """Each array is used before the next is read, as they may share a buffer."""
+        """Return the rows of the columns as records.
+
+        Each array is used before the next is read, as they may share a buffer.
+        """
         fields = map(_as_bytes, self.columns, self.readers, arrays)
         first = next(fields)
         if len(self.columns) == 1:
@@ -104,7 +107,7 @@ class _TableWriter:
     places: tuple[_Place, ...]
 
     def write(self, block_reader: BlockReader, blocks: RangeSet) -> set[str]:
-        """Returns the names of the back ends that decoded them."""
+        """Return the names of the back ends that decoded them."""
         reader = block_reader.reader
         assert isinstance(reader, _RecordReader)
 
@@ -130,7 +133,7 @@ def _column_reader(source: Source, column: Column, rows: int) -> BlockReader:
 
 
 def _assignment(source: Source, table: Table, places: list[_Place]) -> Assignment:
-    """A block has whole chunks of the widest column."""
+    """Return the work of writing a table, in blocks of whole chunks of its widest column."""
     chunks = max(table.columns, key=lambda column: column.row_bytes).array.chunks or (1,)
     rows = max(_BLOCK_BYTES // table.row_bytes // chunks[0], 1) * chunks[0]
     readers = tuple(_column_reader(source, column, rows) for column in table.columns)
@@ -182,7 +185,7 @@ def write_text(source: Source, file: OutputFile, path: Path) -> int:
 
 
 def _lines(source: Source, rows: Rows, line: str) -> Iterator[bytes]:
-    """A float that the line's format would round gets all its digits instead."""
+    """Yield a line of text for each value. A float that `line` would round gets all its digits."""
     reader = _column_reader(source, rows.table.columns[0], _TEXT_ROWS)
     in_full = "%r" + line[len(line.rstrip()) :]
     for start in range(rows.start, rows.stop, _TEXT_ROWS):

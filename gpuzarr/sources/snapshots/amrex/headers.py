@@ -160,7 +160,7 @@ def parse_fab_header(line: str, axes: int) -> tuple[DType, Array, int]:
 
 
 def _float_type(text: str) -> DType:
-    """The format lists the bits of a float's parts, and then the order of its bytes."""
+    """Parse AMReX's description of a float: the bits of its parts, then its byte order."""
     found = _FLOAT_FORMAT.search(text)
     if found and (size := _IEEE.get(found[1])):
         order, rising = list(map(int, found[2].split())), list(range(1, size + 1))

@@ -116,9 +116,9 @@ def add_particles(
 
 
 def _with_integers_for(header: ParticleHeader, room: float, file: File) -> ParticleHeader:
-    """BoxLib's header does not count a particle's integers, so only the file's size tells.
+    """Return the header with the integers that a particle has `room` for in the file.
 
-    A checkpoint has the ID, the rank and the particle's cell.
+    BoxLib's header does not count them. A checkpoint has the ID, the rank and the particle's cell.
     """
     if room not in (0, _INTEGER.itemsize * (2 + header.axes)):
         raise JobError(f"{file.location} is truncated, or has the wrong size for its particles")

@@ -29,7 +29,7 @@ _BINARY_START = struct.Struct("<ii8s")
 
 
 def _type_of(text: str) -> DType:
-    """bigfile spells types as NumPy does, but for "a", which marks text."""
+    """Parse a type. bigfile spells it as NumPy does, but for "a", which marks text."""
     try:
         if found := _TYPE.fullmatch(text):
             return np.dtype(f"{found[1]}{found[2].replace('a', 'S')}{found[3]}")
@@ -72,7 +72,10 @@ def read_attributes(folder: SnapshotFolder, path: str) -> dict[str, Any]:
 
 
 def _text(content: bytes) -> Iterator[tuple[str, Any]]:
-    """A line has a name, a type, a count, the bytes in hexadecimal, and a comment for people."""
+    """Yield the name and the values of each attribute in a file of text.
+
+    A line has a name, a type, a count, the bytes in hexadecimal, and a comment for people.
+    """
     for line in filter(bytes.strip, content.split(b"\n")):
         name, kind, count, *rest = map(as_text, line.split(None, 4))
         data = bytes.fromhex(rest[0]) if int(count) and rest else b""
@@ -82,7 +85,10 @@ def _text(content: bytes) -> Iterator[tuple[str, Any]]:
 
 
 def _binary(content: bytes) -> Iterator[tuple[str, Any]]:
-    """The first versions wrote a count, the name's length, a type, the name and the values."""
+    """Yield the name and the values of each attribute in a binary file.
+
+    bigfile's first versions wrote a count, the name's length, a type, the name and the values.
+    """
     offset = 0
     while offset < len(content):
         count, length, kind = _BINARY_START.unpack_from(content, offset)

@@ -103,7 +103,10 @@ def _complete_header(source: Source) -> None:
 
 
 def _with_scaling(array: SourceArray, header: dict[str, Any]) -> SourceArray:
-    """MP-Gadget writes the peculiar velocity, or else a times that. Gadget has it over a^0.5."""
+    """Return velocities with their powers of a and h, and any other array as it is.
+
+    MP-Gadget writes the peculiar velocity, or else a times that. Gadget has it over a^0.5.
+    """
     if layout.particle_type(array.path) is None or not array.path.endswith(layout.VELOCITIES):
         return array
     power = 0.0 if header.get("UsePeculiarVelocity") else -1.0

@@ -30,7 +30,7 @@ from gpuzarr.storage.locations import File
 
 
 def add_gadget(source: Source, file: File) -> None:
-    """Adds the snapshot that the file belongs to, in format 1 or 2."""
+    """Add the snapshot that the file belongs to, in format 1 or 2."""
     files = files_of_set(source, file, counts.file_count(scan(file).header))
     parts = list(map(scan, files))
     counts.check_same_snapshot(files, [part.header for part in parts])
@@ -77,7 +77,10 @@ def _joint_header(parts: Sequence[GadgetFile]) -> dict[str, object]:
 
 
 def _described(parts: Sequence[GadgetFile]) -> dict[str, Meaning]:
-    """A file need not describe the types that it has none of. What fits no file is ignored."""
+    """Return the meanings that the files' INFO blocks give, by label.
+
+    A file need not describe the types that it has none of. What fits no file is ignored.
+    """
     found: dict[str, Meaning] = {}
     for label, dtype, width, types in (line for part in parts for line in descriptions(part)):
         name, row = KNOWN.get(label, Meaning(label)).name, (width,) * (width > 1)
@@ -125,7 +128,7 @@ def _add_block(
 
 
 def _uneven(parts: Sequence[GadgetFile], label: str, meaning: Meaning) -> str | None:
-    """What is wrong, if the block has its usual meaning in some files and not in others."""
+    """Say what is wrong if a block has its usual meaning in some files and not in others."""
     holders = [part for part in parts if part.count(meaning.types)]
     sizes = [itemsize_of([part], label, meaning) for part in holders]
     usual, size = next((pair for pair in zip(holders, sizes, strict=True) if pair[1]), (None, 0))
@@ -139,7 +142,10 @@ def _uneven(parts: Sequence[GadgetFile], label: str, meaning: Meaning) -> str | 
 
 
 def _guess(parts: Sequence[GadgetFile], label: str) -> tuple[Meaning, int] | None:
-    """Only if one choice of particles fits every file, in the precision of the positions."""
+    """Return the meaning of an unknown block and the size of its numbers, or None.
+
+    There is one only if a single choice of particles fits every file, in the positions' precision.
+    """
     itemsize = itemsize_of(parts, "POS", KNOWN["POS"]) or 4
     present = [number for number in parts[0].types if any(part.count([number]) for part in parts)]
     choices = (parts[0].types, GAS, STARS, BLACK_HOLES, GAS + STARS)

@@ -33,7 +33,7 @@ def is_part(name: str, file: File) -> bool:
 
 
 def number_trees(files: Sequence[Source]) -> None:
-    """Numbers L-HaloTree's groups `Tree0` and on through all files, as each begins with 0."""
+    """Number L-HaloTree's groups `Tree0` and on through all files, as each begins with 0."""
     first = 0
     for file in files:
         if tables.TREES_IN_FILE not in file.groups[layout.HEADER]:
@@ -50,7 +50,7 @@ def _renumbered(path: str, first: int) -> str:
 
 
 def note_other_parts(source: Source, file: File) -> None:
-    """Says so if a file is one of several that gpuzarr does not join, such as VELOCIraptor's."""
+    """Say so if a file is one of several that gpuzarr does not join, such as VELOCIraptor's."""
     count = _stated_files(source)
     pattern, _ = sets.split(file.name)
     if pattern and {array.path for array in source.arrays} >= _SUBLINK_FIELDS:

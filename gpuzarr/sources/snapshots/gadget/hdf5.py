@@ -65,7 +65,7 @@ def is_snapshot(name: str, file: File) -> bool:
 
 
 def add_gadget_hdf5(source: Source, file: File) -> None:
-    """Adds the snapshot or the catalogue that the file belongs to, with all its files joined."""
+    """Add the snapshot or the catalogue that the file belongs to, with all its files joined."""
     given = _open(file)
     if layout.HEADER not in given.content.groups:
         _take_metadata(source, [given])
@@ -130,7 +130,10 @@ def _part(file: File, content: Source) -> _Part:
 
 
 def _with_swifts_filter(array: SourceArray) -> SourceArray:
-    """Neither a virtual dataset nor a shortened mantissa shows as a lossy filter of HDF5's."""
+    """Mark an array as lossy if SWIFT's attribute names a filter that has rounded it.
+
+    Neither a virtual dataset nor a shortened mantissa shows as a lossy filter of HDF5's.
+    """
     name = array.attributes.get(_SWIFT_FILTER)
     is_rounded = array.dtype.kind == "f" and name not in (None, "", "None", "off")
     return replace(array, lossy_step=f"SWIFT's {name}") if is_rounded else array
@@ -147,7 +150,10 @@ def _uneven_fields(part: _Part) -> list[str]:
 
 
 def _check_counts(parts: Sequence[_Part]) -> None:
-    """A table that no file has was left out on purpose. One that some files lack was lost."""
+    """Raise JobError if a file holds fewer rows of a table than its header counts.
+
+    A table that no file has was left out on purpose. One that some files lack was lost.
+    """
     present = {table for part in parts for table, rows in part.rows.items() if rows}
     for part in parts:
         for table, count in tables.stated_rows(part.header).items():
@@ -160,7 +166,10 @@ def _check_counts(parts: Sequence[_Part]) -> None:
 
 
 def _take_metadata(source: Source, parts: Sequence[_Part]) -> None:
-    """Each node as the first file with it has it. Where another differs, that is kept apart."""
+    """Add each node of metadata from the first file that has it.
+
+    A file's own version is kept apart if it differs.
+    """
     details: dict[str, dict[str, Any]] = {"types": {}, "links": {}}
     firsts: dict[str, dict[str, Any]] = {}
     for part in parts:

@@ -72,7 +72,7 @@ def check_blocks(blocks: Any) -> tuple[str, ...]:
 
 
 def check_used(source: Source) -> None:
-    """Refuses a list of blocks for a source that has no use for one."""
+    """Refuse a list of blocks for a source that has no use for one."""
     if not source.files or LISTED not in source.groups.get(layout.HEADER, {}):
         raise UsageError(f"a list of blocks is for Gadget's format 1, which {source.name} is not")
 
@@ -89,7 +89,7 @@ def _entry(word: Any) -> _Entry:
 
 
 def label_blocks(source: Source, parts: Sequence[GadgetFile]) -> dict[str, Meaning]:
-    """Moves each file's unlabelled records among its blocks. Those not named become `Block1` on.
+    """Move each file's unlabelled records among its blocks. Those not named become `Block1` on.
 
     Returns the meanings of the blocks whose types of particle the user has listed.
     """
@@ -122,7 +122,7 @@ def label_blocks(source: Source, parts: Sequence[GadgetFile]) -> dict[str, Meani
 
 
 def _take(part: GadgetFile, entry: _Entry, *, is_listed: bool) -> None:
-    """Gives the next record the label. A file has no block for particles that it has none of."""
+    """Give the next record the label. A file has no block for particles that it has none of."""
     meaning = usual_meaning(part, entry.label)
     count = part.count(entry.types or (meaning and meaning.types))
     if not count:
@@ -147,7 +147,10 @@ def _take(part: GadgetFile, entry: _Entry, *, is_listed: bool) -> None:
 
 
 def _listed_meaning(parts: Sequence[GadgetFile], label: str, types: Sequence[int]) -> Meaning:
-    """The block's size tells how many numbers a particle has, if its label does not."""
+    """Return the meaning of a block whose types of particle the user has listed.
+
+    The block's size tells how many numbers a particle has, if its label does not.
+    """
     meaning = KNOWN.get(label, Meaning(label))._replace(types=types)
     holder = next((part for part in parts if part.count(types)), None)
     if holder and (label not in KNOWN or label == "Z"):
@@ -210,7 +213,10 @@ def _may_be_next(part: GadgetFile, labels: Sequence[str], label: str) -> bool:
 
 
 def _has_smoothing_next(part: GadgetFile, labels: Sequence[str]) -> bool:
-    """Before Gadget-4, abundances come first in a run with cooling, and its flag may be unset."""
+    """Return whether the next block is sure not to be abundances, and so can be HSML.
+
+    Before Gadget-4, abundances come first in a run with cooling, and its flag may be unset.
+    """
     if is_gadget4(part.header):
         return True
     sizes = (4 * part.count(GAS), 8 * part.count(GAS))
@@ -236,7 +242,7 @@ def _has_gizmos_ids(part: GadgetFile) -> bool:
 
 
 def _has_integer_positions(part: GadgetFile) -> bool:
-    """Gadget-4 may write the integers that it keeps positions in, which make no sense as floats."""
+    """Return whether the positions are Gadget-4's integers, which make no sense as floats."""
     block = part.blocks["POS"]
     size = block.nbytes // (3 * part.count())
     return is_gadget4(part.header) and not _are_ordinary(_sample(part, block, "f", size))
@@ -259,7 +265,7 @@ def _are_ordinary(values: Array) -> bool:
 
 
 def _sample(part: GadgetFile, block: Block, kind: str, itemsize: int) -> Array:
-    """Values from the start and from the end of a block."""
+    """Return values from the start and from the end of a block."""
     nbytes = min(block.nbytes, _SAMPLE_BYTES)
     ends = np.empty((2, nbytes), np.uint8)
     for end, offset in zip(ends, (block.offset, block.offset + block.nbytes - nbytes), strict=True):

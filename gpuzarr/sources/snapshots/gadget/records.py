@@ -83,7 +83,7 @@ def is_gadget(start: bytes) -> bool:
 
 
 def scan(file: File) -> GadgetFile:
-    """Reads a file's header, and checks the markers of all its records."""
+    """Read a file's header, and check the markers of all its records."""
     with file.open() as stream:
         start = stream.read(8)
         if not is_gadget(start):
@@ -116,7 +116,7 @@ def descriptions(found: GadgetFile) -> Iterator[Description]:
 
 
 def _sizes(found: GadgetFile, label: str) -> list[int]:
-    """What a block may take, in each precision."""
+    """Return the sizes that a block may have, in each precision."""
     if label in REQUIRED:
         values = [found.count(found.owners(label)) * (3 if label in ("POS", "VEL") else 1)]
     else:
@@ -147,7 +147,7 @@ def _labelled(records: _Records, found: GadgetFile) -> Iterator[tuple[str, Block
 
 
 def _in_order(records: _Records, found: GadgetFile) -> Iterator[tuple[str, Block]]:
-    """The three blocks that all codes write first. The others are noted as unlabelled."""
+    """Yield the three blocks that all codes write first, and note the others as unlabelled."""
     for label in ("POS", "VEL", "ID") if found.count() else ():
         if not records.left:
             raise JobError(f"{found.file.location} is truncated: it ends before block {label}")
@@ -177,7 +177,10 @@ class _Records:
         return self._marker(self.offset)
 
     def block(self, what: str, sizes: Sequence[int] = (), *, exact: bool = False) -> Block:
-        """A marker has 32 bits, so `sizes` say how long the record may be if that has wrapped."""
+        """Step over the next record, check its markers, and return where its content lies.
+
+        A marker has 32 bits, so `sizes` say how long the record may be if that has wrapped.
+        """
         self._count += 1
         if self._count > _MOST_RECORDS:
             raise JobError(f"{self._name} is damaged: it has over {_MOST_RECORDS} records")

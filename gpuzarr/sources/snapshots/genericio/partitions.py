@@ -137,7 +137,10 @@ def _add_variables(source: Source, group: str, total: int, readers: list[_Variab
 
 
 def _parts(source: Source, given: GenericFile) -> list[GenericFile]:
-    """The file with no number says which partitions there are. Without it, the ranks tell."""
+    """Return all partitions of the snapshot that a file belongs to.
+
+    The file with no number says which partitions there are. Without it, the ranks tell.
+    """
     folder, (pattern, _) = given.file.folder, sets.split(given.file.name)
     index: GenericFile | None = given
     if pattern and pattern.mark == "#" and not pattern.suffix:

@@ -125,7 +125,10 @@ def _widths(kind: str) -> tuple[int, ...]:
 
 
 def _add_vectors(source: Source, suffix: str, reader: _Reader, length: int) -> None:
-    """Writers order them by axis or by particle, and the file does not say which."""
+    """Add an array of vectors as it lies in its file, with one axis.
+
+    Writers order them by axis or by particle, and the file does not say which.
+    """
     source.groups.setdefault(layout.BLOCKS, {})
     note = {layout.UNRECOGNISED: f"Tipsy's array .{suffix} of vectors, in the order of its file"}
     path = source.path_for(layout.BLOCKS, suffix)
@@ -153,7 +156,7 @@ def _add(
 
 
 def _binary(file: File, usual_order: str, kind: str, count: int) -> tuple[_Reader, int] | None:
-    """With how many numbers there are for each particle."""
+    """Return a binary array's reader and its numbers a particle, or None if it is not binary."""
     with file.open() as stream:
         start, size = stream.read(8), file.size
     for width, order in itertools.product(_widths(kind), (usual_order, "<", ">")):
@@ -166,7 +169,10 @@ def _binary(file: File, usual_order: str, kind: str, count: int) -> tuple[_Reade
 
 
 def _text(file: File, kind: str, count: int) -> tuple[_Reader, int]:
-    """Text has no places to seek to, so it is read once here, to count its words."""
+    """Return the reader of an array in text, and how many numbers it has for each particle.
+
+    Text has no places to seek to, so it is read once here, to count its words.
+    """
     with file.open() as stream:
         start = stream.read(64)
         if start.removeprefix(_MARK).split()[:1] != [b"%d" % count]:

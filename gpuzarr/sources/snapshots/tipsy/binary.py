@@ -41,9 +41,10 @@ class _Header(NamedTuple):
 
 
 def _headers(start: bytes) -> Iterator[_Header]:
-    """Each reading that adds up. PKDGRAV keeps a fifth byte of each count in the padding.
+    """Yield each reading of a header whose counts add up.
 
-    Records have three components, however few axes the run used.
+    PKDGRAV keeps a fifth byte of each count in the padding. Records have three components, however
+    few axes the run used.
     """
     for order in "><" if len(start) >= _BARE else "":
         time, total, axes, *low = struct.unpack_from(order + _HEADER, start)
@@ -74,7 +75,7 @@ def _record(order: str, number: int, position: int, velocity: int) -> DType:
 def _layout_for_size(
     file: File, parameters: Mapping[str, float]
 ) -> tuple[_Header, int, dict[int, DType]]:
-    """The header, its size and each type's record. Only the file's size tells the precision."""
+    """Return the header, its size and each type's record. The file's size tells the precision."""
     with file.open() as stream:
         headers = list(_headers(stream.read(_PADDED)))
     stated = tuple(8 if parameters.get(name) else 4 for name in ("bDoublePos", "bDoubleVel"))
@@ -131,7 +132,7 @@ def _record_files(source: Source, file: File, parameters: str) -> None:
 
 
 def _is_centred(source: Source, box: layout.Box) -> bool:
-    """The box is centred on 0, unless a sample shows that it has a corner there."""
+    """Return whether the box is centred on 0, unless a sample shows that it has a corner there."""
     positions = (a for a in source.arrays if a.path.endswith(layout.COORDINATES))
     array = max(positions, key=lambda array: array.shape)
     rows = {array.shape[0] * n // _SAMPLES for n in range(_SAMPLES)}

@@ -53,7 +53,7 @@ class Parameters(NamedTuple):
 
 
 def find(source: Source, snapshot: File) -> Parameters:
-    """Reads the file that names the snapshot's run, here or a folder up, or the only one here."""
+    """Read the file that names the snapshot's run, here or a folder up, or the only one here."""
     run = snapshot.name.rpartition(".")[0] or snapshot.name
     beside = _candidates(snapshot.folder)
     found = _of_run(beside, run) or (beside if len(beside) == 1 else [])
@@ -167,7 +167,7 @@ def groups(source: Source, parameters: Parameters, time: float) -> dict[str, dic
 
 
 def _sides(parameters: Parameters) -> list[float]:
-    """The box's, which are 1 by default. A side of 0 means that the axis is not periodic."""
+    """Return the box's sides, which are 1 by default, or none if any axis is not periodic."""
     names = [name if name in parameters.written else "dPeriod" for name in _SIDES]
     sides = [parameters.numbers.get(name, 1.0) for name in names]
     is_box = parameters.numbers.get("bPeriodic") and not parameters.is_unreadable(*names)
