@@ -14,9 +14,8 @@ from statistics import geometric_mean
 import numpy as np
 
 import gpuzarr
+from tests.benchmarks.corpus import RANGE_ERRORS, fill_values
 
-BOUNDS = (1e-2, 1e-3, 1e-4)
-FILL_THRESHOLD = 1e30
 READER = """
 import importlib.util, pathlib, sys, warnings
 import numpy as np, zarr
@@ -35,8 +34,7 @@ print(f"{len(paths)} stores read bit for bit by zarr {zarr.__version__}, without
 
 def sizes(file, bound, folder):
     """Returns the bytes of the fast, the portable and the plain store, and whether it is scaled."""
-    values = np.load(file)
-    keep = np.unique(values[np.abs(values) > FILL_THRESHOLD]).tolist()
+    keep = fill_values(np.load(file))
     fast = gpuzarr.compress_store(file, folder / "fast", range_error=bound, keep=keep)
     portable = gpuzarr.decompress_store(folder / "fast", folder / "portable", portable=True)
     plain = gpuzarr.decompress_store(folder / "fast", folder / "plain")
@@ -51,7 +49,7 @@ def main():
     parser.add_argument("--python")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        for bound in BOUNDS:
+        for bound in RANGE_ERRORS:
             rows = {
                 file.stem: sizes(file, bound, Path(scratch, f"{file.stem}-{bound}"))
                 for file in sorted(arguments.corpus.glob("*.npy"))
