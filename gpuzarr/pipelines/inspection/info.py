@@ -116,7 +116,7 @@ class StoreInfo(text.Tabular):
     def __str__(self) -> str:
         heads = "array type shape chunks shards codec bound units size stored ratio"
         formats = sorted({f"Zarr format {a.zarr_format}" for a in self.arrays if a.zarr_format})
-        sizes = f"{text.size_text(self.nbytes)} in {text.size_text(self.compressed_nbytes)}"
+        sizes = " stored in ".join(map(text.size_text, (self.nbytes, self.compressed_nbytes)))
         counted = ", not counting metadata" * bool(formats)
         rows = [
             ("store" if formats else "source", ", ".join([self.store, *formats])),
