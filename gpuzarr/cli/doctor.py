@@ -12,12 +12,10 @@ from itertools import chain
 
 from gpuzarr import __version__
 from gpuzarr.backends.cpu import CpuBackend, instruction_sets, usable_cores
-from gpuzarr.backends.cuda.gpu import Gpu, gpu_count
+from gpuzarr.backends.cuda.gpu import Gpu, NoGpuError, gpu_count
 from gpuzarr.backends.protocol import Backend
-from gpuzarr.errors import DeviceError
 from gpuzarr.format.header import FORMAT_VERSION
 from gpuzarr.format.modes import MODE_BY_NAME
-from gpuzarr.messages import reworded
 
 SUMMARY = "show the back ends and test them"
 
@@ -54,8 +52,9 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     try:
         gpus = [Gpu(index) for index in range(gpu_count())]
-    except DeviceError as error:
-        _show("cuda", f"not available: {reworded(error.text, arguments.spell)}")
+    except NoGpuError as error:
+        _show("cuda", f"not available: {error.message}")
+        _show("", f"to use a GPU, {error.repair}")
         return int(arguments.require_gpu or not all(passed))
     passed += [
         _test(f"cuda {gpu.index}", f"{gpu.name}, {gpu.arch}", CudaBackend(gpu), gpu) for gpu in gpus
