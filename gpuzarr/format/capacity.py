@@ -1,9 +1,4 @@
-"""The most that gpuzarr takes. docs/guarantees.md states these, so they may rise but not fall."""
-
-MAX_RANK = 64
-"""NumPy's own limit."""
-MAX_STREAM_BYTES = 1 << 44
-"""Of the array in one stream."""
+"""The limits on sources and stores, which may rise but not fall. See docs/guarantees.md."""
 
 MAX_SOURCE_RANK = 32
 """HDF5's own limit. A shard's index needs an axis more than its array."""

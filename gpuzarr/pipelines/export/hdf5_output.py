@@ -76,7 +76,7 @@ def _lay_out(plan: Plan, root: Any, deflate: int) -> dict[str, tuple[Place, DTyp
         name = array.path or PurePosixPath(plan.source.name).stem or "data"
         details = recorded(plan, array.path)
         if (kind := original_type(array, details)) is None:
-            dataset = _dataset(plan, root, array, name, deflate)
+            dataset = _dataset(root, array, name, deflate)
         else:
             dataset = _original_dataset(root, array, name, kind, details, deflate)
         _set_attributes(plan, dataset, own_attributes(array, details), details, array.dtype)
@@ -89,7 +89,7 @@ def _lay_out(plan: Plan, root: Any, deflate: int) -> dict[str, tuple[Place, DTyp
             slots.append((array, dataset, dtype))
         else:
             copy_through_hdf5(plan, array, dataset)
-    _name_axes(root, datasets)
+    _name_axes(datasets)
     if partial := [dataset.name for _, dataset in datasets if _has_only_some_scales(dataset)]:
         plan.warnings.append(
             f"only some axes of {partial[0]} have coordinates, so netCDF4 cannot open this file, "
@@ -137,7 +137,7 @@ def _original_dataset(
     return root[name]
 
 
-def _dataset(plan: Plan, root: Any, array: ArrayPlan, name: str, deflate: int) -> Any:
+def _dataset(root: Any, array: ArrayPlan, name: str, deflate: int) -> Any:
     """Create a dataset for an array of which no HDF5 type is recorded."""
     h5py, dtype = import_h5py(), array.dtype
     options: dict[str, Any] = {"shape": array.layout.shape, "track_order": True}
@@ -245,7 +245,7 @@ def _has_only_some_scales(dataset: Any) -> bool:
     return {len(axis) > 0 for axis in dataset.dims} == {True, False}
 
 
-def _name_axes(root: Any, datasets: list[tuple[ArrayPlan, Any]]) -> None:
+def _name_axes(datasets: list[tuple[ArrayPlan, Any]]) -> None:
     """Make each coordinate a dimension scale, and each name of an axis its label."""
     scales = {}
     for array, dataset in datasets:
