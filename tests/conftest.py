@@ -13,6 +13,7 @@ from gpuzarr.backends.cuda.gpu import gpu_count
 from gpuzarr.errors import DeviceError
 from gpuzarr.pipelines.runtime import overlap
 from tests.emulator import cupy as emulated_cupy
+from tests.emulator import streams as emulated_streams
 from tests.emulator.library import stand_in_cubin
 from tests.support import awkward
 
@@ -87,7 +88,7 @@ def instruction_set(request, monkeypatch):
 def emulated(monkeypatch):
     """Puts the emulator in the place of CuPy and NVRTC, and returns it."""
     monkeypatch.setitem(sys.modules, "cupy", emulated_cupy)
-    monkeypatch.setattr(emulated_cupy, "machine", emulated_cupy.Machine())
+    monkeypatch.setattr(emulated_streams, "machine", emulated_streams.Machine())
     monkeypatch.setattr(modules, "cached_cubin", stand_in_cubin)
     monkeypatch.setattr(self_tested, "_backends", _EMULATED_BACKENDS)
     monkeypatch.setattr(overlap, "_resources", overlap._Resources())  # with the last one's buffers

@@ -19,6 +19,7 @@ from gpuzarr.codecs.batched import reads as batched_reads
 from tests.codecs.test_chunked_array import written
 from tests.codecs.test_read import index_first
 from tests.codecs.test_zarr import FORMS, create
+from tests.emulator.streams import reset_machine
 from tests.support import awkward
 from tests.support.checks import assert_same_bits
 
@@ -133,10 +134,10 @@ def test_all_chunks_share_one_launch_and_only_streams_cross_the_bus(gpu_buffers,
     gpuzarr.compress(values[:1], abs_error=0.1, device="cuda")  # the self-test
     placed, chunks = gpu_buffers.asarray(values), 4 * 5
     with zarr.config.enable_gpu():
-        gpu_buffers.machine = write = gpu_buffers.Machine()
+        write = reset_machine()
         stored[:, :256] = placed[:, :256]
         stored_bytes = stored.nbytes_stored()
-        gpu_buffers.machine = read = gpu_buffers.Machine()
+        read = reset_machine()
         found = stored[1:]
 
     assert kernels(write) == ["encode_tiles", "measure_index", "gather_tiles"]
@@ -159,7 +160,7 @@ def test_other_accesses_take_the_launches_and_waits_that_the_manual_states(gpu_b
     placed, zeros = gpu_buffers.asarray(values), gpu_buffers.asarray(np.zeros_like(values))
 
     def cost(access, *arguments):
-        gpu_buffers.machine = machine = gpu_buffers.Machine()
+        machine = reset_machine()
         with zarr.config.enable_gpu():
             access(*arguments)
         return sum(name.endswith("code_tiles") for name in kernels(machine)), machine.waits

@@ -20,6 +20,7 @@ from gpuzarr.codecs.batched import reads as batched_reads
 from tests.codecs.test_chunked_array import written
 from tests.codecs.test_zarr import FORMS, create
 from tests.emulator import kvikio as emulated_kvikio
+from tests.emulator.streams import reset_machine
 from tests.support import awkward
 from tests.support.checks import assert_same_bits
 
@@ -176,7 +177,7 @@ def test_a_gpu_gets_one_launch_one_wait_and_only_compressed_bytes(emulated, tmp_
     stored = create(tmp_path, "sharded", values, (32, 64), abs_error=0.1)
     stored[...] = values
     gpuzarr.read(stored, 0, device="cuda")  # the self-test
-    emulated.machine = machine = emulated.Machine()
+    machine = reset_machine()
     with emulated.cuda.Stream(non_blocking=True) as stream:
         found = gpuzarr.read(stored, device="cuda")
     assert [launch[0] for launch in machine.launches] == ["check_index", "decode_tiles"]
@@ -192,7 +193,7 @@ def test_a_large_read_on_a_gpu_takes_bounded_scratch_memory(emulated, tmp_path, 
     stored[...] = values
     gpuzarr.read(stored, 0, device="cuda")
     monkeypatch.setattr(batched_reads, "GPU_BATCH_BYTES", values.nbytes // 8)
-    emulated.machine = machine = emulated.Machine()
+    machine = reset_machine()
     check_read(stored, "cuda", [np.s_[:, 1:]])
     assert machine.most_allocated < 1.25 * values.nbytes
     assert len(machine.launches) == 2 * 8

@@ -13,6 +13,7 @@ from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.pipelines.runtime.preflight import WorkerStatus, most_sharing_cores
 from gpuzarr.sources.core.strided import StridedReader
 from gpuzarr.storage.local import LocalFolder
+from tests.emulator.streams import reset_machine
 from tests.support import awkward
 from tests.support.stores import contents, is_data, zarr_objects
 
@@ -49,8 +50,7 @@ def many_blocks(source):
 def warmed_up(emulated):
     """The emulator's records, from after the self-test, which needs more memory too."""
     gpuzarr.compress(np.ones(1, "f4"), abs_error=1, device="cuda")
-    emulated.machine = emulated.Machine()
-    return emulated.machine
+    return reset_machine()
 
 
 def test_a_block_takes_one_launch_and_two_waits_and_shares_a_few_buffers(emulated, source, target):
