@@ -10,10 +10,14 @@ import re
 import sys
 import tempfile
 from importlib import import_module, metadata
+from pathlib import Path
 from unittest import mock
 
 from gpuzarr.cli.main import _parser, main
 from gpuzarr.cosmology import write_zeldovich_snapshot
+from gpuzarr.cosmology.halos.verdict import HaloVerdict
+from gpuzarr.format.native import source_folder
+from gpuzarr.pipelines.planning.ready_recipes import ready_recipes
 from gpuzarr.pipelines.planning.rules import _KEYS as RECIPE_KEYS
 
 MODULES = ["gpuzarr", "gpuzarr.cluster", "gpuzarr.cosmology", "gpuzarr.hdf5"]
@@ -116,13 +120,26 @@ def _json():
             yield from _keys(f"$ gpuzarr {line.split()[0]} --json ", json.loads(output.getvalue()))
 
 
+def _c_header():
+    """Its constants and functions. `tests/library/binding.py` pins the layout of its structs."""
+    code = re.sub(r"(?s)/\*.*?\*/", "", Path(source_folder(), "include/gpuzarr.h").read_text())
+    for name, number in re.findall(r"(GPUZARR_\w+) (?:= )?(\d+)", code):
+        yield f"C {name} = {number}"
+    for declaration in re.findall(r"(?m)^GPUZARR_API ([^;]+)", code):
+        yield f"C {' '.join(declaration.split())}"
+
+
 def describe():
     package = metadata.distribution("gpuzarr")
     return {
         *_python(),
+        *_members("gpuzarr.verify_store().analyses", HaloVerdict),
+        *(f"gpuzarr.hdf5.Filter.{key}" for key in vars(import_module("gpuzarr.hdf5").Filter())),
+        *_c_header(),
         *_flags("$ gpuzarr", _parser()),
         *_json(),
         *(f"recipe {key}" for key in RECIPE_KEYS),
+        *(f"ready recipe {name}" for name in ready_recipes()),
         *(f"extra {extra}" for extra in package.metadata.get_all("Provides-Extra")),
         *(f"entry point {point.group}: {point.name}" for point in package.entry_points),
     }

@@ -100,7 +100,7 @@ class HaloVerdict:
         ]
         return f"the halos of /{self.path} change: {'; '.join(failures)}" if failures else None
 
-    def table_row(self) -> list[dict[str, str]]:
+    def _table_row(self) -> list[dict[str, str]]:
         """Return the cells of the checks' rows in the printed table."""
         return [
             {

@@ -69,7 +69,7 @@ class ArrayInfo:
         """`nbytes` over `compressed_nbytes`, or None if the stored size is not known."""
         return self.nbytes / self.compressed_nbytes if self.compressed_nbytes else None
 
-    def row(self) -> tuple[str, ...]:
+    def _row(self) -> tuple[str, ...]:
         """Return the cells of the array's row in the printed table."""
         bound = text.bound_text(self.abs_error, self.pointwise_error)
         stored, units = self.compressed_nbytes, str(self.attributes.get("units", "-"))
@@ -125,7 +125,7 @@ class StoreInfo(text.Tabular):
         orders = {path: own[ORDER] for path, own in self.groups.items() if ORDER in own}
         rows += text.listed("order", [f"/{path} by {order}" for path, order in orders.items()])
         spare = ("shards", "codec", "chunks", "units", "stored", "type", "size", "shape")
-        table = text.table(heads.split(), (array.row() for array in self.arrays), spare)
+        table = text.table(heads.split(), (array._row() for array in self.arrays), spare)
         return f"{table}\n\n{text.facts(rows)}"
 
 

@@ -63,10 +63,11 @@ class AnalysisVerdict(Protocol):
     def problem(self) -> str | None:
         """Return the words that say why the array fails, or None if it passes."""
 
-    def table_row(self) -> dict[str, str] | list[dict[str, str]]:
+    def _table_row(self) -> dict[str, str] | list[dict[str, str]]:
         """Return the cells of the array's row in the analysis's table, by their columns' heads.
 
-        If it has a list of rows, each has its own "result".
+        If it has a list of rows, each has its own "result". The name has an underscore because
+        verdicts are public, and their tables may change.
         """
 
 
@@ -113,7 +114,7 @@ class SpectrumVerdict:
             "compress it again with a tighter bound"
         )
 
-    def table_row(self) -> dict[str, str]:
+    def _table_row(self) -> dict[str, str]:
         """Return the cells of the spectrum's row in the printed table."""
         return {
             "power spectrum": self.path or "/",
@@ -190,7 +191,7 @@ class Verdict(text.Tabular):
         verdicts: list[AnalysisVerdict] = [*self.spectra, *self.analyses]
         rows = []
         for verdict in verdicts:
-            cells, result = verdict.table_row(), "FAILED" if verdict.problem() else "ok"
+            cells, result = verdict._table_row(), "FAILED" if verdict.problem() else "ok"
             rows += cells if isinstance(cells, list) else [cells | {"result": result}]
         for heads, alike in groupby(rows, list):
             yield text.table(heads, (list(row.values()) for row in alike))

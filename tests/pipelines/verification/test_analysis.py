@@ -23,7 +23,7 @@ class MeanVerdict:
     def problem(self):
         return f"the mean of /{self.path} moves" if abs(self.shift) > 0.1 else None
 
-    def table_row(self):
+    def _table_row(self):
         return {"mean": self.path, "shift": f"{self.shift:.2f}"}
 
 
