@@ -21,7 +21,10 @@ from gpuzarr.storage.protocol import Folder
 
 _MAGIC = b"gpuzarr1"
 _END = struct.Struct("<II8s")
-"""The length and the CRC-32 of the JSON, and then the magic."""
+"""The length and the CRC-32 of the JSON, and then the magic, whose digit is the version.
+
+A record with other keys needs another digit. This version then takes its file to have none.
+"""
 
 
 @dataclass(frozen=True)
