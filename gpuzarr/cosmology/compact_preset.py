@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import replace
 
 from gpuzarr.cosmology import preset
-from gpuzarr.cosmology.evidence import VELOCITY_NAMES, particle_positions
+from gpuzarr.cosmology.evidence import particle_positions
 from gpuzarr.cosmology.scales import lengths
 from gpuzarr.pipelines.planning.rules import Rule
 from gpuzarr.pipelines.planning.units import UnknownScaleError, stated
@@ -46,7 +46,7 @@ def compact_bounds(source: Source) -> dict[str, Rule]:
         rules[array.path] = _position_rule(source, array, box, spacing)
         share = min(VELOCITY_ERROR * spacing / min(box.sides), MOST_VELOCITY_ERROR)
         bound = {"range_error": max(float(f"{share:.3g}"), preset.VELOCITY_ERROR)}
-        for name in (f"{group}/{name}" for name in VELOCITY_NAMES):
+        for name in (f"{group}/{name}" for name in layout.VELOCITY_NAMES):
             if name in rules:
                 rules[name] = Rule(name, bound, label="compact preset: velocity")
     return rules

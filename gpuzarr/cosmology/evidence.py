@@ -31,7 +31,6 @@ from gpuzarr.sources.snapshots import layout
 
 TOLERANCE = 0.01
 CELLS = range(4, 16385)
-VELOCITY_NAMES = (layout.VELOCITIES, "Velocity")
 
 _FEWEST_CELLS = 32
 # A lattice has no power at all, so no ratio. Below this share of the shot noise, a change in

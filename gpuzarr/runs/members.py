@@ -18,6 +18,7 @@ from gpuzarr.sources.core.source_format import Content, SourceFormat, first_matc
 from gpuzarr.sources.formats import FORMATS
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.snapshots import layout, sets, tables
+from gpuzarr.sources.snapshots.gadget import virtual_file
 from gpuzarr.storage.locations import File, StorageOptions, exists, file_at
 from gpuzarr.storage.protocol import Folder, join
 from gpuzarr.storage.record import JOURNAL, is_node
@@ -146,8 +147,10 @@ class _Finder:
         is_set = pattern and sum(sets.split(f.name)[0] == pattern for f in source.files) > 1
         if pattern and is_set:
             path = posixpath.join(posixpath.dirname(path), pattern.stem + pattern.suffix)
-            if pattern.suffix:  # SWIFT's view of them as one
-                own.add(join(file.folder.location, pattern.stem + pattern.suffix))
+        if namesake := virtual_file.namesake_of(source):
+            own.add(namesake.location)
+            if not virtual_file.is_virtual_file(namesake, source):
+                self.rest.leave_out(path, virtual_file.NO_VIEW)
         location = next(iter(source.folders), file.location)
         if source.folders:  # a snapshot that is a folder is named after that
             inside = file.location.removeprefix(location)

@@ -7,10 +7,12 @@ import xarray as xr
 
 import gpuzarr
 from gpuzarr.pipelines.export.decompress import decompress_store
+from gpuzarr.sources.opening import open_source
 from tests.support.snapshots import (
     BOX,
     hacc_variables,
     particles,
+    values_of,
     write_gadget,
     write_genericio,
     write_hdf5,
@@ -93,6 +95,22 @@ def test_haccs_header_has_units_and_marks_its_placeholders(hacc, export):
         assert root["Units"].attrs["UnitLength_in_cm"] == pytest.approx(1e3 * KPC)
         assert root["Parameters"].attrs["BoxSize"] == BOX
         assert "Redshift" in root["Parameters"].attrs["Placeholders"]
+
+
+@pytest.mark.parametrize("file_format", ["tipsy", "gadget2"])
+@pytest.mark.parametrize("code", ["tipsy", "hacc"])
+def test_the_hdf5_file_exports_as_its_store_does(code, file_format, tipsy, hacc, export, target):
+    back, _ = export(tipsy(COMOVING)[0] if code == "tipsy" else hacc)
+    direct, through = (
+        decompress_store(source, f"{back.parent}/{name}/", file_format=file_format).files[0]
+        for name, source in (("direct", target), ("through", back))
+    )
+    expected, found = values_of(direct), values_of(through)
+    for path, values in expected.items():
+        np.testing.assert_allclose(found[path], values, 1e-3, err_msg=path)
+    ours, theirs = (open_source(path).groups["Header"] for path in (direct, through))
+    for name in ("Time", "BoxSize", "Omega0", "HubbleParam"):
+        assert theirs.get(name) == pytest.approx(ours.get(name))
 
 
 @pytest.mark.filterwarnings("ignore")

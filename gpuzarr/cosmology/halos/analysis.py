@@ -11,7 +11,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Self
 
-from gpuzarr.cosmology.evidence import VELOCITY_NAMES, box_around, masses_of, particle_positions
+from gpuzarr.cosmology.evidence import box_around, masses_of, particle_positions
 from gpuzarr.cosmology.halos import sub_boxes
 from gpuzarr.cosmology.halos.catalogue import FEWEST_MATCHED
 from gpuzarr.cosmology.halos.comparison import Comparison
@@ -98,7 +98,7 @@ class HaloAnalysis:
         spacing = lengths.mean_spacing(source, array, space.box)
         softening = self._softening(source, array, spacing)
         group = posixpath.dirname(array.path)
-        moving = (pairs.get(posixpath.join(group, name)) for name in VELOCITY_NAMES)
+        moving = (pairs.get(posixpath.join(group, name)) for name in layout.VELOCITY_NAMES)
         velocities = next((p for p in moving if p and p.stored.shape == array.shape), None)
         masses = masses_of(pair.stored, pairs)
         mass = lengths.table_mass(source, layout.particle_type(array.path))

@@ -10,10 +10,11 @@ from gpuzarr.format.elements import is_float
 from gpuzarr.messages import Remedy
 from gpuzarr.pipelines.planning.conventions import exact_fields
 from gpuzarr.pipelines.planning.plan import field_name
-from gpuzarr.pipelines.planning.quantities import Quantity
+from gpuzarr.pipelines.planning.quantities import Dimension, Quantity
 from gpuzarr.pipelines.planning.rules import Rules
-from gpuzarr.pipelines.planning.units import UnknownScaleError, dimension_of
+from gpuzarr.pipelines.planning.units import UnknownScaleError, dimension_of, unit_name
 from gpuzarr.sources.core.protocol import Source, SourceArray
+from gpuzarr.sources.snapshots import layout
 
 
 def with_units_converted(rules: Rules, source: Source) -> Rules:
@@ -41,10 +42,22 @@ def _converted(source: Source, name: str, array: SourceArray, quantity: Quantity
             f"the bound {quantity.text} is a {quantity.dimension.value}, but {name} {what}",
             Remedy("narrow the pattern, or give a plain number in the field's own units"),
         )
+    box = layout.box_of(source) if dimension is Dimension.LENGTH else None
+    side = max(box.sides) if box else None
+    remedy = "give a plain number, in the units of the file"
+    remedy += f", in which the box's side is {side:g}" if side else ""
     try:
-        return in_units_of(source, array, quantity)
+        bound = in_units_of(source, array, quantity)
     except UnknownScaleError as error:
         raise UsageError(
             f"the bound {quantity.text} on {name} cannot be converted, as {error}",
-            Remedy("give a plain number, in the units of the file"),
+            Remedy(remedy),
         ) from error
+    if side and bound >= side:
+        unit = unit_name(source, dimension, array)
+        raise UsageError(
+            f"the bound {quantity.text} on {name} comes to {bound:g}, which is no less than the "
+            "whole box" + f", as {source.name} states its lengths in {unit}" * bool(unit),
+            Remedy(remedy),
+        )
+    return bound

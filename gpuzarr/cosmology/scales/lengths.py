@@ -48,6 +48,8 @@ def in_units_of(source: Source, array: SourceArray, quantity: Quantity) -> float
     else:
         assert isinstance(quantity.unit, Unit)
         own = units.unit_of(source, quantity.dimension, array)
+        if own.dimension is Dimension.VELOCITY and not units.has_known_power_of_a(source, array):
+            raise UnknownScaleError(f"{source.name} does not state that field's power of a")
         size = units.conversion(source, quantity.unit, own)
     return rounded(quantity.number * size)
 

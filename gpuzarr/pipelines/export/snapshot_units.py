@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.pipelines.planning.plan import Plan
+from gpuzarr.pipelines.planning.units import PLACEHOLDERS
 from gpuzarr.sources.core.attributes import HDF5_DETAILS
 from gpuzarr.sources.snapshots import counts, layout
 from gpuzarr.sources.snapshots.gadget.headers import is_gadget4
@@ -39,6 +40,8 @@ _GYR_IN_S = 3.15576e16
 _COSMOLOGY = ("Redshift", "HubbleParam", "Omega0", "OmegaLambda")
 # Under these, comoving values are physical ones, and a factor of h is 1.
 _PLACEHOLDERS = {"Redshift": 0.0, "HubbleParam": 1.0, "Omega0": 1.0, "OmegaLambda": 0.0}
+# Gadget's is a^-1, and the square of the restated unit of speed has one more factor of a.
+_POTENTIALS_POWERS = {"a_scaling": -2.0, "h_scaling": 0.0}
 
 
 def state_units(plan: Plan, root: Any) -> None:
@@ -71,7 +74,7 @@ def state_units(plan: Plan, root: Any) -> None:
 def _state_hacc_units(plan: Plan, root: Any) -> None:
     root[layout.HEADER].attrs.setdefault("Time", 1.0)
     _write(root, _HACC_UNITS, _PLACEHOLDERS, 0.0)
-    root["Parameters"].attrs["Placeholders"] = ["Time", "Time_GYR", *_PLACEHOLDERS]
+    root["Parameters"].attrs[PLACEHOLDERS] = ["Time", "Time_GYR", *_PLACEHOLDERS]
     has_masses = any(array.path.endswith(f"/{layout.MASSES}") for array in plan.arrays)
     plan.warnings.append(
         "GenericIO records no time or cosmology, so the file has placeholders for yt, with a "
@@ -98,7 +101,7 @@ def _state_tipsy_units(
         return
     if not is_comoving:
         _write(root, units, _PLACEHOLDERS, header["Time"] * units[LENGTH] / units[SPEED])
-        root["Parameters"].attrs["Placeholders"] = list(_PLACEHOLDERS)
+        root["Parameters"].attrs[PLACEHOLDERS] = list(_PLACEHOLDERS)
         plan.warnings.append(
             "the run is not cosmological, but yt reads units only with a cosmology, so the file "
             "has placeholders, with a redshift of 0 and h of 1"
@@ -106,6 +109,8 @@ def _state_tipsy_units(
         return
     restated = for_gadgets_powers(header, units)
     _write(root, restated, {name: header[name] for name in _COSMOLOGY}, _age(header))
+    for array in (array for array in plan.arrays if array.path.endswith("/Potential")):
+        root[array.path].attrs.update(_POTENTIALS_POWERS)
 
 
 def _write(

@@ -13,6 +13,7 @@ from gpuzarr.pipelines.particles.names import ORDER
 from gpuzarr.sources.core.protocol import Source, SourceArray
 from gpuzarr.sources.hdf5.arrays import Hdf5Array
 from gpuzarr.sources.opening import open_source
+from gpuzarr.sources.snapshots.amrex.stored_levels import with_stored_grids
 from gpuzarr.sources.zarr.metadata import StoredArray
 from gpuzarr.storage.locations import StorageOptions
 
@@ -40,7 +41,7 @@ class ArrayInfo:
     chunks: tuple[int, ...] | None
     """The shape of a chunk, or None if the array has no chunks."""
     nbytes: int
-    """The size of the array's values in memory."""
+    """The size of the array's values in memory. Of a plotfile's fine level, only grids count."""
     attributes: dict[str, Any]
     """The array's attributes."""
     lossy_step: str | None
@@ -139,7 +140,8 @@ def describe_store(
 ) -> StoreInfo:
     """Describe each array's shape, layout, bound and size, as `gpuzarr info` does.
 
-    It reads metadata and the sizes of objects, and no values.
+    It reads metadata and the sizes of objects. The only values that it reads are the boxes of a
+    plotfile's grids.
 
     Args:
         source: A store, or anything else that `compress_store` takes.
@@ -156,7 +158,7 @@ def describe_store(
 
 def _store_info(source: Source) -> StoreInfo:
     with os_errors(f"cannot list {source.name}"):
-        arrays = tuple(map(_array_info, source.arrays))
+        arrays = tuple(map(_array_info, with_stored_grids(source)))
         files = sum(file.size for file in source.files)
     stored = files or sum(array.compressed_nbytes or 0 for array in arrays)
     return StoreInfo(source.name, source.groups, arrays, stored)

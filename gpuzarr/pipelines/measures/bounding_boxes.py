@@ -63,6 +63,6 @@ def gathered(
     # SWIFT's filters state their error, which readers allow for.
     was_rounded = bool(array.lossy_step) and not str(array.lossy_step).startswith("SWIFT")
     # A store's positions may have been written to since its cells were indexed.
-    cells_fit = not (was_rounded or hasattr(array, "record"))
+    cells_fit = not (was_rounded or array.is_in_zarr)
     content = np.array(boxes, "<f8").tobytes()
     return BoundingBoxes(rows * share, array.shape[0], content, cells_fit, fingerprints)

@@ -38,9 +38,10 @@ def candidate_spans(source: Source, positions: SourceArray, region: SpaceRegion)
     No two of them share a chunk of the positions, unless that is very large.
     """
     group, rows = positions.path.partition("/")[0], positions.shape[0]
-    boxes: BoundingBoxes | None = getattr(getattr(positions, "record", None), "boxes", None)
+    record = positions.record if isinstance(positions, StoredArray) else None
+    boxes = record.boxes if record else None
     found = None
-    cells_fit = boxes.cells_fit if boxes else not isinstance(positions, StoredArray)
+    cells_fit = boxes.cells_fit if boxes else not positions.is_in_zarr
     if cells_fit and not rounding_mark(positions.attributes):
         orders = names.orders_of(source, group)
         if orders[-1:] == [names.BY_CELL]:

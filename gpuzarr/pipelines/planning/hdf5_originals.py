@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.formats import HDF5, outer_format_of
-from gpuzarr.sources.snapshots import sets
+from gpuzarr.sources.snapshots.gadget.virtual_file import is_virtual_file, namesake_of
 from gpuzarr.storage.details import selections_in
 from gpuzarr.storage.locations import File
 
@@ -26,10 +26,9 @@ def _name_of(source: Source, file: File) -> str:
 def companions_of(source: Source) -> list[File]:
     """Return the HDF5 files beside the source's that it links to, and SWIFT's view of its set."""
     first = source.hdf5_files[0]
-    pattern, _ = sets.split(first.name)
     found = [file for file in source.files if file.folder.location == first.folder.location]
-    if pattern and pattern.suffix and len(source.hdf5_files) > 1:
-        found.append(File(first.folder, pattern.stem + pattern.suffix))
+    if (namesake := namesake_of(source)) and is_virtual_file(namesake, source):
+        found.append(namesake)
     own = {file.location for file in source.hdf5_files}
     return [file for file in found if file.location not in own and outer_format_of(file) is HDF5]
 

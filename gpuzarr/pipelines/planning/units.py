@@ -17,6 +17,8 @@ from gpuzarr.sources.snapshots import layout
 from gpuzarr.sources.snapshots.genericio.partitions import RANKS
 
 SWIFT_LENGTH = "Unit length in cgs (U_L)"
+PLACEHOLDERS = "Placeholders"
+"""The attribute of `Parameters` that lists the parameters which an export has made up."""
 
 _GROUPS = (layout.HEADER, "Units", "Parameters", "Cosmology", "RuntimePars")
 # For each dimension: the attribute of Gadget and AREPO, that of GIZMO, and the powers of a and h.
@@ -48,7 +50,13 @@ def number_in(attributes: Mapping[str, Any], *names: str) -> float | None:
 
 
 def stated(source: Source, *names: str) -> float | None:
-    """Return a parameter of the run from whichever group of metadata has it, or None."""
+    """Return a parameter of the run from whichever group of metadata has it, or None.
+
+    The placeholders that an export to HDF5 has added for yt do not count.
+    """
+    placeholders = source.groups.get("Parameters", {}).get(PLACEHOLDERS)
+    if isinstance(placeholders, list):
+        names = tuple(name for name in names if name not in placeholders)
     found = (number_in(source.groups.get(group, {}), *names) for group in _GROUPS)
     return next((number for number in found if number is not None), None)
 
@@ -105,6 +113,19 @@ def unit_of(source: Source, dimension: Dimension, array: SourceArray | None = No
     given = number_in(own, *_A_POWER), number_in(own, *_H_POWER)
     powers = (u if power is None else power for power, u in zip(given, usual, strict=True))
     return Unit(dimension, cgs, *powers)
+
+
+def has_known_power_of_a(source: Source, array: SourceArray) -> bool:
+    """Return whether the power of the scale factor in a field of velocities is known.
+
+    Gadget's holds only for the particles' own velocities. Its halos and Nyx's grids have others.
+    """
+    if number_in(array.attributes, *_A_POWER) is not None:
+        return True
+    name = array.path.partition("/")[2]
+    is_main = layout.particle_type(array.path) is not None and name in layout.VELOCITY_NAMES
+    has_power = unit_of(source, Dimension.VELOCITY, array).a_power != 0
+    return is_main or not has_power or scale_factor(source) == 1
 
 
 def _general_unit(source: Source, dimension: Dimension) -> Unit | None:

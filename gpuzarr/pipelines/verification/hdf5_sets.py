@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.pipelines.planning.hdf5_originals import companions_of, left_out_of
-from gpuzarr.pipelines.verification.metadata import Change
+from gpuzarr.pipelines.verification.metadata import Change, is_header_value
 from gpuzarr.sources.core.attributes import DECODING, as_text
 from gpuzarr.sources.core.bound_marks import MARKS
 from gpuzarr.sources.core.protocol import Source
@@ -37,14 +37,14 @@ def changes_in_files(origin: Source, store: Source) -> Iterator[Change]:
             ours = _contents(root, left_out_of(origin))
         with opened_source(copy.location, copy) as root:
             theirs = _contents(root, ())
-        yield from _changes(ours, theirs, copy.name)
+        yield from _changes(origin, ours, theirs, copy.name)
 
 
 _Contents = dict[str, tuple[Any, dict[str, Any]]]
 """For each path in a file: a dataset's shape or what a link leads to, and the attributes."""
 
 
-def _changes(ours: _Contents, theirs: _Contents, file: str) -> Iterator[Change]:
+def _changes(origin: Source, ours: _Contents, theirs: _Contents, file: str) -> Iterator[Change]:
     for path, (form, attributes) in ours.items():
         if path not in theirs:
             yield Change(f"the source's /{path} is not in {file}", is_problem=True)
@@ -55,7 +55,9 @@ def _changes(ours: _Contents, theirs: _Contents, file: str) -> Iterator[Change]:
         for name, value in attributes.items():
             if name not in their_attributes or value != their_attributes[name]:
                 text = f"the attribute {name} of /{path} in {file} differs from the source's"
-                yield Change(text, is_problem=name in DECODING)
+                yield Change(
+                    text, is_problem=name in DECODING or is_header_value(origin, path, name)
+                )
 
 
 def _contents(root: Any, left_out: Collection[str]) -> _Contents:

@@ -15,7 +15,10 @@ from gpuzarr.errors import CorruptStreamError, os_errors
 from gpuzarr.sources.core.attributes import DECODING, DIMENSIONS, FILL, MASKS, numbers_in
 from gpuzarr.sources.core.fills import fits
 from gpuzarr.sources.core.protocol import Source, SourceArray
+from gpuzarr.sources.snapshots import layout
 from gpuzarr.sources.zarr.metadata import StoredArray
+
+_HEADER_VALUES = ("MassTable", layout.BOX_SIZE, "Time", "Redshift")
 
 
 class Change(NamedTuple):
@@ -96,7 +99,8 @@ def changes_from_source(
     """Yield how the store's attributes and dimension names differ from the source's."""
     for path, ours in origin.groups.items():
         theirs = store.groups.get(path, ours)
-        yield from (_attribute(name, path) for name in _differing(ours, theirs) if name in ours)
+        for name in (name for name in _differing(ours, theirs) if name in ours):
+            yield _attribute(name, path, is_problem=is_header_value(origin, path, name))
     for array in store.arrays:
         if (original := originals.get(array.path)) is None:
             yield Change(f"/{array.path} was not compared, as the source has none like it")
@@ -105,6 +109,15 @@ def changes_from_source(
         if any(names or ()) and names != array.dimension_names:
             yield Change(f"the dimension names of /{array.path} differ from the source's")
         yield from _array_attributes(original, array)
+
+
+def is_header_value(origin: Source, path: str, name: str) -> bool:
+    """Return whether an attribute gives the masses, the box or the time of a snapshot's particles.
+
+    Version 0.1.0 misread some headers, which `verify` names in warnings.
+    """
+    is_listed = path == layout.HEADER and name in _HEADER_VALUES
+    return is_listed and layout.has_particles(origin) and not origin.is_for_old_store
 
 
 def _array_attributes(original: SourceArray, array: SourceArray) -> Iterator[Change]:

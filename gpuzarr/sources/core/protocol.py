@@ -102,6 +102,8 @@ class SourceArray:
     """The regions for which it has values, if it is only a part of a store's array."""
     grids: Array | None = field(default=None, kw_only=True, compare=False)
     """If it is a fine level of a mesh, and fill elsewhere, each grid's start and stop by axis."""
+    covered_share: float = field(default=1.0, kw_only=True, compare=False)
+    """The share of its cells that lie in grids, if it joins such levels and so has no `grids`."""
     sentinel: tuple[Listing, str] | None = None
     """An object that whoever reads it must see, as chunks that are out of reach read as fill."""
 
@@ -113,7 +115,8 @@ class SourceArray:
     def data_nbytes(self) -> int:
         """The size that ratios count, which leaves out the fill between a level's grids."""
         if self.grids is None:
-            return self.nbytes
+            share = self.covered_share
+            return self.nbytes if share == 1 else round(self.nbytes * share)
         cells = sum(map(math.prod, (self.grids[:, 1] - self.grids[:, 0]).tolist()))
         return min(int(cells) * self.dtype.itemsize, self.nbytes)
 
@@ -121,6 +124,11 @@ class SourceArray:
     def codec_settings(self) -> Mapping[str, Any]:
         """The settings of gpuzarr's codec, which are empty unless it is stored with that."""
         return {}
+
+    @property
+    def is_in_zarr(self) -> bool:
+        """Whether it is an array of a Zarr store."""
+        return False
 
     @property
     def has_named_axes(self) -> bool:

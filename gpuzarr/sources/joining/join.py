@@ -296,6 +296,7 @@ class _Assembly:
             chunks=chunks and (1,) * is_stacked + chunks,
             lossy_step=variable.lossy_step,
             grids=None,
+            covered_share=variable.covered_share(length),
         )
         return _with_new_axis(joined, self._dimension, variable) if is_stacked else joined
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import array
 import contextlib
 import json
+import math
 import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -60,6 +61,9 @@ class Variable:
     """One for each of the `members`, unless it is stored once."""
     origins: set[Origin] = field(default_factory=set)
     lossy_step: str | None = None
+    data_cells: int = 0
+    """How many cells the pieces have values for, which in a fine level of a mesh is not all."""
+    has_grids: bool = False
     has_one_reader_type: bool = True
     fingerprint: bytes | None = None
     """Of its values, for as long as they have been the same in all sources."""
@@ -67,6 +71,11 @@ class Variable:
     def shape_with(self, length: int) -> Shape:
         """Return its shape with that many steps."""
         return (*self.shape[: self.axis], length, *self.shape[self.axis :])
+
+    def covered_share(self, length: int) -> float:
+        """Return the share of its cells, with that many steps, that count towards its size."""
+        cells = math.prod(self.shape_with(length))
+        return min(self.data_cells / cells, 1.0) if self.has_grids and cells else 1.0
 
 
 class Scan:
@@ -189,6 +198,8 @@ class Scan:
             variable.pieces.append(piece, own.origin)
         variable.members.append(len(self.members))
         variable.origins.add(own.origin)
+        variable.data_cells += own.data_nbytes // max(own.dtype.itemsize, 1)
+        variable.has_grids |= own.grids is not None
         variable.lossy_step = variable.lossy_step or own.lossy_step
         variable.has_one_reader_type &= type(own.reader) is variable.reader_type
 

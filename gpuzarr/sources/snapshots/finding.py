@@ -10,6 +10,7 @@ from gpuzarr.messages import Remedy
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.core.source_format import Content, SourceFormat, first_match
 from gpuzarr.sources.snapshots import layout, sets
+from gpuzarr.sources.snapshots.gadget import virtual_file
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.protocol import Folder
 
@@ -93,13 +94,23 @@ def _add_first(
             )
         else:
             add_set(source, found, file)
-            own = _files_accounted_for(source, name, names)
+            own = _files_accounted_for(source, names, is_whole_folder=is_whole_folder)
     if failure and not source.files:
         raise failure
-    for name in unknown if source.files and is_whole_folder else ():
-        if name not in own:
-            sets.note_stranger(source, File(folder, name), "it is no part of the snapshot")
+    if source.files and is_whole_folder:
+        _note_others(source, folder, [name for name in unknown if name not in own])
     return bool(source.files)
+
+
+def _note_others(source: Source, folder: Folder, names: list[str]) -> None:
+    """Record those files, and the subfolders, as what lies with the snapshot and is not stored."""
+    reason = "it is no part of the snapshot"
+    for name in names:
+        sets.note_stranger(source, File(folder, name), reason)
+    if folder.location not in source.folders:  # a snapshot that is a folder keeps its own account
+        for name, is_folder in sorted(folder.children()):
+            if is_folder and not name.startswith("."):
+                source.leave_out(f"{name}/", reason)
 
 
 def _is_candidate(name: str, stem: str | None) -> bool:
@@ -109,11 +120,12 @@ def _is_candidate(name: str, stem: str | None) -> bool:
     return (pattern and pattern.stem) == stem or name in [stem + s for s in _HDF5_SUFFIXES]
 
 
-def _files_accounted_for(source: Source, first: str, names: list[str]) -> set[str]:
+def _files_accounted_for(source: Source, names: list[str], *, is_whole_folder: bool) -> set[str]:
     """The snapshot's files, those that it has accounted for, and SWIFT's view of them as one."""
     own = {file.name for file in source.files}
     own |= {note.partition(": ")[0] for note in source.not_carried}.intersection(names)
-    pattern, _ = sets.split(first)
-    if pattern and pattern.suffix and len(source.files) > 1:
-        own.add(pattern.stem + pattern.suffix)
+    if namesake := virtual_file.namesake_of(source):
+        own.add(namesake.name)
+        if is_whole_folder and not virtual_file.is_virtual_file(namesake, source):
+            source.leave_out(namesake.name, virtual_file.NO_VIEW)
     return own

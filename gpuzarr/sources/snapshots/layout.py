@@ -11,6 +11,8 @@ from gpuzarr.sources.core.protocol import Source, SourceArray
 
 HEADER = "Header"
 COORDINATES, VELOCITIES, IDS, MASSES = "Coordinates", "Velocities", "ParticleIDs", "Masses"
+VELOCITY_NAMES = (VELOCITIES, "Velocity")
+"""As Gadget and EAGLE name them."""
 BOX_SIZE, BOX_ORIGIN = "BoxSize", "BoxOrigin"
 BLOCKS = "Blocks"
 """The group for what cannot be shared out among the particles."""

@@ -81,6 +81,10 @@ class StoredArray(SourceArray):
     inventory: ZarrInventory | None = None
 
     @property
+    def is_in_zarr(self) -> bool:
+        return True
+
+    @property
     def has_record(self) -> bool:
         return self.record is not None
 

@@ -94,6 +94,8 @@ def test_the_flag_and_a_recipe_take_units_and_later_rules_win(tmp_path, target):
         ({}, "Coordinates", "1softening", "does not state its softening length"),
         ({"Units": GADGET}, "Coordinates", "1kpc", "does not state the Hubble parameter"),
         (AREPO, "Velocities", "1kpc", "is a length, but PartType1/Velocities is a velocity"),
+        ({}, "Coordinates", "1Mpc/h", "in which the box's side is 20"),
+        (AREPO, "Coordinates", "1Mpc/h", "1000, .* whole box, as .* its lengths in kpc/h"),
         (AREPO, "Coordinates", "1furlong", "is not known. The units are"),
         (AREPO, "Coordinates", "-1kpc", "no positive number"),
     ],
@@ -101,6 +103,16 @@ def test_the_flag_and_a_recipe_take_units_and_later_rules_win(tmp_path, target):
 def test_what_is_unknown_is_named(groups, name, text, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         bound_of(write_snapshot(tmp_path / "snap.hdf5", FIELDS, groups), name, text)
+
+
+def test_gadgets_root_of_a_is_not_assumed_for_the_velocities_of_halos(tmp_path):
+    fields = FIELDS | {"Subhalo/SubhaloVel": FIELDS["PartType1/Velocities"]}
+    with pytest.raises(UsageError, match="does not state that field's power of a"):
+        bound_of(write_snapshot(tmp_path / "a.hdf5", fields, AREPO), "SubhaloVel", "1km/s")
+    stating = AREPO | {"Subhalo/SubhaloVel": {"a_scaling": 0.0}}
+    assert (
+        bound_of(write_snapshot(tmp_path / "b.hdf5", fields, stating), "SubhaloVel", "1km/s") == 1
+    )
 
 
 def test_a_general_bound_takes_no_unit(source, target, capsys):

@@ -9,6 +9,7 @@ import zarr
 
 import gpuzarr
 from gpuzarr.cli.main import main
+from tests.support.snapshots import particles, write_hdf5
 
 
 def region_references(path):
@@ -66,3 +67,17 @@ def test_rows_of_varying_length_are_not_held_without_the_record_of_their_type(tm
     (target / "a" / ".gpuzarr-details.json").unlink()
     [lacking] = gpuzarr.verify_store(target, tmp_path / "in.h5").not_held
     assert "the types of the rows of /a" in lacking
+
+
+@pytest.mark.parametrize("file_format", ["zarr", "hdf5"])
+def test_a_snapshots_table_of_masses_is_data(file_format, tmp_path):
+    paths, copy = write_hdf5(tmp_path / "snap", particles((0, 8)), 2), tmp_path / "copy"
+    gpuzarr.compress_store(paths[0], copy, lossless=True, file_format=file_format)
+    assert gpuzarr.verify_store(copy, paths[0]).ok
+    if file_format == "zarr":
+        zarr.open_group(copy / "Header").attrs["MassTable"] = [0.0] * 6
+    else:
+        with h5py.File(copy / paths[1].name, "r+") as root:
+            root["Header"].attrs["MassTable"] = [0.0] * 6
+    [problem] = gpuzarr.verify_store(copy, paths[0]).problems
+    assert problem.startswith("the attribute MassTable of /Header")

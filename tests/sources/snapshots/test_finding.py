@@ -1,3 +1,4 @@
+import h5py
 import numpy as np
 import pytest
 
@@ -53,6 +54,33 @@ def test_other_files_in_the_folder_are_named_and_left(write, folder):
     assert_same(values_of(folder), particles())
     stale, notes = open_source(folder).not_carried
     assert (stale[:6], notes) == ("snap.2", "notes.txt: it is no part of the snapshot")
+
+
+def test_a_subfolder_is_not_held(write, folder, target):
+    paths = write(folder / "snap", particles((0, 9)), 2)
+    (folder / "groups").mkdir()
+    (folder / ".hidden").mkdir()
+    gpuzarr.compress_store(folder, target, lossless=True)
+    verdict = gpuzarr.verify_store(target, folder)
+    assert (verdict.ok, verdict.not_held) == (False, ("groups/: it is no part of the snapshot",))
+    assert gpuzarr.verify_store(target, paths[0]).ok
+
+
+@pytest.mark.parametrize("own", [None, "PartType1/Coordinates", "PartType1/Added", "Added"])
+def test_only_a_virtual_file_counts_as_held_by_its_set(own, folder, tmp_path):
+    for path in write_hdf5(folder / "snap", particles((0, 8)), 2):
+        with h5py.File(path, "r+") as root:
+            root["Cells/Centres"] = [1.0]
+    with h5py.File(folder / "snap.hdf5", "w") as root:
+        root.create_group("Header").attrs["NumFilesPerSnapshot"] = 1
+        layout = h5py.VirtualLayout((4,), "u4")
+        layout[:] = h5py.VirtualSource("snap.0.hdf5", "PartType1/ParticleIDs", (4,))
+        root.create_virtual_dataset("PartType1/ParticleIDs", layout)
+        root.update({path: [1.0] for path in ("Cells/Centres", own) if path})
+    assert [note[:10] for note in open_source(folder).not_held] == ["snap.hdf5:"] * bool(own)
+    gpuzarr.compress_run(folder, tmp_path / "copies", lossless=True, file_format="hdf5")
+    assert (tmp_path / "copies/snap.hdf5").exists() == (own is None)
+    assert gpuzarr.verify_run(tmp_path / "copies", folder).ok == (own is None)
 
 
 def test_a_folder_of_two_snapshots_needs_a_choice(write, folder):

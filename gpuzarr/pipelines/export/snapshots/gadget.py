@@ -34,6 +34,7 @@ from gpuzarr.sources.snapshots import counts, layout
 from gpuzarr.sources.snapshots.file_record import GADGET
 from gpuzarr.sources.snapshots.gadget.headers import HEADER_RECORD, SPARE
 from gpuzarr.sources.snapshots.gadget.meanings import KNOWN
+from gpuzarr.sources.snapshots.tipsy.parameters import RUN_PARAMETERS
 
 MOST_BLOCK_BYTES = 2**31 - 16
 """Readers take a record's marker for a signed word, so a larger snapshot is split into files."""
@@ -57,15 +58,16 @@ _Block = dict[int, SourceArray]
 class _Units:
     """Gives the factors that take a snapshot's values to Gadget's powers of a and h.
 
-    A snapshot with no factors of h, such as SWIFT's, goes to Gadget's default units. Any other
-    keeps its own.
+    A snapshot with no factors of h, such as SWIFT's, goes to Gadget's default units. So does
+    Tipsy's, even from an HDF5 file that restates it with those factors. Any other keeps its own.
     """
 
     def __init__(self, particles: Particles) -> None:
         self._source = source = with_assumed_units(particles.source)
         self._is_expanding = is_expanding(source)
         length = units.unit_of(source, _LENGTH, particles.positions(min(particles.counts)))
-        self.are_replaced = self._is_expanding and length.h_power != -1
+        is_tipsys = RUN_PARAMETERS in source.groups
+        self.are_replaced = self._is_expanding and (is_tipsys or length.h_power != -1)
         self.length = self.factor("POS", particles.positions(min(particles.counts)))
         masses = (particles.field(number, layout.MASSES) for number in particles.counts)
         self.mass = self.factor("MASS", next(filter(None, masses), None))

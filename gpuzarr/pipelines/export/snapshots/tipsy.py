@@ -105,7 +105,7 @@ def _cosmology_of(particles: Particles, warnings: list[str]) -> _Cosmology | Non
     positions = particles.positions(min(particles.counts))
     has_softening = all(particles.field(number, "Softening") for number in particles.counts)
     is_binary = HDF5_DETAILS not in source.groups.get("", {})
-    if is_binary and (RUN_PARAMETERS in source.groups or has_softening):
+    if RUN_PARAMETERS in source.groups or (is_binary and has_softening):
         return None  # it was Tipsy's
     if not (box and is_expanding(source)):
         warnings.append(

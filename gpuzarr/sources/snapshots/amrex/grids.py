@@ -29,6 +29,9 @@ from gpuzarr.sources.snapshots.folders import SnapshotFolder, distinct
 from gpuzarr.storage.locations import File
 from gpuzarr.storage.protocol import Entry
 
+BOXES = "Boxes"
+"""The array of a level that gives each grid's first cell and its end."""
+
 _AXES = ("x", "y", "z")
 _LINE_BYTES = 256
 # Where a level has grids is noted for pieces of about this many cells.
@@ -167,7 +170,7 @@ def add_level(
         source.not_carried.append(f"the ghost cells of {group}: they lie outside their grids")
 
     coverage = _coverage(fabs, shape)
-    *names, boxes = distinct([*plot.variables, "Boxes"])
+    *names, boxes = distinct([*plot.variables, BOXES])
     for variable, name in enumerate(names):
         array = replace(
             _named(shape, fabs.dtype, _LevelReader(fabs, variable), _AXES[:axes]),

@@ -1,4 +1,5 @@
 """Reads the snapshots and catalogues of Gadget, AREPO, GIZMO and SWIFT, in binary or HDF5.
 
-`binary` and `hdf5` are the ways in. This package may import whatever `snapshots` may.
+`binary`, `hdf5` and `virtual_file` are the ways in. This package may import whatever
+`snapshots` may.
 """

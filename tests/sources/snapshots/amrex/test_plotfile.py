@@ -222,3 +222,16 @@ def test_a_target_ratio_is_one_over_those_cells(plotfile, target, monkeypatch):
     monkeypatch.setattr(SizeGoal, "nbytes_for", lambda _, nbytes: 100 * nbytes)
     report = gpuzarr.compress_store(plotfile, target, target_ratio=2, dry_run=True)
     assert report.fit.target_nbytes == 100 * report.nbytes
+
+
+def test_a_store_and_a_join_count_only_those_cells_too(plotfile, target, tmp_path):
+    def size_in(result):
+        return next(array.nbytes for array in result.arrays if array.path == "Level_2/density")
+
+    expected = 8 * np.isfinite(expected_level(2, 0)).sum()
+    shutil.rmtree(plotfile / "DM")
+    gpuzarr.compress_store(plotfile, target, lossless=True, only="Level_2")
+    assert size_in(gpuzarr.describe_store(target)) == expected
+    both, stack = [plotfile, shutil.copytree(plotfile, tmp_path / "plt00020")], tmp_path / "stack"
+    report = gpuzarr.compress_store(both, stack, lossless=True, join="step", only="Level_2")
+    assert size_in(report) == size_in(gpuzarr.describe_store(stack)) == 2 * expected
