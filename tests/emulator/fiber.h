@@ -32,17 +32,18 @@ namespace simt {
 
 class Fiber {
  public:
-  // The next `resume` starts `entry`, which must not return.
-  void reset(void (*entry)()) {
-#ifdef __SANITIZE_ADDRESS__
-    __asan_unpoison_memory_region(stack_.get(), kStackBytes);
-#endif
+  // The fiber's next turn starts `entry`, which must not return. Each fiber has its own `number`.
+  void reset(void (*entry)(), [[maybe_unused]] unsigned number) {
+    char* const end = stack_.get() + kStackBytes;
 #ifdef SIMT_FAST_SWITCH
-    void** top = reinterpret_cast<void**>(stack_.get() + kStackBytes);
+    if (own_) forget_frames(static_cast<char*>(own_), end);
+    // Stacks that began at the same place in a page would evict each other from the caches.
+    void** top = reinterpret_cast<void**>(end - number * 5 % 64 * 64);
     top[-1] = nullptr;
     top[-2] = reinterpret_cast<void*>(entry);
     own_ = top - 8;  // below the return address lie the six saved registers
 #else
+    forget_frames(stack_.get(), end);
     getcontext(&own_);
     own_.uc_stack.ss_sp = stack_.get();
     own_.uc_stack.ss_size = kStackBytes;
@@ -50,14 +51,27 @@ class Fiber {
 #endif
   }
 
+  // Runs this fiber, and those that it hands over to, until one of them suspends.
   void resume() {
+    caller_stack_ = nullptr;
     announce(stack_.get(), kStackBytes);
     swap(caller_, own_);
     arrive(nullptr, nullptr);
   }
 
   // The first thing that `entry` does.
-  void entered() { arrive(&caller_stack_, &caller_bytes_); }
+  void entered() {
+    if (caller_stack_) arrive(nullptr, nullptr);
+    else arrive(&caller_stack_, &caller_bytes_);
+  }
+
+  // Going straight to a fiber that waits in the same code lets the processor predict its returns.
+  void hand_over(Fiber& next) {
+    if (&next == this) return;
+    announce(next.stack_.get(), kStackBytes);
+    swap(own_, next.own_);
+    entered();
+  }
 
   void suspend() {
     announce(caller_stack_, caller_bytes_);
@@ -83,15 +97,20 @@ class Fiber {
   static void arrive(const void** stack, size_t* bytes) {
     __sanitizer_finish_switch_fiber(nullptr, stack, bytes);
   }
+  static void forget_frames(char* begin, char* end) {
+    __asan_unpoison_memory_region(begin, end - begin);
+  }
 #else
   static void announce(const void*, size_t) {}
   static void arrive(const void**, size_t*) {}
+  static void forget_frames(char*, char*) {}
 #endif
 
   std::unique_ptr<char[]> stack_{new char[kStackBytes]};
-  Context own_, caller_;
-  const void* caller_stack_ = nullptr;
-  size_t caller_bytes_ = 0;
+  Context own_{};
+  static inline Context caller_;
+  static inline const void* caller_stack_;
+  static inline size_t caller_bytes_;
 };
 
 }  // namespace simt

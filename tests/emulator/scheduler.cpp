@@ -5,11 +5,13 @@
 #include "scheduler.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <numeric>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "fiber.h"
@@ -68,7 +70,7 @@ class Machine {
         values[0] = std::accumulate(values.begin() + 1, values.end(), values[0], combine);
       for (unsigned thread = first; thread < first + size; ++thread) make_ready(thread);
     }
-    fibers_[threadIdx.x].suspend();
+    give_way();
     return meeting.shared.data();
   }
 
@@ -89,31 +91,48 @@ class Machine {
   static void thread_main();
 
   void make_ready(unsigned thread) {
-    ready_.push_back(schedule_ == kLowestFirst ? ~thread : thread);
-    if (schedule_ != kShuffled) std::push_heap(ready_.begin(), ready_.end());
+    if (schedule_ == kShuffled) {
+      pool_[ready_] = thread;
+    } else {
+      ready_lanes_[thread / 32] |= 1u << thread % 32;
+      ready_warps_ |= 1u << thread / 32;
+    }
+    ++ready_;
   }
 
   unsigned take_ready() {
-    if (schedule_ == kShuffled) std::swap(ready_[random_() % ready_.size()], ready_.back());
-    else std::pop_heap(ready_.begin(), ready_.end());
-    const unsigned key = ready_.back();
-    ready_.pop_back();
-    return schedule_ == kLowestFirst ? ~key : key;
+    --ready_;
+    if (schedule_ == kShuffled) {
+      return std::exchange(pool_[unsigned(random_()) % (ready_ + 1)], pool_[ready_]);
+    }
+    const unsigned warp = first_of(ready_warps_), lane = first_of(ready_lanes_[warp]);
+    if (!(ready_lanes_[warp] ^= 1u << lane)) ready_warps_ ^= 1u << warp;
+    return 32 * warp + lane;
+  }
+
+  unsigned first_of(uint32_t bits) const {
+    return schedule_ == kLowestFirst ? __builtin_ctz(bits) : 31 - __builtin_clz(bits);
+  }
+
+  // Ends the running thread's turn. If no thread is ready, the block's run ends too.
+  void give_way() {
+    Fiber& running = fibers_[threadIdx.x];
+    if (!ready_) return running.suspend();
+    threadIdx = {take_ready(), 0};
+    running.hand_over(fibers_[threadIdx.x]);
   }
 
   void run_block() {
     barrier_ = {};
     warps_.assign(threads_ / 32, {});
-    ready_.clear();
-    finished_ = 0;
+    ready_lanes_ = {};
+    ready_ = ready_warps_ = finished_ = 0;
     for (unsigned thread = 0; thread < threads_; ++thread) {
-      fibers_[thread].reset(thread_main);
+      fibers_[thread].reset(thread_main, thread);
       make_ready(thread);
     }
-    while (!ready_.empty() && failure_.empty()) {
-      threadIdx = {take_ready(), 0};
-      fibers_[threadIdx.x].resume();
-    }
+    threadIdx = {take_ready(), 0};
+    fibers_[threadIdx.x].resume();
     if (failure_.empty() && finished_ < threads_)
       failure_ = "deadlock: not all threads reach a barrier or warp intrinsic";
     std::free(memory_);
@@ -127,7 +146,11 @@ class Machine {
   std::minstd_rand random_;
   std::string failure_;
   std::vector<Fiber> fibers_;
-  std::vector<unsigned> ready_;
+  // The count of ready threads. A shuffled schedule lists them, and the others keep a bit for each.
+  unsigned ready_;
+  std::array<unsigned, 1024> pool_;
+  std::array<uint32_t, 32> ready_lanes_;
+  uint32_t ready_warps_;
   Meeting barrier_;
   std::vector<Meeting> warps_;
   void* memory_ = nullptr;
@@ -139,7 +162,7 @@ void Machine::thread_main() {
   machine.fibers_[threadIdx.x].entered();
   machine.kernel_(machine.arguments_);
   ++machine.finished_;
-  machine.fibers_[threadIdx.x].suspend();
+  machine.give_way();
 }
 
 }  // namespace
