@@ -16,7 +16,8 @@ KERNELS = {
 def test_no_brick_upsets_the_sanitizers():
     if not run.has_libfuzzer():
         pytest.skip("needs clang with libFuzzer")
-    done = pyramid.fuzz("-runs=300", "-seed=1", "-len_control=0", capture_output=True, text=True)
+    options = "-runs=300", "-len_control=0", *run.SHORT_RUN
+    done = pyramid.fuzz(*options, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     assert "Done 300 runs" in done.stderr
 

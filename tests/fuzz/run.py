@@ -33,6 +33,9 @@ SEALED, DENSE, STEPS = 1, 2, 4
 
 CLANG = shutil.which("clang++")
 FLAGS = [*SANITIZERS, "-fno-sanitize-coverage=trace-cmp"]
+# Ranking the inputs by their rare features, and naming the functions reached, would take longer
+# than a short run's inputs do.
+SHORT_RUN = "-seed=1", "-entropic=0", "-print_funcs=0"
 KERNEL_SOURCES = sources_in(CODECS / "common", CODECS / "cpu")
 INSTRUCTION_SETS = {"portable": []}
 if platform.machine() == "x86_64":
