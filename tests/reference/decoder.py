@@ -10,6 +10,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import ml_dtypes
 import numpy as np
@@ -345,14 +346,25 @@ def _read_descriptor(
     return kind, masks, patch_width, predictors, shift
 
 
+@lru_cache(maxsize=256)
+def _decode_shared_plane(
+    stored: bytes, frame: reference_dense.Triple, shapes: tuple[reference_dense.Triple, ...]
+) -> list[np.ndarray]:
+    """This is the slow part, and streams that differ in one bit have most planes in common."""
+    plane = reference_dense.read_plane(Reader(stored), frame, len(shapes))
+    return reference_dense.decode_plane(plane, list(shapes))
+
+
 def _decode_tiles(stream: bytes, parsed: Layout) -> Iterator[tuple[np.ndarray, set[int]]]:
     shared = [{} for _ in parsed.tiles]
     for span in parsed.dense_spans:
         for name, plane in span.planes.items():
             lanes = _lanes_in(span.stubs, name)
-            decoded = reference_dense.decode_plane(plane, [span.stubs[i].shape for i in lanes])
+            stored = stream[plane.parts["count"].start // 8 : plane.parts["halves"].stop // 8]
+            shapes = tuple(span.stubs[i].shape for i in lanes)
+            decoded = _decode_shared_plane(bytes(stored), plane.frame, shapes)
             for lane, words in zip(lanes, decoded, strict=True):
-                shared[span.first_tile + lane][name] = words
+                shared[span.first_tile + lane][name] = words.copy()
     for tile, planes in zip(parsed.tiles, shared, strict=True):
         yield _decode_tile(stream, parsed.header, tile, planes)
 
