@@ -25,13 +25,39 @@ _EMULATED_BACKENDS = {}
 
 # swiftsimio would take longer to compile its few loops than to run them as Python.
 os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
+# The idle threads of these libraries spin, in every process that the tests start.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Dask's sampling profiler can deadlock Python 3.11: see "Checks" in docs/clusters.md.
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
+# Waiting for the disk is a third of a small job's work, and no test can see what it brings. So in
+# this process a sync only checks its descriptor, unless the test asks for `real_fsync`.
+_FSYNC, os.fsync = os.fsync, os.fstat
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One process more than there are cores, since many tests wait for another process."""
+    from dask.system import CPU_COUNT
+
+    return CPU_COUNT + 1
+
+
+def pytest_collection():
+    gc.disable()
+
 
 def pytest_collection_finish():
-    """Keep the garbage collector from visiting the test modules and their imports again."""
+    """Keep the garbage collector off the test modules and their imports, and run it less often."""
     gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
+
+
+@pytest.fixture
+def real_fsync(monkeypatch):
+    monkeypatch.setattr(os, "fsync", _FSYNC)
 
 
 def _real_data(name):

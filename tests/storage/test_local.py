@@ -14,6 +14,8 @@ import gpuzarr
 from gpuzarr.storage.local import LocalFolder
 from tests.support.stores import contents, spy_on_writes
 
+pytestmark = pytest.mark.usefixtures("real_fsync")
+
 PERMIT = "run/permit"
 
 
