@@ -15,6 +15,7 @@ from gpuzarr.pipelines.planning.conventions import exact_fields
 from gpuzarr.pipelines.planning.named_lengths import lengths_for
 from gpuzarr.pipelines.planning.plan import field_name
 from gpuzarr.pipelines.planning.rules import Rules
+from gpuzarr.pipelines.planning.summed_bounds import added_error_warnings
 from gpuzarr.pipelines.verification.details import compare_details
 from gpuzarr.sources.core.characters import joined_strings
 from gpuzarr.sources.core.columns import stored_dtype
@@ -170,6 +171,7 @@ def rule_warnings(store: Source, matches: list[Match], rules: Rules) -> Iterator
             yield f"{name} keeps its stored mode, {settings.mode}"
         if settings and settings.is_lossy and is_float(stored.dtype):
             yield from _bound_warnings(name, settings, given)
+            yield from added_error_warnings(name, match.given, settings)
 
 
 def _bound_warnings(name: str, settings: Settings, given: dict[str, Any]) -> Iterator[str]:

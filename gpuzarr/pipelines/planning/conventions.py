@@ -64,7 +64,7 @@ def _own_reason(array: SourceArray) -> str | None:
         return "bounds"
     if "flag_values" in attributes or "flag_masks" in attributes:
         return "flags"
-    return None if array.shape else "scalar"
+    return "scalar" if array.is_scalar else None
 
 
 def missing_values(array: SourceArray) -> tuple[float, ...]:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from gpuzarr.codecs.configuration import codec_settings
-from gpuzarr.codecs.write_once import is_write_once
 from gpuzarr.errors import JobError, UnsupportedTypeError, UsageError
 from gpuzarr.format.elements import DType, is_element, is_float
 from gpuzarr.format.settings import Settings, check_settings
@@ -26,7 +25,7 @@ from gpuzarr.pipelines.planning.layout import Layout, completed, plan_layout, re
 from gpuzarr.pipelines.planning.named_lengths import check_names, lengths_for
 from gpuzarr.pipelines.planning.plan import ArrayPlan, Plan, field_name
 from gpuzarr.pipelines.planning.rules import Rules, settings_of
-from gpuzarr.pipelines.planning.summed_bounds import summed_bound_warning
+from gpuzarr.pipelines.planning.summed_bounds import added_error_warnings
 from gpuzarr.sources.core.attributes import DIMENSIONS, FILL, mask_for
 from gpuzarr.sources.core.bound_marks import marks_for
 from gpuzarr.sources.core.characters import joined_strings
@@ -300,20 +299,7 @@ def _require_bounds(plan: Plan) -> None:
 
 
 def _bound_warnings(name: str, array: SourceArray, settings: Settings) -> list[str]:
-    warnings = []
-    bounds = settings.abs_error, settings.pointwise_error
-    earlier = codec_settings(array.codec_settings)
-    is_same_grid = earlier.is_lossy and bounds == (earlier.abs_error, earlier.pointwise_error)
-    if (
-        settings.is_lossy
-        and earlier.is_lossy
-        and (is_write_once(earlier) or is_write_once(settings))
-    ):
-        warnings.append(summed_bound_warning(name, earlier, settings))
-    elif settings.is_lossy and array.lossy_step and not is_same_grid:
-        warnings.append(
-            f"{name} is already lossy ({array.lossy_step}), and the new error adds to the old"
-        )
+    warnings = added_error_warnings(name, array, settings)
     if settings.range_error and settings.range_error >= 1:
         warnings.append(f"the bound on {name} is as large as its range, so little of it is left")
     if settings.abs_error and (scale := array.attributes.get("scale_factor", 1)) != 1:

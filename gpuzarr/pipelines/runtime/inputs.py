@@ -97,7 +97,13 @@ class Inputs:
         bar = progress_of("Opening", len(sources), minor=True)
         with bar if is_shown else contextlib.nullcontext(lambda _: None) as advance:
             joined = join_sources(
-                sources, dimension, self.open_one, store, advance, defers_faults=is_choosy
+                sources,
+                dimension,
+                self.open_one,
+                store,
+                advance,
+                defers_faults=is_choosy,
+                is_for_verify=not is_new,
             )
         return selected(joined, selection, store, is_new=is_new)
 

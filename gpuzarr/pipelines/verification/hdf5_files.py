@@ -17,6 +17,7 @@ from gpuzarr.indexing.regular_grid import Region, RegularGrid, describe, overlap
 from gpuzarr.pipelines.verification.tasks import Checker, Findings
 from gpuzarr.sources.core.attributes import HDF5_DETAILS
 from gpuzarr.sources.core.bound_marks import MARKS
+from gpuzarr.sources.core.characters import joined_strings
 from gpuzarr.sources.core.concat import parts_with
 from gpuzarr.sources.core.protocol import Reader, Scratch, Source, SourceArray, fill_of
 from gpuzarr.sources.hdf5.arrays import Hdf5Array
@@ -115,6 +116,13 @@ class _ConvertingReader:
         return to_host(self.reader.read(region)).astype(self.dtype)
 
 
+def with_strings_as_in(store: Source, origin: Source) -> Source:
+    """Return NetCDF files with their char variables as strings, where the source has strings."""
+    shapes = {array.path: array.shape for array in origin.arrays}
+    strings = {p: own for p, own in joined_strings(store).items() if own.shape == shapes.get(p)}
+    return replace(store, arrays=[strings.get(array.path, array) for array in store.arrays])
+
+
 def as_in_files(origin: Source, store: Source) -> Source:
     """Return a source with the names and types that its arrays got in HDF5 files.
 
@@ -175,11 +183,12 @@ def _with_gadgets_powers(array: SourceArray) -> SourceArray:
 def _as_written(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
     """Return the source's attributes, each in the file's form if that is one that it can get.
 
-    NetCDF has no booleans and no lists of one value, and what is neither numbers nor text is JSON.
+    NetCDF has no booleans, and what is neither numbers nor text is JSON. It does not tell a number
+    from a list of one, and HDF5 shows each of its numbers as such a list.
     """
 
     def in_form(value: Any, found: Any) -> Any:
-        return found if found in (value, json.dumps(value)) or [found] == value else value
+        return found if found in (value, [value], json.dumps(value)) or [found] == value else value
 
     return {n: in_form(value, theirs[n]) if n in theirs else value for n, value in ours.items()}
 

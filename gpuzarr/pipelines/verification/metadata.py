@@ -15,6 +15,8 @@ from gpuzarr.errors import CorruptStreamError, os_errors
 from gpuzarr.sources.core.attributes import DECODING, DIMENSIONS, FILL, MASKS, numbers_in
 from gpuzarr.sources.core.fills import fits
 from gpuzarr.sources.core.protocol import Source, SourceArray
+from gpuzarr.sources.joining.encodings import FLAGS, VALID, Encoding, conflict
+from gpuzarr.sources.joining.times import UnfitError, calendar_of, unit_length
 from gpuzarr.sources.snapshots import layout
 from gpuzarr.sources.zarr.metadata import StoredArray
 
@@ -121,12 +123,54 @@ def is_header_value(origin: Source, path: str, name: str) -> bool:
 
 
 def _array_attributes(original: SourceArray, array: SourceArray) -> Iterator[Change]:
-    is_mask_lost = bool(_masks(original) - _masks(array))
     for name in _differing(original.attributes, array.attributes):
-        if name in DECODING and (name not in MASKS or is_mask_lost):
+        if _changes_meaning(name, original, array):
             yield _attribute(name, array.path, is_problem=True)
         elif name != FILL and name in original.attributes:  # it has another form in each format
             yield _attribute(name, array.path)
+
+
+def _changes_meaning(name: str, original: SourceArray, array: SourceArray) -> bool:
+    """Return whether an attribute that differs gives readers other values, masks or times."""
+    if name == FILL:  # Zarr's format 2 turns any fill value into one
+        return bool(_masks(original) - _masks(array))
+    if name in MASKS:
+        return _masks(original) != _masks(array)
+    if name in ("scale_factor", "add_offset"):  # HDF5 shows NetCDF's number as a list of one
+        return [*numbers_in(original.attributes, name)] != [*numbers_in(array.attributes, name)]
+    if name in VALID:
+        return _numbers(original, name) != _numbers(array, name)
+    if name in FLAGS:
+        return name in original.attributes and original.attributes[name] != array.attributes.get(
+            name
+        )
+    if name in ("units", "calendar"):
+        return _has_other_times(_time_encoding(original), _time_encoding(array))
+    return name in DECODING
+
+
+def _time_encoding(array: SourceArray) -> Encoding:
+    units = str(array.attributes.get("units", "")).strip()
+    calendar = calendar_of(units, array.attributes.get("calendar"))
+    return Encoding(array.dtype, units=units, calendar=calendar)
+
+
+def _has_other_times(ours: Encoding, theirs: Encoding) -> bool:
+    """Return whether the source's dates or durations are others in the store."""
+    if not (ours.calendar or unit_length(ours.units or "")):
+        return False
+    try:
+        clocks = {(encoding.clock.unit, encoding.clock.epoch) for encoding in (ours, theirs)}
+    except UnfitError:
+        return (ours.units, ours.calendar) != (theirs.units, theirs.calendar)
+    return len(clocks) > 1 or conflict(ours, theirs) is not None
+
+
+def _numbers(array: SourceArray, name: str) -> list[float]:
+    """Return an attribute's numbers, in the array's type if it holds floats, as an export does."""
+    numbers = [number for number in numbers_in(array.attributes, name) if number == number]
+    with np.errstate(over="ignore"):
+        return [float(array.dtype.type(n)) if array.dtype.kind == "f" else n for n in numbers]
 
 
 def _attribute(name: str, path: str, *, is_problem: bool = False) -> Change:

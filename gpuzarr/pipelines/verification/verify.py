@@ -19,6 +19,7 @@ from gpuzarr.pipelines.verification.hdf5_files import (
     as_in_files,
     is_compressed_hdf5,
     unchecked_datasets,
+    with_strings_as_in,
 )
 from gpuzarr.pipelines.verification.hdf5_sets import changes_in_files
 from gpuzarr.pipelines.verification.metadata import (
@@ -86,7 +87,9 @@ class Verification:
                 f"the source {origin.name} is the store itself, which proves nothing: "
                 "name what the store was made from"
             )
-        origin = as_in_files(origin, self.store) if self._is_hdf5 else origin
+        if self._is_hdf5:
+            self.store = with_strings_as_in(self.store, origin)
+            origin = as_in_files(origin, self.store)
         self._origin, self._explain = origin, explain
         self._originals, self._rounded = match_arrays(origin, self.store, self._problems)
         self._note(changes_from_source(origin, self.store, self._originals))

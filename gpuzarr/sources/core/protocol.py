@@ -131,6 +131,11 @@ class SourceArray:
         return False
 
     @property
+    def is_scalar(self) -> bool:
+        """Whether it is a single value, or a join's stack of one such from each source."""
+        return not self.shape
+
+    @property
     def has_named_axes(self) -> bool:
         """Whether every axis has a name, as xarray needs."""
         return self.dimension_names is not None and None not in self.dimension_names

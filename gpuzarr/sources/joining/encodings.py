@@ -32,6 +32,7 @@ from gpuzarr.sources.joining.times import (
 from gpuzarr.sources.views.unpacking import is_packed, packing_of
 
 VALID = ("valid_range", "valid_min", "valid_max")
+FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 EVERYTHING = (-math.inf, math.inf)
 """The valid range of an array that declares none."""
 _PACKING = ("scale_factor", "add_offset")
@@ -69,6 +70,14 @@ class Encoding:
     """What a part that was never written reads as, unless that is an ordinary number."""
     valid: tuple[float, float] = field(default=EVERYTHING, compare=False)
     """The range of `numbers` outside which NetCDF's readers mask a value. xarray does not."""
+    masks_default: bool = field(default=False, compare=False)
+    """Whether those readers mask NetCDF's default fill value, as in floats with no `_FillValue`."""
+    is_for_verify: bool = field(default=False, compare=False)
+    """Whether a conversion to it marks a float as missing if it would lose its mask.
+
+    The store has a number in such a cell, so `verify` then counts it as a changed mask. It counts
+    no masks of integers, so for those the conversion fails.
+    """
 
     @property
     def numbers(self) -> DType:
@@ -132,29 +141,34 @@ def encoding_of(source: Source, array: SourceArray) -> Encoding:
     fills = (_in_type(n, dtype, is_unsigned) for key in MASKS for n in numbers_in(attributes, key))
     background = fill_of(array.fill_value, dtype).item()
     is_ordinary = background == 0 or (array.fill_is_default and dtype.itemsize == 1)
+    packing = None if (scale, offset) == (1, 0) else (scale, offset)
     return Encoding(
         dtype,
         is_unsigned,
-        None if (scale, offset) == (1, 0) else (scale, offset),
+        packing,
         tuple(dict.fromkeys(fill for fill in fills if fill is not None)),
         units,
         calendar_of(units, inherited.get("calendar")),
         packing_of(source, array).floats if is_packed(array) else _F8,
         None if is_ordinary else background,
-        _valid_range(attributes, dtype, is_unsigned),
+        _valid_range(attributes, dtype, is_unsigned, packing),
+        dtype in (_F4, _F8) and FILL not in attributes,
     )
 
 
 def _valid_range(
-    attributes: Mapping[str, Any], dtype: DType, is_unsigned: bool
+    attributes: Mapping[str, Any],
+    dtype: DType,
+    is_unsigned: bool,
+    packing: tuple[float, float] | None,
 ) -> tuple[float, float]:
-    """Return the valid range that the attributes declare.
-
-    Readers ignore an end that the type cannot hold, such as one in a packed array's units.
-    """
+    """Return the valid range as stored numbers. Readers ignore an end that the type cannot hold."""
     ends = list(numbers_in(attributes, "valid_range"))
     if len(ends) != 2:
         ends = [next(numbers_in(attributes, name), math.nan) for name in VALID[1:]]
+    if packing and dtype.kind in "iu" and all(isinstance(end, float) for end in ends):
+        scale, offset = packing  # floats give the range in physical units
+        ends = np.rint((np.array(ends) - offset) / scale).tolist()[:: 1 if scale > 0 else -1]
     stored = (_in_type(end, dtype, is_unsigned) for end in ends)
     low, high = (
         default if end is None else end % 256**dtype.itemsize if is_unsigned else end
@@ -238,7 +252,11 @@ def common_encoding(first: Encoding, others: Iterable[Encoding], *, has_gaps: bo
 def convert(values: Array, old: Encoding, new: Encoding) -> Array:
     """Return the numbers that stand for the same values in another encoding."""
     converted = _converted(values, old, new)
-    if new.valid != EVERYTHING and (old, old.valid) != (new, new.valid):
+    if old.masks_default and not new.masks_default and new.dtype.kind == "f":
+        converted = np.where(values == DEFAULT_FILLS["f8"], new.missing, converted)
+    if (old, old.valid) == (new, new.valid):
+        return converted
+    if new.valid != EVERYTHING:
         was_masked = old.masked(values) | old.is_invalid(values) | _is_background(values, old)
         if (hidden := new.is_invalid(converted) & ~was_masked).any():
             raise UnfitError(
@@ -246,6 +264,14 @@ def convert(values: Array, old: Encoding, new: Encoding) -> Array:
                 f"outside the store's valid range, {new.valid[0]:g} to {new.valid[1]:g} (a join "
                 "of all the sources drops a range that differs)"
             )
+    if new.is_for_verify and old.valid != EVERYTHING:
+        unmasked = old.is_invalid(values) & ~(new.masked(converted) | new.is_invalid(converted))
+        if unmasked.any():
+            if new.missing is None or new.dtype.kind != "f":
+                raise UnfitError(
+                    f"its valid range masks the value {values[unmasked][0]}, and the store does not"
+                )
+            return np.where(unmasked, new.missing, converted)
     return converted
 
 
@@ -327,7 +353,9 @@ def restated(attributes: Mapping[str, Any], old: Encoding, new: Encoding) -> dic
     is_retimed = old.has_other_clock(new)
     if is_retimed:  # bounds go on inheriting what they do not state
         changed |= {"units": new.units} if "units" in changed else {}
-        is_stated = "calendar" in changed and old.calendar != new.calendar
+        is_stated = (
+            not changed.keys().isdisjoint(("units", "calendar")) and old.calendar != new.calendar
+        )
         changed |= {"calendar": new.calendar} if is_stated else {}
     if is_retimed or old.packing != new.packing:
         changed = _without(changed, *VALID, "actual_range")
@@ -343,6 +371,11 @@ def restated(attributes: Mapping[str, Any], old: Encoding, new: Encoding) -> dic
             changed = with_encoded_fill(changed | {FILL: new.missing.item()}, new.dtype)
         changed |= {"missing_value": list(new.fills[1:])} if new.fills[1:] else {}
     return changed
+
+
+def with_valid_range_of(attributes: Mapping[str, Any], other: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an array's attributes, with the valid range that the other attributes give."""
+    return _without(attributes, *VALID) | {name: other[name] for name in VALID if name in other}
 
 
 def _without(attributes: Mapping[str, Any], *names: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from gpuzarr.backends.arrays import Array
 from gpuzarr.errors import JobError
 from gpuzarr.indexing.regular_grid import whole
-from gpuzarr.sources.core.attributes import with_encoded_fill
+from gpuzarr.sources.core.attributes import FILL, with_encoded_fill
 from gpuzarr.sources.core.capacity import check_array
 from gpuzarr.sources.core.protocol import Origin, Source, SourceArray
 from gpuzarr.sources.joining import details
@@ -26,6 +26,7 @@ from gpuzarr.sources.joining.encodings import (
     encoding_of,
     owner_of,
     restated,
+    with_valid_range_of,
 )
 from gpuzarr.sources.joining.ordering import order_of
 from gpuzarr.sources.joining.scanning import Scan, Variable, coordinate_of, lengths_along
@@ -57,6 +58,22 @@ class Joined:
     """Why an array cannot be joined, by its path, if that was deferred. It must be left out."""
 
 
+@dataclass(frozen=True)
+class _JoinedArray(SourceArray):
+    """An array that is made of those of several sources."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    stacks_scalars: bool = field(default=False, kw_only=True)
+
+    @property
+    def codec_settings(self) -> Mapping[str, Any]:
+        return self.settings
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.stacks_scalars or not self.shape
+
+
 def join_sources(
     sources: Sequence[Any],
     dimension: str,
@@ -65,11 +82,14 @@ def join_sources(
     advance: Callable[[int], None],
     *,
     defers_faults: bool,
+    is_for_verify: bool,
 ) -> Joined:
     """Open each source with `open_one`, and join them along the dimension.
 
     Coordinates, and arrays that have to agree, are read. Nothing else is, and no file stays open.
     With a `model`, which is a store, the values are converted to the encodings of its arrays.
+    If that `is_for_verify`, they take its valid ranges too, and a cell that would lose its mask by
+    that reads as missing.
     """
     scan = Scan(dimension, model, stacks=True, defers_faults=defers_faults)
     widths, index, seen = Widths(dimension, model), 0, 0
@@ -89,14 +109,17 @@ def join_sources(
         index += 1
         advance(int(index > seen))
         seen = max(seen, index)
-    return _Assembly(scan, model).joined(lambda member: widths.padded(open_one(sources[member])))
+    assembly = _Assembly(scan, model, is_for_verify)
+    return assembly.joined(lambda member: widths.padded(open_one(sources[member])))
 
 
 class _Assembly:
     """Makes the joined source from a scan. An array has the attributes of its earliest source."""
 
-    def __init__(self, scan: Scan, model: Source | None) -> None:
+    def __init__(self, scan: Scan, model: Source | None, is_for_verify: bool) -> None:
         self._scan, self._model, self._dimension = scan, model, scan.dimension
+        self._stored = {own.path: own for own in model.arrays} if model else {}
+        self._is_for_verify = is_for_verify
         self._order = order_of(scan.members, scan.dimension)
         ranked = sorted(range(len(scan.members)), key=self._order.rank)
         self._ranks = {member: rank for rank, member in enumerate(ranked)}
@@ -124,8 +147,12 @@ class _Assembly:
             if own.path in segments:
                 with scan.checking(own.path):
                     source.arrays[index] = self._along(own, old, new, segments[own.path])
-            elif old != new:
+            elif not _reads_alike(old, new):
                 source.arrays[index] = _converted(own, self._leaders[own.path], old, new)
+            if new.is_for_verify:
+                joined, stored = source.arrays[index], self._stored[own.path]
+                attributes = with_valid_range_of(joined.attributes, stored.attributes)
+                source.arrays[index] = replace(joined, attributes=attributes)
         for own, joined in zip(templates.arrays, source.arrays, strict=True):
             details.restate(source, own, joined)
         if scan.stacks:
@@ -211,13 +238,13 @@ class _Assembly:
         self, templates: Source, segments: dict[str, list[Segment]]
     ) -> dict[str, Encoding]:
         """Choose the encoding of each array: the model's, or else one that holds all its pieces."""
-        stored = {own.path: own for own in self._model.arrays} if self._model else {}
         encodings: dict[str, Encoding] = {}
         families: dict[str, list[str]] = {}
         for own in templates.arrays:
             encodings[own.path] = first = encoding_of(templates, own)
-            if self._model and own.path in stored and first.dtype.kind in "biuf":
-                encodings[own.path] = wanted = encoding_of(self._model, stored[own.path])
+            if self._model and own.path in self._stored and first.dtype.kind in "biuf":
+                wanted = encoding_of(self._model, self._stored[own.path])
+                encodings[own.path] = replace(wanted, is_for_verify=self._is_for_verify)
                 if phrases := conflict(wanted, first):
                     raise JobError(
                         f"{own.path or 'the array'} has {phrases[0]} in {self._model.name}, but "
@@ -226,7 +253,9 @@ class _Assembly:
             elif own.path in segments:
                 others = (piece.encoding for piece in self._scan.variables[own.path].pieces)
                 has_gaps = self._absent(segments[own.path]) > 0
-                encodings[own.path] = common_encoding(first, others, has_gaps=has_gaps)
+                common = common_encoding(first, others, has_gaps=has_gaps)
+                has_fill = FILL in restated(own.attributes, first, common)
+                encodings[own.path] = replace(common, masks_default=not has_fill)
                 families.setdefault((owner_of(templates, own) or own).path, []).append(own.path)
         for family in families.values():
             first_choice = {path: encodings[path] for path in family}
@@ -240,7 +269,7 @@ class _Assembly:
         variable, length = self._scan.variables[own.path], self._order.length
         axis, name = variable.axis or 0, f"/{own.path}"
         is_stacked = len(own.shape) == len(variable.shape)
-        is_as_wanted = old == new and new.valid in (EVERYTHING, old.valid)
+        is_as_wanted = _reads_alike(old, new)
         if len(variable.members) == 1 and is_as_wanted and own.shape == variable.shape_with(length):
             return own
         if absent := self._absent(segments):
@@ -284,7 +313,7 @@ class _Assembly:
         if had_range and new.valid == EVERYTHING and joined.attributes.keys().isdisjoint(VALID):
             self._source.not_carried.append(
                 f"the valid range of {name}: it is not the same in all sources, so no reader "
-                "masks what lies outside it"
+                "masks what lies outside it, and `verify` fails if any value does"
             )
         joined = replace(
             joined,
@@ -297,15 +326,23 @@ class _Assembly:
             lossy_step=variable.lossy_step,
             grids=None,
             covered_share=variable.covered_share(length),
+            settings=variable.settings if old == new else {},
+            stacks_scalars=not own.shape,
         )
         return _with_new_axis(joined, self._dimension, variable) if is_stacked else joined
 
 
-def _with_encoding(own: SourceArray, old: Encoding, new: Encoding) -> SourceArray:
+def _reads_alike(old: Encoding, new: Encoding) -> bool:
+    """Return whether a conversion would neither change a number nor have to check one."""
+    has_same_range = new.valid == old.valid or (new.valid == EVERYTHING and not new.is_for_verify)
+    return old == new and has_same_range and new.masks_default >= old.masks_default
+
+
+def _with_encoding(own: SourceArray, old: Encoding, new: Encoding) -> _JoinedArray:
     """Return the description of an array in another encoding, with its old reader."""
     is_same = (old.dtype, old.fills) == (new.dtype, new.fills)
     missing = new.missing if new.dtype.kind in "iuf" else None
-    return SourceArray(
+    return _JoinedArray(
         own.path,
         own.shape,
         new.dtype,

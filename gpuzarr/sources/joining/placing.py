@@ -118,7 +118,7 @@ def aligned_with(store: Source, joined: Joined) -> Source:
     for name, start, stop in joined.spans:
         if count := int(np.count_nonzero(positions[start:stop] < 0)):
             what = f"{counted(count, 'step')} of {dimension} in {name}"
-            source.leave_out(what, "the store has no such")
+            source.leave_out(what, "not among the store's steps")
     if others := length - joined.length + lacking:
         source.cautions.append(
             f"{others} of the {length} steps of {dimension} were decoded but not compared, as the "

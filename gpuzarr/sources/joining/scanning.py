@@ -18,7 +18,14 @@ from gpuzarr.indexing.regular_grid import whole
 from gpuzarr.messages import Remedy, Setting
 from gpuzarr.sources.core.protocol import Origin, Source, SourceArray
 from gpuzarr.sources.joining.agreement import fingerprint
-from gpuzarr.sources.joining.encodings import RESTATED, Encoding, conflict, encoding_of, owner_of
+from gpuzarr.sources.joining.encodings import (
+    FLAGS,
+    RESTATED,
+    Encoding,
+    conflict,
+    encoding_of,
+    owner_of,
+)
 from gpuzarr.sources.joining.segments import Piece, Pieces
 from gpuzarr.sources.joining.stamps import stamped_files
 from gpuzarr.sources.joining.times import UnfitError
@@ -27,7 +34,6 @@ from gpuzarr.storage.details import DATA
 from gpuzarr.storage.locations import File
 
 _MOST_NOTES = 200
-_FLAGS = ("flag_values", "flag_masks", "flag_meanings")
 
 
 class Member(NamedTuple):
@@ -64,6 +70,8 @@ class Variable:
     data_cells: int = 0
     """How many cells the pieces have values for, which in a fine level of a mesh is not all."""
     has_grids: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Those of gpuzarr's codec that hold for all of its pieces."""
     has_one_reader_type: bool = True
     fingerprint: bytes | None = None
     """Of its values, for as long as they have been the same in all sources."""
@@ -196,6 +204,10 @@ class Scan:
             self._compare(own, piece, variable)
         if axis is not None:
             variable.pieces.append(piece, own.origin)
+        earlier = variable.settings if variable.members else own.codec_settings
+        variable.settings = _shared(
+            earlier, own.codec_settings, variable.encoding == piece.encoding
+        )
         variable.members.append(len(self.members))
         variable.origins.add(own.origin)
         variable.data_cells += own.data_nbytes // max(own.dtype.itemsize, 1)
@@ -239,7 +251,7 @@ class Scan:
             if names:
                 self.differing.setdefault(path, {}).update(dict.fromkeys(names))
             kept = self._stored[path].attributes if path in self._stored else first
-            if any(attributes.get(key, kept.get(key)) != kept.get(key) for key in _FLAGS):
+            if any(attributes.get(key, kept.get(key)) != kept.get(key) for key in FLAGS):
                 source.leave_out(f"the meanings of the flags of /{path}", "the sources' differ")
         for path, entry in source.details.items():
             text = json.dumps(entry.get(DATA), sort_keys=True)
@@ -250,6 +262,16 @@ class Scan:
             notes = getattr(self.notes, kind)
             new = (note for note in getattr(source, kind) if note not in notes)
             notes += list(new)[: max(_MOST_NOTES - len(notes), 0)]
+
+
+def _shared(
+    ours: Mapping[str, Any], theirs: Mapping[str, Any], is_same_encoding: bool
+) -> Mapping[str, Any]:
+    """Return the codec's settings for two pieces. A bound holds only if they are alike in all."""
+    if ours == theirs and is_same_encoding:
+        return ours
+    keep = [value for value in ours.get("keep", ()) if value in theirs.get("keep", ())]
+    return {"keep": keep} if keep else {}
 
 
 def differing_attributes(

@@ -131,3 +131,60 @@ def test_a_folder_with_brackets_in_its_name_matches_no_other():
         Path(folder, "a.nc").touch()
     assert expand("run [1]/*.nc", None, None) == ["run [1]/a.nc"]
     assert expand("run [12]/*.nc", None, None) == ["run 1/a.nc"]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_verify_fails_for_the_files_whose_cells_lose_their_mask_with_their_valid_range(dtype):
+    for n, (top, value) in enumerate([(290, 280), (285, 300)]):
+        values = np.full((1, 6, 8), value, dtype)
+        attributes = {"valid_range": np.array([0, top], dtype), "_FillValue": -1}
+        write_steps(f"{n}.nc", [n], TS=(values, attributes))
+    join("?.nc")
+    assert gpuzarr.verify_store("out.zarr", "0.nc").ok
+    for source in "1.nc", "?.nc":
+        if dtype == "i2":
+            with pytest.raises(JobError, match=r"1\.nc .* masks the value 300, and the store does"):
+                gpuzarr.verify_store("out.zarr", source)
+        else:
+            [problem] = gpuzarr.verify_store("out.zarr", source).problems
+            assert problem.startswith("48 values of /TS have gained, lost or changed a mask")
+
+
+def test_a_packed_variables_valid_range_in_floats_is_in_physical_units():
+    for n, code in enumerate([-1000, 1000, 30000]):
+        attributes = {"scale_factor": 0.01, "add_offset": 280.0 + n, "valid_max": 350.0}
+        write_steps(f"{n}.nc", [n], TS=(np.full((1, 6, 8), code, "i2"), attributes))
+    join("?.nc")
+    assert [gpuzarr.verify_store("out.zarr", f"{n}.nc").ok for n in range(3)] == [True, True, False]
+
+
+@pytest.mark.parametrize("fill", [1e20, np.nan])
+def test_cells_that_were_never_written_stay_masked_under_another_fill_value(fill):
+    values = values_at([1])
+    values[:, 0] = netCDF4.default_fillvals["f4"]
+    write_steps("0.nc", [0], TS=(values_at([0]), {"_FillValue": fill}))
+    write_steps("1.nc", [1], TS=values)
+    join("?.nc")
+    assert gpuzarr.verify_store("out.zarr", "?.nc").ok
+    gpuzarr.decompress_store("out.zarr", "out.nc")
+    with netCDF4.Dataset("out.nc") as file:
+        np.testing.assert_array_equal(file["TS"][1:].mask, values > 1e30)
+
+
+def test_stacked_scalars_stay_exact():
+    frames = [{"image": values_at([n])[0], "exposure": 0.1 * (n + 1)} for n in range(3)]
+    gpuzarr.compress_store(frames, "out.zarr", join="frame", abs_error=5)
+    assert zarr.open_array("out.zarr/exposure")[:].tolist() == [0.1, 0.2, 0.1 * 3]
+
+
+def test_joined_stores_keep_their_settings_and_an_append_warns_of_an_added_error():
+    values = values_at([0, 1, 2])
+    values[:, 0] = -999
+    for n, bound in enumerate([0.1, 0.1, 0.3]):
+        gpuzarr.compress_store(values[n], f"{n}.zarr", abs_error=bound, keep=-999)
+    report = gpuzarr.compress_store("[01].zarr", "out.zarr", join="step")
+    assert report.abs_error == 0.1
+    assert not any("lossy" in warning for warning in report.warnings)
+    assert "the new error adds to the old" in append("2.zarr", "step").warnings[0]
+    gpuzarr.compress_store("?.zarr", "loose.zarr", join="step", abs_error=0.7)
+    assert (zarr.open_array("loose.zarr")[:, 0] == -999).all()
