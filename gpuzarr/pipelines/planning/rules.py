@@ -118,8 +118,9 @@ class Rules:
         return any(key in rule.given and rule.matches(path) for rule in self.rules)
 
     def bounds_by_name(self, path: str) -> bool:
-        """Return whether a rule gives the field a bound by its name, and not by a wildcard."""
-        return any(rule.has_bound and rule.names(path) for rule in self.rules)
+        """Return whether a rule lets the field be rounded by its name, and not by a wildcard."""
+        named = [rule for rule in self.rules if rule.has_bound and rule.names(path)]
+        return bool(named) and "lossless" not in named[-1].given
 
 
 def settings_of(given: Mapping[str, Any]) -> Settings:

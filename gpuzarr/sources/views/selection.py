@@ -109,7 +109,11 @@ def _slices(
             warnings.append(f"the slice {_spelt(taken)} reaches beyond {name}, which has {longest}")
         if len(indices := range(longest)[taken]) < longest:
             spelt = _spelt(slice(indices.start, indices.stop, taken.step))
-            notes.append(f"{name} outside {spelt} of its {longest}: not selected")
+            axis = f"axis {name}" if name.isdigit() else name
+            notes.append(
+                f"{longest - len(indices)} of the {longest} indices of {axis}, outside the slice "
+                f"{spelt}: not selected"
+            )
     slices = {}
     for path, named in axes.items():
         ranges = [range(length)[wanted.get(name, slice(None))] for name, length in named]

@@ -42,6 +42,8 @@ def test_later_patterns_win_and_a_bare_name_matches_in_any_group(group, target):
 def test_only_its_own_name_makes_a_coordinate_lossy(group, target):
     assert "lat" not in bounds(group, target, fields={"*": {"abs_error": 1}})
     assert bounds(group, target, lossless=True, fields={"lat": {"abs_error": 1}}) == {"lat": 1}
+    fields = {"lat": {"lossless": True}, "*": {"abs_error": 1}}
+    assert "lat" not in bounds(group, target, fields=fields)
 
 
 def test_the_plan_names_the_rule_that_each_field_got(group, target, tmp_path):

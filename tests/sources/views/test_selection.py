@@ -111,7 +111,7 @@ def test_the_store_is_xarrays_selection_and_verifies_against_the_whole(file, tar
     expected = xarray.load_dataset(file).isel(time=slice(1, 7, 2), lon=slice(-4, None))
     expected = expected[["TMAX", "time_bnds"]]
     xarray.testing.assert_identical(xarray.open_zarr(target), expected)
-    assert "time outside 1:7:2 of its 8: not selected" in capsys.readouterr().out
+    assert "5 of the 8 indices of time, outside the slice 1:7:2" in capsys.readouterr().out
 
     verdict = gpuzarr.verify_store(target, file)
     assert verdict.ok
