@@ -2,11 +2,18 @@
 
 For each snapshot and each set of bounds, it prints the bytes a particle, and the largest share of
 its tolerance that any check of `verify --halos` uses. Over 100% fails.
+
+With `--compact`, it runs only the compact preset, and prints that verdict, the count of halos, and
+the time and memory that the check takes with one worker.
 """
 
 import argparse
+import resource
 import tempfile
+import time
 from pathlib import Path
+
+from distributed import Client
 
 import gpuzarr
 from gpuzarr import text
@@ -45,15 +52,36 @@ def row(snapshot, store, settings, order):
     return f"{report.compressed_nbytes / count:.2f}", *used, "ok" if verdict else "FAILED"
 
 
+def measure_compact(snapshot, store, order):
+    gpuzarr.compress_store(snapshot, store, preset="cosmology-compact", order=order)
+    quiet = {"dashboard_address": None, "host": "127.0.0.1", "protocol": "tcp"}
+    # The worker is a thread of this process, so that its time and memory count here.
+    with Client(processes=False, n_workers=1, threads_per_worker=1, **quiet) as one:
+        start = time.process_time()
+        verdict = gpuzarr.verify_store(
+            store, snapshot, halos=True, client=one, scratch=store.parent / "sort"
+        )
+        seconds = time.process_time() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(verdict)
+    for halos in verdict.analyses:
+        print(f"{halos.path} has {max(halos.source_halos, default=0):,} halos")
+    print(f"the check took {seconds:.1f} CPU-s, and the process {peak >> 10} MiB at most")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("snapshots", nargs="+")
     parser.add_argument("--order", help="as for `gpuzarr compress`")
+    parser.add_argument("--compact", action="store_true", help="only that preset, in detail")
     arguments = parser.parse_args()
     heads = ("bounds", "bytes a particle", "tolerance used", "by", "result")
     for snapshot in arguments.snapshots:
         with tempfile.TemporaryDirectory() as folder:
             store = Path(folder) / "store.zarr"
+            if arguments.compact:
+                measure_compact(snapshot, store, arguments.order)
+                continue
             rows = [(n, *row(snapshot, store, s, arguments.order)) for n, s in ladder(snapshot)]
         print(snapshot, text.table(heads, rows), "", sep="\n", flush=True)
 

@@ -2,9 +2,11 @@
 
     python -m tests.benchmarks.particle_order sort FOLDER --side 630
     python -m tests.benchmarks.particle_order region FOLDER --side 256
+    python -m tests.benchmarks.particle_order sizes FOLDER --snapshot FILE
 
-The snapshot is a displaced lattice whose rows are scattered over the whole box, which is the worst
-order to start from. It has 32 bytes a particle, and is kept in FOLDER for the next run.
+Unless one is given, the snapshot is a displaced lattice whose rows are scattered over the whole
+box, which is the worst order to start from. It has 32 bytes a particle, and is kept in FOLDER for
+the next run.
 """
 
 import argparse
@@ -138,20 +140,37 @@ def measure_region(source, folder, arguments):
     shutil.rmtree(store)
 
 
+def measure_sizes(source, folder, _):
+    store = folder / "store.zarr"
+    loose = {"Coordinates": {"abs_error": "0.01spacing"}, "Velocities": {"range_error": 1e-3}}
+    orders = {}, {"order": "ids"}, {"order": "ids", "keep_order": True}, {"order": "cells"}
+    for name, fields in ("the preset", None), ("looser bounds", loose):
+        settings, bits = {"preset": "cosmology", "mode": "dense", "fields": fields}, []
+        for order in orders:
+            report = gpuzarr.compress_store(source, store, overwrite=True, **settings, **order)
+            count = sum(a.shape[0] for a in report.arrays if a.path.endswith("/Coordinates"))
+            bits.append(8 * report.compressed_nbytes / count)
+            print(f"{name}, {order}: {bits[-1]:.1f} bits, {bits[0] / bits[-1]:.2f} times smaller")
+    shutil.rmtree(store)
+
+
+PARTS = {"sort": measure_sort, "region": measure_region, "sizes": measure_sizes}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("part", choices=["sort", "region"])
+    parser.add_argument("part", choices=PARTS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--side", type=int, default=256, help="particles a side")
+    parser.add_argument("--snapshot", type=Path, help="for sizes, in place of the synthetic one")
     parser.add_argument("--order", default="ids")
     parser.add_argument("--kill", action="store_true", help="also kill the job twice, and resume")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
-    source = arguments.folder / f"snapshot-{arguments.side}.hdf5"
-    if not source.exists():
+    source = arguments.snapshot or arguments.folder / f"snapshot-{arguments.side}.hdf5"
+    if not (arguments.snapshot or source.exists()):
         write_snapshot(source, arguments.side)
-    measure = measure_sort if arguments.part == "sort" else measure_region
-    measure(source, arguments.folder, arguments)
+    PARTS[arguments.part](source, arguments.folder, arguments)
 
 
 if __name__ == "__main__":
