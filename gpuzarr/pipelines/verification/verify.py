@@ -9,6 +9,7 @@ from typing import Any
 
 from gpuzarr.errors import JobError, UsageError
 from gpuzarr.format.elements import is_element
+from gpuzarr.messages import Remedy
 from gpuzarr.pipelines.measures.outliers import outlier_warnings
 from gpuzarr.pipelines.planning.plan import field_name
 from gpuzarr.pipelines.runtime.runner import Assignment, Runner
@@ -54,7 +55,10 @@ class Verification:
         is_foreign = len(self._stored) < len(store.arrays) and not self._is_hdf5
         if is_foreign or (is_blank and not (self._is_hdf5 or store.faults or store.lost)):
             other = ", and no HDF5 file with the gpuzarr filter" * bool(store.hdf5_files)
-            raise JobError(f"{store.name} is no Zarr store with arrays in it{other}")
+            raise JobError(
+                f"{store.name} is no Zarr store with arrays in it{other}",
+                Remedy("to check an export, verify its store against it") if is_foreign else None,
+            )
         self._origin: Source | None = None
         self._originals: dict[str, SourceArray] = {}
         self._rounded: dict[str, Rounded] = {}
