@@ -6,6 +6,7 @@ import json
 import posixpath
 from collections.abc import Iterator
 
+from gpuzarr.sources.core.attributes import HDF5_DETAILS
 from gpuzarr.sources.core.netcdf_details import FROM_XARRAY
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.hdf5.details import HDF5
@@ -41,14 +42,20 @@ def compare_details(origin: Source, store: Source) -> list[str]:
 
 
 def _lost_links(origin: Source, store: Source) -> Iterator[str]:
-    """Yield a note on each link that the store has no record of, as in one that 0.1.0 wrote."""
+    """Yield a note on each link that the store has no record of, as in one that 0.1.0 wrote.
+
+    That version did record a snapshot's links, among the root's attributes.
+    """
+    noted = store.groups.get("", {}).get(HDF5_DETAILS)
+    links = noted.get("links") if isinstance(noted, dict) else None
     for path, entry in origin.details.items():
         stored = store.details.get(path, {}).get(HDF5, {}).get("members", ())
         names = {member["name"] for member in stored}
         for member in entry.get(HDF5, {}).get("members", ()):
             target = member.get("soft") or member.get("hard")
-            if target and member["name"] not in names:
-                link = posixpath.join("/", path, member["name"])
+            link = posixpath.join("/", path, member["name"])
+            is_held = member["name"] in names or (isinstance(links, dict) and link in links)
+            if target and not is_held:
                 yield f"the link {link} to {target}: no record has it"
 
 

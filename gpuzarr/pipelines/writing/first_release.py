@@ -12,6 +12,7 @@ from gpuzarr.pipelines.planning.planner import make_plan
 from gpuzarr.pipelines.planning.rules import EARLIER_PRESET, Rules
 from gpuzarr.pipelines.writing.target import OtherContentError, Target
 from gpuzarr.sources.zarr.zipped_folders import with_folder_as_group
+from gpuzarr.storage.record import read_record
 
 _MOST_FAULTS = 3
 
@@ -76,9 +77,16 @@ def _warning(earlier: Plan) -> str:
     )
 
 
+def _has_old_records(target: Target, plan: Plan) -> bool:
+    """Return whether the first of the plan's arrays to have a record has one of version 0.1.0."""
+    records = (read_record(target.folder.child(array.path)) for array in plan.arrays)
+    return next((record.metadata is None for record in records if record), False)
+
+
 def _refuse_wrong_work(plan: Plan, target: Target) -> None:
     try:
-        target.journal(plan)
+        if not target.journal(plan) and _has_old_records(target, plan):
+            target.records(plan)
     except OtherContentError as error:
         faults = ", and ".join(list(dict.fromkeys(plan.source.corrections))[:_MOST_FAULTS])
         error.add_note(f"if version 0.1.0 began the job, it must be done again, as {faults}")

@@ -197,6 +197,8 @@ def _add_member(
     else:
         paths[node] = source.path_for(parent, conventions.name(name))
         _add_dataset(source, file, paths[node], member, dtype, conventions)
+        if _was_left_out(node):
+            source.corrections.append(f"it left out the dataset {member.shown}")
     if node not in paths:
         return {}
     note_comment(source, paths[node], member.group, member.name)
@@ -342,6 +344,17 @@ def _dtype(dataset: Any) -> DType | None:
         return None
     element = np.empty(0, dtype).dtype
     return dtype if element.names or has_a_form(element) else None
+
+
+def _was_left_out(dataset: Any) -> bool:
+    """Return whether a dataset has a type that version 0.1.0 could not store."""
+    try:
+        dtype = dataset.dtype.base
+    except TypeError:  # as for integers of 48 bits
+        return True
+    if dtype.names:
+        return any(dtype[name].kind in "OV" for name in dtype.names)
+    return dtype.hasobject and not import_h5py().check_string_dtype(dtype)
 
 
 def _has_own_fill(dataset: Any) -> bool:
