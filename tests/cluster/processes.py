@@ -19,6 +19,9 @@ from tests.support import awkward
 from tests.support.toolchain import ROOT
 
 PYTHON = [sys.executable, "-m"]
+# `dask scheduler` and `dask worker`, without the import of dask-cuda that triples their start-up.
+DASK_SCHEDULER = [*PYTHON, "distributed.cli.dask_scheduler"]
+DASK_WORKER = [*PYTHON, "distributed.cli.dask_worker"]
 NO_HTTP = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 LOOPBACK = next(name for name in psutil.net_if_addrs() if name.startswith("lo"))
 

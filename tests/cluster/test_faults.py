@@ -10,7 +10,17 @@ import uuid
 import pytest
 
 import gpuzarr
-from tests.cluster.processes import NO_HTTP, PYTHON, Case, report_of, running, shards_in, wait_until
+from tests.cluster.processes import (
+    DASK_SCHEDULER,
+    DASK_WORKER,
+    NO_HTTP,
+    PYTHON,
+    Case,
+    report_of,
+    running,
+    shards_in,
+    wait_until,
+)
 from tests.support.stores import contents
 
 # Before its first rename into the target, the worker says so and stops, as a swapped-out one might.
@@ -82,9 +92,9 @@ def test_one_worker_killed_one_cut_off_and_back_too_late(tmp_path, target):
             )
 
         shared = ["--interface=net", f"--scheduler-file={file}", *NO_HTTP]
-        start(0, *PYTHON, "dask", "scheduler", *shared)
+        start(0, *DASK_SCHEDULER, *shared)
         wait_until(file.exists)
-        worker = [*PYTHON, "dask", "worker", "--no-nanny", "--nthreads=1", *shared]
+        worker = [*DASK_WORKER, "--no-nanny", "--nthreads=1", *shared]
         preloads = [SLOW, SLOW, STALL.format(flag=str(flag))]
         _, killed, late = (
             start(host, *worker, f"--preload={code}") for host, code in enumerate(preloads, start=1)

@@ -17,6 +17,7 @@ import gpuzarr
 from gpuzarr.cli.main import main
 from gpuzarr.cluster.launchers.command import LaunchedCluster, launched
 from tests.cluster.processes import (
+    DASK_WORKER,
     LOOPBACK,
     have_ended,
     report_of,
@@ -27,7 +28,7 @@ from tests.cluster.processes import (
 )
 from tests.support.stores import contents
 
-WORKER = f"{sys.executable} -m dask worker --no-nanny"
+WORKER = " ".join([*DASK_WORKER, "--no-nanny"])
 FLAGS = ["--launch", WORKER, "--interface", LOOPBACK]
 
 

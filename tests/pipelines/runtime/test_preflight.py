@@ -16,7 +16,7 @@ from gpuzarr.cluster.clients import exposed_address
 from gpuzarr.errors import JobError
 from gpuzarr.pipelines.runtime import preflight, workers
 from gpuzarr.storage.local import LocalFolder
-from tests.cluster.processes import NO_HTTP, PYTHON, running
+from tests.cluster.processes import DASK_WORKER, NO_HTTP, running
 from tests.support.stores import contents
 
 
@@ -123,7 +123,7 @@ def test_workers_with_another_gpuzarr_or_none_are_named(client, source, target, 
     }
     with contextlib.ExitStack() as stack:
         for name, code in preloads.items():
-            command = [*PYTHON, "dask", "worker", client.scheduler.address, "--host=127.0.0.1"]
+            command = [*DASK_WORKER, client.scheduler.address, "--host=127.0.0.1"]
             command += [*NO_HTTP, "--no-nanny", f"--name={name}", f"--preload={code}"]
             stack.enter_context(running(command))
         client.wait_for_workers(4, timeout=120)

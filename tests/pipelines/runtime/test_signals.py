@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 import gpuzarr
+from tests.cluster.processes import DASK_SCHEDULER, DASK_WORKER
 from tests.support import awkward
 from tests.support.stores import contents
 
@@ -135,11 +136,11 @@ def test_a_second_command_is_refused_while_the_first_runs(clean, target):
 
 def test_a_scheduler_that_dies_ends_the_job_with_one_line(clean, target, tmp_path):
     file = tmp_path / "scheduler.json"
-    serve = [sys.executable, "-m", "dask", "scheduler", "--host", "127.0.0.1", "--port", "0"]
+    serve = [*DASK_SCHEDULER, "--host", "127.0.0.1", "--port", "0"]
     serve += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
     command = [sys.executable, "-m", "gpuzarr", "compress", clean / "in.npy", target]
     command += ["--range-error", "1e-3", "--shards", "2,1024", "--scheduler", file]
-    work = [sys.executable, "-m", "dask", "worker", "--host", "127.0.0.1", "--no-nanny"]
+    work = [*DASK_WORKER, "--host", "127.0.0.1", "--no-nanny"]
     work += ["--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--scheduler-file", file]
     with contextlib.ExitStack() as stack:
 
