@@ -35,6 +35,7 @@ from gpuzarr.sources.core.protocol import fill_of
 from gpuzarr.sources.core.strided import c_strides
 from gpuzarr.sources.flat.npy import header_for
 from gpuzarr.sources.formats import HDF5, NETCDF3, NPY, outer_format_of
+from gpuzarr.sources.hdf5.drafts import opened_draft
 from gpuzarr.sources.hdf5.files import import_h5py
 from gpuzarr.storage.locations import check_apart, exists, file_at
 from gpuzarr.storage.protocol import Folder
@@ -148,7 +149,7 @@ def _as_written(array: ArrayReport, written: Written) -> ArrayReport:
 def _reopened(plan: Plan, draft: Path, *, is_shared: bool) -> Iterator[Any]:
     """Open a laid-out HDF5 file. It has no buffer if workers write to other parts meanwhile."""
     with (
-        draft.open("r+b", buffering=0 if is_shared else -1) as file,
+        opened_draft(draft, is_buffered=not is_shared) as file,
         import_h5py().File(file, "r+", libver=versions_for(plan)) as root,
     ):
         yield root

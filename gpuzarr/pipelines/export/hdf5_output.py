@@ -37,6 +37,7 @@ from gpuzarr.pipelines.runtime.block_reader import BlockReader
 from gpuzarr.sources.core.attributes import FILL, mask_value
 from gpuzarr.sources.core.protocol import fill_of
 from gpuzarr.sources.hdf5.datasets import selection
+from gpuzarr.sources.hdf5.drafts import opened_draft
 from gpuzarr.sources.hdf5.files import import_h5py
 from gpuzarr.sources.hdf5.types import dtype_of, memory_type
 from gpuzarr.sources.objects.xarray_times import TIME_UNITS
@@ -51,7 +52,7 @@ def lay_out_hdf5(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
     size = userblock_size(plan)
     try:
         # Through a file object, as HDF5 would want the lock that the job holds.
-        with draft.open("r+b") as file:
+        with opened_draft(draft) as file:
             options = {"track_order": True, "userblock_size": size, "libver": versions_for(plan)}
             with import_h5py().File(file, "w", **options) as root:
                 slots = _lay_out(plan, root, deflate)

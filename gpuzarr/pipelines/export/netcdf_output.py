@@ -31,6 +31,7 @@ from gpuzarr.sources.core.characters import SplittingReader, as_bytes
 from gpuzarr.sources.core.netcdf_details import CHAR, STRING, USER_TYPE, details_of
 from gpuzarr.sources.core.protocol import fill_of
 from gpuzarr.sources.hdf5 import netcdf4
+from gpuzarr.sources.hdf5.drafts import opened_draft
 from gpuzarr.sources.hdf5.files import import_h5py
 
 _CLASSIC_TYPES = (CHAR, "i1", "i2", "i4", "f4", "f8")
@@ -97,7 +98,7 @@ def lay_out_netcdf(plan: Plan, draft: Path, deflate: int) -> dict[str, Place]:
     try:
         # Through a file object, as HDF5 would want the lock that the job holds.
         options = {"track_order": True, "libver": versions_for(plan)}
-        with draft.open("r+b") as file, import_h5py().File(file, "w", **options) as root:
+        with opened_draft(draft) as file, import_h5py().File(file, "w", **options) as root:
             return _Writer(plan, deflate).write(root)
     except _LAYOUT_ERRORS as error:
         raise JobError(f"NetCDF cannot hold {plan.source.name}: {error}") from error

@@ -18,6 +18,7 @@ from gpuzarr.pipelines.export.copies.values import ValueCopier, pointing_dtype
 from gpuzarr.pipelines.export.hdf5_filtering import LIBRARY_VERSIONS
 from gpuzarr.sources.core.attributes import as_text
 from gpuzarr.sources.hdf5.chunks import filters_of
+from gpuzarr.sources.hdf5.drafts import opened_draft
 from gpuzarr.sources.hdf5.files import (
     home_of,
     import_h5py,
@@ -45,7 +46,7 @@ def new_copy(file: File, draft: Path) -> Iterator[Any]:
         is_ordered = bool(own.get_link_creation_order() or own.get_attr_creation_order())
     options = {"track_order": is_ordered, "userblock_size": block_bytes}
     # Through a file object, as HDF5 would want the lock that the job holds.
-    with draft.open("r+b") as stream:
+    with opened_draft(draft) as stream:
         with import_h5py().File(stream, "w", libver=LIBRARY_VERSIONS, **options) as new_root:
             yield new_root
         if block_bytes:
