@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from gpuzarr.cosmology.rules import check_bounds, rules_for
-from gpuzarr.errors import UsageError
+from gpuzarr.errors import UsageError, os_errors
 from gpuzarr.format.settings import Keep, Limits
 from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.appending.beginning import with_room_to_grow
 from gpuzarr.pipelines.appending.job import open_store
-from gpuzarr.pipelines.appending.running import check_append, prepare_append, run_append
+from gpuzarr.pipelines.appending.running import (
+    beginning_a_store,
+    check_append,
+    prepare_append,
+    run_append,
+)
 from gpuzarr.pipelines.export.hdf5_filtering import with_filters_planned
 from gpuzarr.pipelines.hdf5_targets.job import FileJob
 from gpuzarr.pipelines.hdf5_targets.naming import check_format, file_target, refuse_zarr_settings
@@ -34,10 +40,12 @@ from gpuzarr.pipelines.writing.report import Report
 from gpuzarr.pipelines.writing.target import Target
 from gpuzarr.pipelines.writing.zarr_stores.choice import target_in
 from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.hdf5.job_record import read_job_record
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.views.request import Patterns, Slices, check_selection
-from gpuzarr.storage.locations import Location, StorageOptions
+from gpuzarr.storage.locations import Location, StorageOptions, file_at
 from gpuzarr.storage.protocol import Folder
+from gpuzarr.storage.record import JOURNAL, RECORD, is_node
 from gpuzarr.storage.targets import target_at
 
 
@@ -170,7 +178,9 @@ def compress_store(
     open_one = partial(
         open_source, shape=shape, dtype=dtype, blocks=blocks, storage_options=storage_options
     )
-    inputs = Inputs(source, open_one, storage_options, output.folder.location, progress)
+    # An original that a pattern matches stays a source, so that it is refused and not replaced.
+    unmatched = None if join and overwrite and output.is_foreign else output.folder.location
+    inputs = Inputs(source, open_one, storage_options, unmatched, progress)
     if append and (store := open_store(output.store, output.name, append, dry_run)):
         addition = prepare_append(output.store, store, inputs, append, selection, rules)
         return run_append(addition, execution)
@@ -182,7 +192,8 @@ def compress_store(
     ordered = OrderedJob(opened, new_order, output.folder) if new_order else None
     plan = _plan(opened, fitted.rules if fitted else rules, ordered, output)
     write = partial(_write, plan, ordered, output, execution)
-    report = execution.run(write, [opened], kernel_headers(plan), output.folder.location)
+    with beginning_a_store() if append else contextlib.nullcontext():
+        report = execution.run(write, [opened], kernel_headers(plan), output.folder.location)
     return fitted.noted_in(report) if fitted else report
 
 
@@ -199,6 +210,15 @@ class _Output:
     @property
     def is_zarr(self) -> bool:
         return self.file_format == "zarr"
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether something lies there that gpuzarr has not written."""
+        with os_errors(f"cannot read {self.name}"):
+            if file := file_at(self.folder):
+                return read_job_record(file) is None
+            is_store = is_node(self.folder) and not self.folder.stat(JOURNAL)
+            return is_store and not any(entry.key.endswith(RECORD) for entry in self.folder.walk())
 
     @property
     def store(self) -> Target:

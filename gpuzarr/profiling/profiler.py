@@ -46,7 +46,10 @@ class _Worker:
 
 
 def check_profile_file(file: Location, places: Iterable[str]) -> None:
-    """Refuse, before any work, a profile's file that cannot be written or lies in `places`."""
+    """Refuse, before any work, a profile's file that cannot be written or lies in `places`.
+
+    Only an earlier profile may be replaced. Any other file may be a source that the flag took.
+    """
     path = Path(file).expanduser()
     if "://" in str(file) or path.is_dir() or not path.parent.is_dir():
         raise UsageError(f"the profile {file} must be a file in an existing, local folder")
@@ -55,6 +58,10 @@ def check_profile_file(file: Location, places: Iterable[str]) -> None:
         raise UsageError(f"the profile {file} would lie in the source or the target")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise UsageError(f"the profile {file} cannot be written: choose another place")
+    if path.is_file():
+        with os_errors(f"cannot read {file}"), path.open("rb") as earlier:
+            if not b'{"traceEvents"'.startswith(earlier.read(14)):
+                raise UsageError(f"{file} exists, and is no profile: give the profile a new name")
 
 
 class Profiler:

@@ -23,8 +23,8 @@ StorageOptions = Mapping[str, Any] | None
 
 SCHEMES: dict[str, Callable[[str, Mapping[str, Any]], Folder]] = {
     "s3": S3Folder,
-    "gs": GoogleFolder,
-    "az": AzureFolder,
+    "gs": GoogleFolder.at,
+    "az": AzureFolder.at,
     "https": partial(WebFolder.at, "https"),
     "http": partial(WebFolder.at, "http"),
 }

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from gpuzarr.errors import UsageError
-from gpuzarr.messages import Message, Setting
+from gpuzarr.messages import Message, Remedy, Setting
 from gpuzarr.pipelines.appending.beginning import in_finer_units
 from gpuzarr.pipelines.appending.job import Append
 from gpuzarr.pipelines.planning.rules import Rules
 from gpuzarr.pipelines.runtime.inputs import Inputs, check_dimension
 from gpuzarr.pipelines.writing.compress import Execution
 from gpuzarr.pipelines.writing.report import Report
-from gpuzarr.pipelines.writing.target import Target
+from gpuzarr.pipelines.writing.target import OtherContentError, Target
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.views.request import Selection
 
@@ -28,6 +29,16 @@ def check_append(append: str | None, join: str | None, barred: Mapping[str, Any]
     for name in (name for name, value in barred.items() if value and append is not None):
         template = "{} adds to a store as that is, so it does not go with {}"
         raise UsageError(Message(template, Setting("append"), Setting(name)))
+
+
+@contextlib.contextmanager
+def beginning_a_store() -> Iterator[None]:
+    """Give the append that begins a store a remedy that it can follow, as it cannot overwrite."""
+    try:
+        yield
+    except OtherContentError as error:
+        remedy = Remedy("finish the job that began it first, or delete it")
+        raise UsageError(error.message, remedy) from error
 
 
 def prepare_append(

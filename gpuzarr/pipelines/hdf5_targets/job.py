@@ -107,6 +107,8 @@ class FileJob:
                 self._take_in(earlier)
             if missing := [n for n in range(len(self._target.places)) if n not in finished]:
                 self._write(missing, record)
+            elif self._target.folder:
+                Lock(self._target.folder).clear_leftovers()
             sizes = (file.size for file in map(file_at, self._target.places) if file)
             stored = sum(sizes)
         status = "already finished" if not missing else "resumed" if finished else "written"

@@ -40,7 +40,6 @@ from gpuzarr.storage.record import (
     read_record,
     unfinished_parent,
 )
-from gpuzarr.storage.targets import is_in_store
 
 _KEPT = (WORK_FOLDER, "lost+found")
 _HARMLESS = (*_KEPT, RECORD, DETAILS, ".DS_Store")
@@ -133,7 +132,9 @@ class Target:
         if journal.is_clearing:
             return None
         if journal.source != plan.source_digest:
-            raise OtherContentError(f"{held} an unfinished job on another or a changed source")
+            raise OtherContentError(
+                f"{held} an unfinished job on another or a changed source, or with other settings"
+            )
         if journal.settings != plan.settings_digest:
             raise OtherContentError(f"{held} an unfinished job with other settings")
         return journal
@@ -187,11 +188,11 @@ class Target:
     def _refuse_alias(self, plan: Plan) -> None:
         """Refuse to clear a target that overlaps the source under another name.
 
-        A store need not tell where it lies. So this job's permit is put in each group and array of
-        the target, and is looked for in the source.
+        A store need not tell where it lies, and a bucket may be mounted or served on the web. So
+        this job's permit is put in each group and array of the target, and sought in the source.
         """
-        nodes = [n for n in plan.source.zarr_nodes if is_in_store(self.folder) or is_in_store(n)]
-        above = (parent for node in nodes for parent in getattr(node, "parents", tuple)())
+        nodes = plan.source.zarr_nodes
+        above = (parent for n in nodes if n.can_list for parent in getattr(n, "parents", tuple)())
         with self.lock.shown_in(list(self._nodes())[1:] if nodes else []):
             for folder in {place.location: place for place in (*nodes, *above)}.values():
                 with contextlib.suppress(PermissionError):  # the folders above may be another's

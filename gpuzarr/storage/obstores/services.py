@@ -6,15 +6,32 @@ To create an object, obstore sends Google `x-goog-if-generation-match: 0`, and A
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
+from gpuzarr.errors import UsageError
 from gpuzarr.storage.obstores.clients import client, with_client_variables
 from gpuzarr.storage.obstores.folder import ObstoreFolder
 
 
+class _BucketFolder(ObstoreFolder):
+    """A `Folder` in a bucket, of which obstore can name only some keys."""
+
+    @classmethod
+    def at(cls, path: str, options: Mapping[str, Any]) -> Self:
+        """Return the folder. obstore would drop an empty part of its path, and mean another."""
+        folder = cls(path, options)
+        if {"", ".", ".."} & {*path.split("/")}:
+            raise UsageError(
+                f"{folder.location} has a doubled slash, or a part that is . or .., which a "
+                "bucket does not resolve: write the URL without it"
+            )
+        return folder
+
+
 @dataclass(frozen=True)
-class GoogleFolder(ObstoreFolder):
+class GoogleFolder(_BucketFolder):
     """A `Folder` under a prefix in a bucket of Google Cloud Storage."""
 
     @property
@@ -34,7 +51,7 @@ class GoogleFolder(ObstoreFolder):
 
 
 @dataclass(frozen=True)
-class AzureFolder(ObstoreFolder):
+class AzureFolder(_BucketFolder):
     """A `Folder` under a prefix in a container of Azure Blob Storage."""
 
     @property
