@@ -162,7 +162,9 @@ def as_in_files(origin: Source, store: Source) -> Source:
 def _without_additions(array: SourceArray, added: tuple[str, ...] | None) -> SourceArray:
     """Drop what gpuzarr gave a source of its own making: its bounds, and names for its axes."""
     attributes = {name: value for name, value in array.attributes.items() if name not in MARKS}
-    names = None if array.dimension_names == added else array.dimension_names
+    names = (
+        None if array.has_added_names or array.dimension_names == added else array.dimension_names
+    )
     return replace(array, attributes=attributes, dimension_names=names)
 
 

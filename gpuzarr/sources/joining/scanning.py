@@ -179,8 +179,9 @@ class Scan:
         """
         if not is_stacked:
             return axis_of(own, self.dimension, name)
-        if own.path in self._stored:
-            return None if axis_of(self._stored[own.path], self.dimension) is None else 0
+        if stored := self._stored.get(own.path):  # an HDF5 file may not name the new axis
+            has_axis = axis_of(stored, self.dimension) is not None
+            return 0 if has_axis or len(stored.shape) > len(own.shape) else None
         return None if fixed.get(own.path) else 0
 
     def _add_array(

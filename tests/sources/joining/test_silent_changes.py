@@ -188,3 +188,11 @@ def test_joined_stores_keep_their_settings_and_an_append_warns_of_an_added_error
     assert "the new error adds to the old" in append("2.zarr", "step").warnings[0]
     gpuzarr.compress_store("?.zarr", "loose.zarr", join="step", abs_error=0.7)
     assert (zarr.open_array("loose.zarr")[:, 0] == -999).all()
+
+
+def test_a_stack_in_an_hdf5_file_is_verified_though_its_axes_have_no_names():
+    frames = [{"image": values_at([n])[0], "exposure": 0.5 * n} for n in range(2)]
+    gpuzarr.compress_store(frames, "out.h5", join="frame", abs_error=0.1, file_format="hdf5")
+    verdict = gpuzarr.verify_store("out.h5", frames, join="frame")
+    assert (verdict.problems, verdict.warnings) == ((), ())
+    assert not gpuzarr.verify_store("out.h5", frames[::-1], join="frame").ok
