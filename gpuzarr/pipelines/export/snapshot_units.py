@@ -64,7 +64,7 @@ def state_units(plan: Plan, root: Any) -> None:
             f"yt assumes Gadget's units and powers of a and h, where {scaled[0]} states its own "
             "in a_scaling and h_scaling: give it unit_base"
         )
-    elif is_gadget4(header) and LENGTH not in header:
+    elif is_gadget4(header) and "Redshift" in header and LENGTH not in header:  # no plotfile's
         plan.warnings.append(
             "Gadget-4's binary header has no units and no cosmology, so yt assumes kpc, km/s and "
             "1e10 solar masses, with no factors of a or h: give it unit_base"

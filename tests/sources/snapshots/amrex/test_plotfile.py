@@ -235,3 +235,9 @@ def test_a_store_and_a_join_count_only_those_cells_too(plotfile, target, tmp_pat
     both, stack = [plotfile, shutil.copytree(plotfile, tmp_path / "plt00020")], tmp_path / "stack"
     report = gpuzarr.compress_store(both, stack, lossless=True, join="step", only="Level_2")
     assert size_in(report) == size_in(gpuzarr.describe_store(stack)) == 2 * expected
+
+
+def test_the_export_of_a_plain_plotfile_is_not_taken_for_gadgets(plotfile, target, tmp_path):
+    (plotfile / "comoving_a").unlink()
+    gpuzarr.compress_store(plotfile, target, lossless=True, only="PartType1")
+    assert "Gadget-4" not in str(gpuzarr.decompress_store(target, tmp_path / "a.hdf5").warnings)
