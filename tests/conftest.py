@@ -45,14 +45,14 @@ def pytest_xdist_auto_num_workers():
 
 
 def pytest_collection():
-    gc.disable()
+    # With gc.disable(), dask.array would note at its import that it is to leave the collector off.
+    gc.set_threshold(0)
 
 
 def pytest_collection_finish():
     """Keep the garbage collector off the test modules and their imports, and run it less often."""
     gc.freeze()
     gc.set_threshold(20_000)
-    gc.enable()
 
 
 @pytest.fixture
