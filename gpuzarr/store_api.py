@@ -47,6 +47,7 @@ from gpuzarr.storage.locations import Location, StorageOptions, file_at
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.record import JOURNAL, RECORD, is_node
 from gpuzarr.storage.targets import target_at
+from gpuzarr.verify_api import verify_store as verify_store  # where pickles of 0.1.0 look for it
 
 
 def compress_store(

@@ -118,7 +118,7 @@ GPUZARR_API int gpuzarr_decompress_region(const void* stream, size_t stream_byte
 /* The message of the calling thread's latest failure, which lasts until its next one. */
 GPUZARR_API const char* gpuzarr_last_error(void);
 
-/* The library's release, such as "0.1.0". */
+/* The library's release, such as "0.2.0". */
 GPUZARR_API const char* gpuzarr_version(void);
 
 #ifdef __cplusplus

@@ -29,6 +29,11 @@ class _Worker:
     """Its tasks in the pass that is under way. They may overlap."""
     tracks: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "tallies" in state:  # its name in pickles of version 0.1.0
+            state["stage_stats"] = state.pop("tallies")
+        vars(self).update(state)
+
     def end_pass(self, seconds: float) -> list[Span]:
         """Count the worker's idle time in a pass, and return the gaps between its tasks.
 

@@ -1,19 +1,22 @@
-"""Results and codecs that release 0.1.0 pickled load in this version.
+"""Results, codecs, profilers and functions that release 0.1.0 pickled load in this version.
 
-That release's own code wrote the file, with each result beside its `to_dict()`.
+That release's own code wrote the files, with each result beside its `to_dict()`.
 """
 
 import pickle
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
 import gpuzarr
+from gpuzarr.text import json_of
 
 
 @pytest.fixture
 def loaded():
-    return pickle.loads(Path(__file__).with_name("0.1.0-objects.pickle").read_bytes())
+    files = (Path(__file__).with_name(f"0.1.0-{name}.pickle") for name in ("objects", "names"))
+    return {key: value for file in files for key, value in pickle.loads(file.read_bytes()).items()}
 
 
 def known_part(found, earlier):
@@ -39,3 +42,15 @@ def test_codecs_have_their_settings(loaded):
         gpuzarr.GPUZarrCodec(abs_error=0.1, keep=[1.0], limits=(0, 5), mode="dense"),
         gpuzarr.GPUZarr(pointwise_error=0.1),
     ]
+
+
+def test_public_functions_and_classes_are_todays(loaded):
+    assert len(loaded["names"]) == 17
+    for (module, name), found in loaded["names"].items():
+        assert found is getattr(import_module(module), name)
+
+
+def test_a_profiler_gives_its_profile(loaded):
+    profiler, fields = loaded["profiler"]
+    assert fields["stages"]
+    assert known_part(json_of(profiler.profile()), fields) == fields
