@@ -277,7 +277,9 @@ def _plan(source: Source, rules: Rules, ordered: OrderedJob | None, output: _Out
     if ordered:
         return ordered.arranged(make_plan(ordered.source, rules, output.zarr_format), rules)
     keeps_values = not output.is_zarr and any(array.codec_settings for array in source.arrays)
-    plan = make_plan(source, rules, output.zarr_format, keeps_values=keeps_values)
+    plan = make_plan(
+        source, rules, output.zarr_format, keeps_values=keeps_values, is_zarr=output.is_zarr
+    )
     may_resume = output.is_zarr and not output.overwrite
     return resumable_plan(plan, rules, output.store) if may_resume else plan
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gpuzarr.errors import UsageError
@@ -37,9 +37,11 @@ from gpuzarr.pipelines.writing.job import Job
 from gpuzarr.pipelines.writing.report import Report
 from gpuzarr.pipelines.writing.zarr_stores.choice import target_in
 from gpuzarr.sources.core.protocol import Source
+from gpuzarr.sources.hdf5.job_record import JobRecord
 from gpuzarr.sources.opening import open_source
 from gpuzarr.sources.views.request import Patterns, Slices, check_selection
 from gpuzarr.sources.views.selection import select
+from gpuzarr.storage.details import selections_in
 from gpuzarr.storage.locations import Location, StorageOptions, file_at, folder_at
 from gpuzarr.storage.protocol import Folder
 from gpuzarr.storage.targets import check_holds_files, is_in_store, target_at
@@ -107,7 +109,7 @@ def decompress_store(
     check_keep_compressed(keep_compressed, file_format)
     check_single_precision(single_precision, file_format)
     _check_client(client, file_format)
-    output = _Output(folder, name, file_format, overwrite, level, single_precision)
+    output = _Output(folder, name, file_format, overwrite, level, single_precision, keep_compressed)
     selection, corners = check_selection(only, drop, slices), check_box(box)
     room = None if scratch is None else folder_at(scratch, "scratch space", storage_options)
     require_device(device, client)
@@ -134,7 +136,11 @@ def decompress_store(
         )
         opened = opened if particles.source is store else part_of(particles.source)
         plain_plan = partial(
-            make_plan, rules=gather_rules({}, None, None), zarr_format=zarr_format, plain=True
+            make_plan,
+            rules=gather_rules({}, None, None),
+            zarr_format=zarr_format,
+            plain=True,
+            is_zarr=file_format == "zarr",
         )
         if keep_compressed:
             plan = with_streams_kept(opened, file_format)
@@ -176,6 +182,7 @@ class _Output:
     overwrite: bool
     deflate_level: int
     single_precision: bool
+    keep_compressed: bool
 
     def write(
         self, plan: Plan, source: Source, particles: ParticleExport, runner: Runner
@@ -194,8 +201,18 @@ class _Output:
                 single_precision=self.single_precision,
             )
             return particles.write_file(source, write, overwrite=overwrite or not file_at(folder))
-        write = partial(write_file, *arguments, overwrite, self.deflate_level)
+        finish = partial(_record_selections, source) if self.keep_compressed else None
+        write = partial(write_file, *arguments, overwrite, self.deflate_level, finish=finish)
         return particles.write_file(source, write, overwrite=overwrite)
+
+
+def _record_selections(source: Source, draft: Path, _written: object) -> None:
+    """End a file in a record of what was selected, if anything was, for `verify` to read.
+
+    The record has no digests, so no job takes the file for one that it has finished.
+    """
+    if selections := selections_in(source.details):
+        JobRecord("", "", {}, {}, selections).append_to(draft)
 
 
 def _with_strict_json(plan: Plan) -> Plan:

@@ -88,7 +88,8 @@ def check_keep_compressed(keep_compressed: Any, file_format: str) -> None:
 
 def with_streams_kept(store: Source, file_format: str) -> Plan:
     """Return the plan for a file that has the store's own streams wherever they fit."""
-    plan = with_filters_planned(make_plan(store, Rules(), 3, keeps_values=True), file_format)
+    plan = make_plan(store, Rules(), 3, keeps_values=True, is_zarr=False)
+    plan = with_filters_planned(plan, file_format)
     return replace(plan, arrays=list(map(with_new_bound, plan.arrays)))
 
 

@@ -47,11 +47,13 @@ def make_plan(
     plain: bool = False,
     as_first_release: bool = False,
     keeps_values: bool = False,
+    is_zarr: bool = True,
 ) -> Plan:
     """Apply the rules to each array of a source, and return the plan. No value is read.
 
     A `plain` store is one that any reader opens: all in it is exact, and stored by zstd. With
     `keeps_values`, or if the source has the HDF5 filter, no value changes unless a rule asks.
+    `is_zarr` says whether the target is a Zarr store, and so has a choice of `zarr_format`.
     """
     if zarr_format not in (2, 3):
         raise UsageError(must_be("zarr_format", "2 or 3", zarr_format))
@@ -78,7 +80,8 @@ def make_plan(
     if source.arrays and not plan.arrays:
         raise UnsupportedTypeError(f"Zarr has no type like {source.arrays[0].dtype}: convert it")
     _require_bounds(plan)
-    plan.warnings.extend(_ome_warnings(source, zarr_format))
+    if is_zarr:
+        plan.warnings.extend(_ome_warnings(source, zarr_format))
     return plan
 
 

@@ -32,7 +32,7 @@ from gpuzarr.pipelines.verification.metadata import (
 from gpuzarr.pipelines.verification.pair import Pair
 from gpuzarr.pipelines.verification.pairing import choose_blocks, make_pair, match_arrays
 from gpuzarr.pipelines.verification.plot import Picture
-from gpuzarr.pipelines.verification.recorded_bounds import Rounded
+from gpuzarr.pipelines.verification.recorded_bounds import Rounded, archive_bounds
 from gpuzarr.pipelines.verification.verdict import ArrayVerdict, SpectrumVerdict, Verdict
 from gpuzarr.sources.core.protocol import Source, SourceArray, fill_of
 from gpuzarr.sources.zarr.metadata import StoredArray
@@ -91,16 +91,27 @@ class Verification:
                 f"the source {origin.name} is the store itself, which proves nothing: "
                 "name what the store was made from"
             )
+        marked = origin.arrays  # with the attributes that give their own bounds
         if self._is_hdf5:
             self.store = with_strings_as_in(self.store, origin)
             origin = as_in_files(origin, self.store)
         self._origin, self._explain = origin, explain
         self._originals, self._rounded = match_arrays(origin, self.store, self._problems)
+        if self._is_hdf5:
+            self._note_archive_bounds(
+                {array.path: own for array, own in zip(origin.arrays, marked, strict=True)}
+            )
         self._note(changes_from_source(origin, self.store, self._originals))
         self._note(changes_in_files(origin, self.store))
         of_form = compare_details(origin, self.store)  # an HDF5 file's layout is meant to differ
         self.warnings += [*origin.cautions, *(() if self._is_hdf5 else of_form)]
         self._analyses = [(analysis, analysis.subjects(origin)) for analysis in analyses]
+
+    def _note_archive_bounds(self, marked: Mapping[str, SourceArray]) -> None:
+        for stored in self.store.arrays:
+            original = self._originals.get(stored.path)
+            if original and (bounds := archive_bounds(marked[stored.path], stored)):
+                self._rounded[stored.path] = Rounded(stored, original, bounds)
 
     def _note(self, changes: Iterable[Change]) -> None:
         for change in changes:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import copy
+import posixpath
 from dataclasses import replace
 
+from gpuzarr.errors import UsageError
+from gpuzarr.messages import Remedy, Setting
 from gpuzarr.sources.core.protocol import Source
 from gpuzarr.sources.joining.details import Span, note_join, recorded_parts
 from gpuzarr.sources.joining.join import Joined
@@ -24,6 +27,8 @@ def selected(joined: Joined, selection: Selection, store: Source | None, *, is_n
 
     def part(wanted: Selection) -> Source:
         source = select(joined.source, wanted)
+        if model and is_new and wanted.slices:
+            _check_same_slices(joined.source, source, model)
         return select_as_for(source, model) if model else source
 
     for own in part(replace(selection, slices={})).arrays if joined.faults else ():
@@ -37,6 +42,44 @@ def selected(joined: Joined, selection: Selection, store: Source | None, *, is_n
         parts = _parts_within(recorded_parts(source, joined.dimension), taken)
         note_join(source.details, joined.dimension, parts)
     return Joined(source, joined.dimension, length, spans, {})
+
+
+def _check_same_slices(whole: Source, part: Source, store: Source) -> None:
+    """Refuse a part that has other indices of an axis than the store took of one as long.
+
+    An axis that has coordinates is left to the comparison of those.
+    """
+    entries = selections_in(store.details)
+    coordinates = {posixpath.basename(a.path) for a in part.arrays if len(a.shape) == 1}
+    for own in selections_in(part.details)[len(selections_in(whole.details)) :]:
+        for array in part.arrays:
+            path, names = array.path, array.dimension_names or [None] * len(array.shape)
+            recorded = [entry.get("slices", {}).get(path, ()) for entry in entries]
+            for axis, (length, *taken) in enumerate(own["slices"].get(path, ())):
+                ours = range(*taken)
+                theirs = _indices_taken(length, [a[axis] for a in recorded if axis < len(a)])
+                if len(theirs) > 1 and ours not in theirs and names[axis] not in coordinates:
+                    raise UsageError(
+                        f"{store.label(path)} holds the slice {_spelt(theirs[-1])} of the axis "
+                        f"{names[axis] or axis}, so steps with the slice {_spelt(ours)} would not "
+                        "line up with it",
+                        Remedy(
+                            "leave that axis out of {} to take the same part", Setting("slices")
+                        ),
+                    )
+
+
+def _indices_taken(length: int, slices: list[list[int]]) -> list[range]:
+    """Return all indices of an axis, and then those left after each recorded slice that cuts it."""
+    stages = [range(length)]
+    for before, *taken in slices:
+        if before == len(stages[-1]) and len(range(*taken)) < before:
+            stages.append(stages[-1][slice(*taken)])
+    return stages
+
+
+def _spelt(indices: range) -> str:
+    return f"{indices.start}:{indices.stop}" + f":{indices.step}" * (indices.step > 1)
 
 
 def _parts_within(parts: list[Span], taken: range) -> list[Span]:

@@ -298,3 +298,21 @@ def test_another_writers_codecs_are_refused():
     xarray.load_dataset(write_steps("first.nc", [0])).to_zarr("out.zarr", zarr_format=2)
     with pytest.raises(UsageError, match="blosc"):
         append(write_steps("next.nc", [1]))
+
+
+def test_another_slice_of_an_axis_without_coordinates_is_refused():
+    steps = [xarray.Dataset({"T": (("time", "y", "x"), values_at([day]))}) for day in range(2)]
+    gpuzarr.compress_store(steps[0], "out.zarr", lossless=True, slices="x=2:5")
+    before = contents(Path("out.zarr"))
+    with pytest.raises(UsageError, match=r"slice 2:5 of the axis x, so steps with the slice 3:6"):
+        append(steps[1], slices="x=3:6")
+    assert contents(Path("out.zarr")) == before
+    append(steps[1], slices="x=2:5")
+    assert gpuzarr.verify_store("out.zarr", xarray.concat(steps, "time")).problems == ()
+
+
+def test_a_slice_is_appended_to_a_store_that_recorded_none():
+    steps = [xarray.Dataset({"T": (("time", "y", "x"), values_at([day]))}) for day in range(2)]
+    gpuzarr.compress_store(steps[0].isel(x=slice(2, 5)), "out.zarr", lossless=True)
+    append(steps[1], slices="x=2:5")
+    np.testing.assert_array_equal(loaded("out.zarr")["T"], values_at([0, 1])[..., 2:5])

@@ -103,3 +103,49 @@ def test_damage_is_not_copied(source, target, tmp_path):
         gpuzarr.compress_store(tmp_path / "in.h5", target)
     with pytest.raises(UsageError, match="is for HDF5 and NetCDF files, not for npy"):
         gpuzarr.decompress_store(source, tmp_path / "out.npy", keep_compressed=True)
+
+
+@pytest.mark.parametrize("name", ["part.h5", "part.nc"])
+def test_a_selection_verifies_against_the_whole_source(name, target, tmp_path):
+    whole = xarray.Dataset(dict.fromkeys("tu", (("time", "y", "x"), VALUES)))
+    gpuzarr.compress_store(whole, target, abs_error=0.01, only="t", slices="time=2:5")
+    gpuzarr.decompress_store(target, tmp_path / name, keep_compressed=True, slices="y=1:")
+    for source in whole, target:
+        assert gpuzarr.verify_store(tmp_path / name, source).problems == ()
+    assert not gpuzarr.verify_store(tmp_path / name, whole.roll(time=1)).ok
+
+
+@pytest.mark.parametrize("keep_order", [False, True])
+def test_sorted_values_of_the_archive_mode_verify_within_their_bound(keep_order, target, tmp_path):
+    fields, name = particles((0, 3000, 0, 0, 0, 0)), "PartType1/Velocities"
+    source, kept = write_hdf5(tmp_path / "snap", fields, 1)[0], tmp_path / "kept.hdf5"
+    options = {"mode": "archive", "order": "ids", "keep_order": keep_order}
+    gpuzarr.compress_store(source, target, abs_error=0.5, **options)
+    gpuzarr.decompress_store(target, kept, keep_compressed=True)
+    assert gpuzarr.verify_store(kept, source).problems == ()
+    with h5py.File(source, "r+") as root:
+        root[name][0] += 2
+    [problem] = gpuzarr.verify_store(kept, source).problems
+    assert "off by more than 0.5" in problem
+
+
+def test_a_bound_that_the_source_had_already_excuses_no_difference(target, tmp_path):
+    plain, kept = tmp_path / "plain.h5", tmp_path / "kept.h5"
+    gpuzarr.compress_store({"t": VALUES}, target, abs_error=0.5, mode="archive")
+    gpuzarr.decompress_store(target, plain)
+    gpuzarr.compress_store(plain, kept, file_format="hdf5", lossless=True)
+    with h5py.File(plain, "r+") as root:
+        root["t"][0, 0, 0] += 0.1
+    [problem] = gpuzarr.verify_store(kept, plain).problems
+    assert "not exact" in problem
+
+
+def test_only_a_zarr_target_is_told_of_the_format_that_ome_wants(target, tmp_path):
+    image = xarray.Dataset({"t": (("y", "x"), VALUES[0])}, attrs={"multiscales": [{"name": "t"}]})
+    reports = [
+        gpuzarr.compress_store(image, target, lossless=True),
+        gpuzarr.compress_store(image, tmp_path / "a.h5", lossless=True, file_format="hdf5"),
+        gpuzarr.decompress_store(target, tmp_path / "b.nc", keep_compressed=True),
+        gpuzarr.decompress_store(target, tmp_path / "c.h5"),
+    ]
+    assert ["OME-Zarr" in str(r.warnings) for r in reports] == [True, False, False, False]
