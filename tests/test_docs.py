@@ -16,7 +16,7 @@ from tests.manual.blocks import blocks_in, blocks_of
 from tests.manual.offline import remote_host
 from tests.manual.outputs import missing_line
 from tests.manual.server import serving
-from tests.support.toolchain import ROOT
+from tests.support.toolchain import ROOT, need_programs
 
 PAGES = [
     *sorted(ROOT.glob("*.md")),
@@ -27,6 +27,8 @@ PAGES = [
 TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
 NOTEBOOKS = sorted(ROOT.glob("examples/*.ipynb"))
 EXAMPLES = [*sorted(ROOT.glob("examples/*.py")), *NOTEBOOKS]
+# A command of HDF5's or NetCDF's own, which pip does not install.
+FOREIGN_PROGRAM = re.compile(r"^(?:h5|nc)[a-z]+(?= -)", re.MULTILINE)
 
 
 def name_of(path):
@@ -62,6 +64,8 @@ def follow(environment, tmp_path):
 
     def follow(path):
         assert not faults_of(path)
+        running = [block for block in blocks_of(path) if block.runs]
+        need_programs(*FOREIGN_PROGRAM.findall("".join(block.code for block in running)))
         done = subprocess.run(
             ["python", "-m", reader.__name__, path],
             cwd=tmp_path,
@@ -73,7 +77,6 @@ def follow(environment, tmp_path):
             timeout=120,
         )
         assert done.returncode == 0, done.stdout
-        running = [block for block in blocks_of(path) if block.runs]
         return dict(zip(running, done.stdout.split(reader.END)[:-1], strict=True))
 
     return follow
