@@ -54,7 +54,10 @@ async def main(count, address, *flags):
     [key] = [flag.partition("=")[2] for flag in flags if flag.startswith("--tls-key=")]
     security = Security(tls_ca_file=key, tls_worker_cert=key, tls_worker_key=key)
     arguments, turns = security.get_connection_args("worker"), asyncio.Semaphore(32)
-    await asyncio.gather(*(stand_in(n, address, arguments, turns) for n in range(int(count))))
+    workers = [stand_in(number, address, arguments, turns) for number in range(int(count))]
+    # Like real workers, the others keep their connections if one fails, as for want of open files.
+    for failure in filter(None, await asyncio.gather(*workers, return_exceptions=True)):
+        raise failure
 
 
 if __name__ == "__main__":
