@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from gpuzarr.cli import options
 from gpuzarr.errors import DeviceError, JobError, UsageError, os_errors
 from gpuzarr.format.settings import MODES, check_count, check_settings
+from gpuzarr.messages import reworded
 from gpuzarr.text import facts, fitted, json_of
 
 if TYPE_CHECKING:
@@ -113,8 +114,8 @@ def run(arguments: argparse.Namespace) -> int:
             for table in import_module(f"gpuzarr.bench.parts.{_MODULES.get(name, name)}").measure(
                 request
             ):
-                tables.append(table)
-                show(table)
+                tables.append(reworded(table, arguments.spell))
+                show(tables[-1])
         except MemoryError as error:
             raise JobError(f"the part {name} ran out of memory: give a smaller --size") from error
 

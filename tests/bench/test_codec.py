@@ -86,7 +86,9 @@ def test_masked_values_reach_no_peer_and_no_range(measured, monkeypatch):
     assert rows["SZ3"]["bound"] == pytest.approx(1e-3 * span(valid))
     assert all(rows[name]["error_share"] <= 1 for name in ALL[:5])
     assert "33.3% of it is NaN" in notes
-    assert "e+20, which looks like a fill value" in measured(values)[1]
+    warning = measured(values)[1]
+    assert "e+20, which looks like a fill value" in warning
+    assert "run again with --keep 1.0" in warning
 
 
 @pytest.mark.parametrize(
