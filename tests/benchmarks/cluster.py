@@ -5,6 +5,7 @@ profile    what --profile adds to a job
 """
 
 import argparse
+import math
 import pickle
 import resource
 import statistics
@@ -20,7 +21,7 @@ import psutil
 import gpuzarr
 from gpuzarr.pipelines.runtime import runner as run
 from gpuzarr.pipelines.runtime.workspace import Workspace
-from gpuzarr.pipelines.writing import tasks
+from gpuzarr.pipelines.writing import folder_sync, tasks
 from gpuzarr.profiling.profiler import Pass, Profiler
 from gpuzarr.profiling.timings import Recorder
 from tests.benchmarks.pipeline import make_source, remove
@@ -43,6 +44,7 @@ async def serve(file):
         return tasks.Written(blocks.count, 1, "none", (0.0, 1.0))
 
     tasks.ArrayWriter.write = write
+    folder_sync._settle = lambda *arguments: None  # nothing was written, so no folder is there
     resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
     dask.config.set(LIGHT)
     options = {"nthreads": 1, "memory_limit": 0, "host": "127.0.0.1"}
@@ -52,7 +54,8 @@ async def serve(file):
 
 
 def tasks_for(workers):
-    count, remaining = 0, TOTAL
+    """Counts the tasks that write, and those that sync the folders afterwards."""
+    count, remaining = math.ceil(TOTAL / SHARD / folder_sync._OBJECTS_A_TASK), TOTAL
     while remaining > 0:
         remaining -= SHARD * run.task_blocks(TOTAL, remaining, workers, SHARD, on_gpus=True)
         count += 1
@@ -100,7 +103,7 @@ def scheduler(folder):
         wall, busy, own = since(starts)
     source.unlink()
     a_task = (busy - wall * beating / seconds) / len(sent)
-    print(f"{len(sent)} tasks of {len(pickle.dumps(sent[-1]))} bytes in {wall:.1f} s")
+    print(f"{len(sent)} tasks of {len(pickle.dumps(sent[0]))} bytes in {wall:.1f} s")
     print(f"scheduler: {beating / seconds:.0%} busy with no task, and {1e3 * a_task:.2f} ms a task")
     print(f"the job's process: {1e3 * own / len(sent):.2f} ms a task")
     print("tasks for 100 TB:", {workers: tasks_for(workers) for workers in (8, 64, WORKERS)})

@@ -12,6 +12,7 @@ import select
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -112,5 +113,6 @@ def kill_appends(folder, count=20):
 
 if __name__ == "__main__":
     part, place, *number = sys.argv[1:]
-    Path(place).mkdir(parents=True)
-    {"files": join_files, "kills": kill_appends}[part](Path(place), *map(int, number))
+    Path(place).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=place) as folder:
+        {"files": join_files, "kills": kill_appends}[part](Path(folder), *map(int, number))
